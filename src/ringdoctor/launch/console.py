@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,13 +9,8 @@ from typing import Any
 import click
 
 from ringdoctor.model.findings import Report
-from ringdoctor.model.text import printable
+from ringdoctor.model.text import printable, printable_output
 from ringdoctor.report import render
-
-# Everything that could move the cursor or drive the terminal. Colours are harmless.
-_ESCAPES = re.compile(
-    rb"\x1b(?!\[[\d;]{0,32}m)(?:\[[0-?]{0,64}[ -/]{0,8}[@-~]|\][^\x07\x1b\n]{0,2048}\x07?)?"
-)
 
 
 class Console:
@@ -33,7 +27,7 @@ class Console:
     def lines(self, data: bytes, *, from_stderr: bool) -> None:
         if not self._quiet:
             stream = sys.stderr if from_stderr or self._stdout_is_taken else sys.stdout
-            _write(stream, _ESCAPES.sub(b"", data) if b"\x1b" in data else data)
+            _write(stream, printable_output(data))
 
     def say(self, text: str) -> None:
         _write(sys.stderr, f"ringdoctor: {printable(text)}\n".encode())

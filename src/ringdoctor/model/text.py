@@ -8,6 +8,11 @@ from ringdoctor.model.errors import InputError
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,8}[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|[@-Z\\-_])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NOT_PLAIN = re.compile(rb"[^\t\n\r -~]")
+# The surrogates stand for C1 codes as single bytes, which a terminal obeys outside UTF-8.
+_IN_OUTPUT = re.compile(
+    rf"(?P<harmless>\x1b\[[0-9;]{{0,32}}m|\r)|{_ESCAPE.pattern}|{_CONTROL.pattern}|[\udc80-\udc9f]"
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -21,6 +26,14 @@ _MARKS = (
 def printable(text: str) -> str:
     """Without terminal escapes and control characters. Tabs and newlines stay."""
     return _SURROGATE.sub("\ufffd", _CONTROL.sub("", _ESCAPE.sub("", text)))
+
+
+def printable_output(data: bytes) -> bytes:
+    """A job's output without terminal escapes and control characters. Colours and carriage returns stay."""
+    if not _NOT_PLAIN.search(data):
+        return data
+    text = _IN_OUTPUT.sub(r"\g<harmless>", data.decode(errors="surrogateescape"))
+    return text.encode(errors="surrogateescape")
 
 
 def encoding_of(start: bytes) -> str:

@@ -11,7 +11,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 import zlib
 from typing import Any
@@ -26,10 +25,10 @@ _MOST_BYTES = 1 << 19
 class Job:
     """Closing it stops the job and removes its spool, unless the job is detached."""
 
-    def __init__(self, directory: str, environ: dict[str, str]) -> None:
+    def __init__(self, spool: str, directory: str, environ: dict[str, str]) -> None:
         self.patience = 15.0
         self.detached = False
-        self.spool = _new_spool()
+        self.spool = spool
         self._keeper = subprocess.Popen(
             spools.command(self.spool, "job_keeper"),
             stdin=subprocess.PIPE,
@@ -55,17 +54,6 @@ class Job:
             shutil.rmtree(self.spool, ignore_errors=True)
 
 
-def _new_spool() -> str:
-    spool = tempfile.mkdtemp(prefix="ringdoctor-job-")
-    os.mkfifo(os.path.join(spool, spools.CONTROL))
-    for folder in (spools.PACKAGE, spools.FILES):
-        os.mkdir(os.path.join(spool, folder))
-    for name, source in json.loads(zlib.decompress(binascii.a2b_base64(bundle.line()))).items():
-        with open(os.path.join(spool, spools.PACKAGE, f"{name}.py"), "w", encoding="utf-8") as file:
-            file.write(source)
-    return spool
-
-
 @operation
 def prepare(agent: Agent, directory: str, file: str | None, program: str | None, torchrun: bool) -> Any:
     """Finds the job's `file` or `program`, here or else in `directory`, and starts loading torchrun."""
@@ -76,14 +64,17 @@ def prepare(agent: Agent, directory: str, file: str | None, program: str | None,
     environ = {**agent.environ, "PATH": _with_own_programs(agent.environ.get("PATH", os.defpath))}
     if program and not shutil.which(program, path=environ["PATH"]):
         return {"missing": f"there is no program {program} on the PATH"}
-    job = agent.hold("job", Job(places[0], environ))
+    spool, full = spools.create(json.loads(zlib.decompress(binascii.a2b_base64(bundle.line()))), environ)
+    if spool is None:
+        return {"spool": None, "full": full}
+    job = agent.hold("job", Job(spool, places[0], environ))
     if torchrun:
         spools.tell(job.spool, "load")
     with socket.socket() as spare:
         spare.bind(("", 0))
         port = spare.getsockname()[1]
     moved = os.path.realpath(places[0]) != os.path.realpath(directory)
-    return {"spool": job.spool, "elsewhere": places[0] if moved else None, "port": port}
+    return {"spool": job.spool, "elsewhere": places[0] if moved else None, "port": port, "full": full}
 
 
 def _with_own_programs(path: str) -> str:
@@ -129,14 +120,12 @@ def read(agent: Agent, spool: str, position: int, seconds: float, pause: float, 
 
     Unless the reader is behind, the answer waits for `pause`, which spares a large job many small messages.
     """
-    if not journal.read(spool, position, 1):
+    if not journal.fetch(spool, position, 1, forget):
         time.sleep(pause)
-    if forget:
-        journal.forget(spool, position)
     deadline = time.monotonic() + seconds
     while True:
         alive = spools.tell(spool, None)
-        data = journal.read(spool, position, _MOST_BYTES)
+        data = journal.fetch(spool, position, _MOST_BYTES)
         if data or (alive and time.monotonic() > deadline):
             return binascii.b2a_base64(zlib.compress(data, 1), newline=False).decode()
         if not alive:

@@ -25,7 +25,6 @@ from .job_peers import Peers
 
 AFTER_FAILURE_SECONDS = 10
 """How long the other ranks get to end, once one has failed."""
-_BACKLOG = 256 << 20
 _SAME_SIGNAL_SECONDS = 2.0
 _CHUNK = 1 << 16
 
@@ -44,7 +43,7 @@ main(given["options"])
 
 class Keeper:
     def __init__(self, spool: str) -> None:
-        self._spool, self._journal = spool, journal.Writer(spool)
+        self._spool, self._journal = spool, journal.Writer(spool, stored=False)
         self._control, self._orders = os.open(os.path.join(spool, spools.CONTROL), os.O_RDWR), b""
         self._streams: dict[int, tuple[bytes, int]] = {}
         self._plan: dict[str, Any] = {}
@@ -62,15 +61,18 @@ class Keeper:
             fcntl.flock(os.open(self._spool, os.O_RDONLY), fcntl.LOCK_SH)
         for number in job_rank.SIGNALS:
             signal.signal(number, self._on_signal)
+        self._journal.serve()
         os.write(1, b"\n")
         try:
             while not self._is_over():
                 self._turn(0.05)
         finally:
             self._end_processes()
-        self._on_collect("")
+        if self._attached or self._journal.stored:
+            self._on_collect("")
         self._journal.event("end", status=self._status)
-        while self._attached or (self._plan.get("detach") and not self._journal.flush()):
+        # What the disk refuses stays here, until it fits or `follow` has read it and removed the spool.
+        while self._attached or (os.path.isdir(self._spool) and not self._journal.flush(leave_room=False)):
             self._turn(0.05)
         if not self._plan.get("detach"):
             shutil.rmtree(self._spool, ignore_errors=True)
@@ -83,8 +85,9 @@ class Keeper:
         return late or (self._status is not None and bool(self._plan))
 
     def _turn(self, seconds: float) -> None:
-        """While the journal has no room the ranks' pipes fill up, and they wait. Nothing is dropped."""
-        room = self._journal.flush() and not (self._attached and self._journal.is_ahead_by(_BACKLOG))
+        """Orders are always heard. Ranks wait only for a controller that is far behind, never for a disk."""
+        self._journal.catch_up()
+        room = self._journal.has_room or self._journal.stored or not self._attached
         watched = [self._control, *([0] if self._attached else []), *(self._streams if room else [])]
         for ready in select.select(watched, [], [], seconds)[0]:
             if ready == self._control:
@@ -98,12 +101,17 @@ class Keeper:
             else:
                 self._copy(ready)
 
+    def _wait_for_reader(self) -> None:
+        while self._attached and not self._journal.stored and not self._journal.has_room:
+            self._turn(0.05)
+
     def _copy(self, stream: int) -> bool:
         try:
             data = os.read(stream, _CHUNK)
         except BlockingIOError:
             return False
-        self._journal.add(*self._streams[stream], data)
+        if self._attached or self._journal.stored:  # otherwise nobody is left to read it
+            self._journal.add(*self._streams[stream], data)
         return True
 
     def _drain(self, local: int | None = None) -> None:
@@ -162,6 +170,7 @@ class Keeper:
 
     def _on_start(self) -> None:
         plan = self._plan = spools.load(self._spool, spools.PLAN)
+        self._journal.stored = plan["detach"]
         for local in range(len(plan["ranks"])):
             self._open_pipe(local, 1)
             self._open_pipe(local, 2)
@@ -237,6 +246,8 @@ class Keeper:
                 with open(path, "rb") as file:
                     for index, part in enumerate(iter(functools.partial(file.read, 1 << 20), b"")):
                         self._journal.add(journal.FILE, index, name + b"\0" + part)
+                        if not folder:  # the job has ended, and its logs may be far larger than memory
+                            self._wait_for_reader()
                 os.unlink(path)
         self._journal.event("collected", folder=folder)
 

@@ -3,11 +3,12 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
+from ringdoctor.launch.outlet import Outlet
 from ringdoctor.model.findings import Report
 from ringdoctor.model.text import printable, printable_output
 from ringdoctor.report import render
@@ -23,20 +24,39 @@ class Console:
     ) -> None:
         """With `stdout_is_taken` everything goes to stderr. `quiet` leaves out the job's own lines."""
         self._stdout_is_taken, self._quiet, self._prepare = stdout_is_taken, quiet, prepare
+        self._outlet: Outlet | None = None
+
+    @contextlib.contextmanager
+    def in_background(self) -> Iterator[None]:
+        """Meanwhile no call waits for a reader that has stopped, such as a pager."""
+        outlet = self._outlet = Outlet(_write)
+        try:
+            yield
+        finally:
+            self._outlet = None
+            outlet.close()
+        if outlet.skipped:
+            self.say(f"{outlet.skipped:,} bytes were not shown while nobody read them. See output.log")
+
+    def _put(self, stream: Any, data: bytes, *, may_skip: bool = False) -> None:
+        if self._outlet:
+            self._outlet.put(stream, data, may_skip=may_skip)
+        else:
+            _write(stream, data)
 
     def lines(self, data: bytes, *, from_stderr: bool) -> None:
         if not self._quiet:
             stream = sys.stderr if from_stderr or self._stdout_is_taken else sys.stdout
-            _write(stream, printable_output(data))
+            self._put(stream, printable_output(data), may_skip=True)
 
     def say(self, text: str) -> None:
-        _write(sys.stderr, f"ringdoctor: {printable(text)}\n".encode())
+        self._put(sys.stderr, f"ringdoctor: {printable(text)}\n".encode())
 
     def show(self, report: Report) -> None:
         """Findings on the way, without the verdict of a whole report."""
         text = render(self._prepare(report)).rpartition("\n\n")[0]
         plain = os.environ.get("NO_COLOR") or not sys.stderr.isatty()
-        _write(sys.stderr, f"{click.unstyle(text) if plain else text}\n\n".encode(errors="replace"))
+        self._put(sys.stderr, f"{click.unstyle(text) if plain else text}\n\n".encode(errors="replace"))
 
 
 def _write(stream: Any, data: bytes) -> None:

@@ -56,7 +56,8 @@ class Folder:
                     f"the run folder {path} is not empty. Name a new one, so that nothing is lost."
                 )
             if wanted is None:
-                (path.parent / ".gitignore").write_text("*\n")
+                with contextlib.suppress(OSError):
+                    (path.parent / ".gitignore").write_text("*\n")
         except OSError as error:
             raise InputError(
                 f"cannot make the run folder {path}: {error.strerror}. Name another with --run-dir."
@@ -108,8 +109,8 @@ class Folder:
         except (OSError, msgspec.DecodeError):
             return Report(verdict="unknown")
 
-    def save(self, record: Record) -> None:
-        """Only the user may read it, because --setup may hold a secret."""
+    def save(self, record: Record) -> bool:
+        """Says whether it was saved. Only the user may read it, because --setup may hold a secret."""
         draft = self.path / f".{RECORD}"
         with contextlib.suppress(OSError):
             draft.touch(0o600)
@@ -117,6 +118,8 @@ class Folder:
         with contextlib.suppress(OSError, msgspec.DecodeError):  # half a record must not replace a whole one
             msgspec.json.decode(draft.read_bytes())
             draft.replace(self.path / RECORD)
+            return True
+        return False
 
     def load(self) -> Record:
         path = self.path / RECORD
@@ -133,11 +136,12 @@ class Folder:
     @contextlib.contextmanager
     def lock(self) -> Iterator[bool]:
         """Whether this is the only process that writes here."""
-        with (self.path / ".lock").open("w") as file:
+        with contextlib.ExitStack() as stack:
             try:
+                file = stack.enter_context((self.path / ".lock").open("w"))
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 alone = True
-            except OSError as error:  # some network disks have no locks
+            except OSError as error:  # some network disks have no locks, and a full one takes no file
                 alone = not isinstance(error, BlockingIOError)
             yield alone
 

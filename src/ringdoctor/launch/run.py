@@ -9,18 +9,18 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from ringdoctor.api.check import open_session, split_options
 from ringdoctor.connectors.peers.launchers import started_as_peer
 from ringdoctor.connectors.target import Target, working_directory
-from ringdoctor.launch import detached, plans, watching
+from ringdoctor.launch import detached, disk_full, plans, watching
 from ringdoctor.launch.clearance import Clearance, clear
 from ringdoctor.launch.console import Console
 from ringdoctor.launch.folder import SCHEMA, SNAPSHOT, Folder, Record
 from ringdoctor.launch.job import Job, Outcome
 from ringdoctor.launch.supervisor import Supervisor
-from ringdoctor.model import storage
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.errors import InputError, RingdoctorError
 from ringdoctor.model.findings import Master, Report
@@ -70,8 +70,12 @@ def launch(
         with checking or contextlib.nullcontext() as progress:
             session = stack.enter_context(open_session(target, request, progress))
             prepared = _prepare(session, job, request.timeout)
+            if full := {node: one["full"] for node, one in prepared.items() if not one["spool"]}:
+                report = Report(verdict="faulty", findings=[disk_full.no_room_to_start(full)])
+                folder.save_report(report)
+                return Outcome(1, report, folder.path, launched=False, failed=True)
             snapshot = survey(session, request)
-        storage.save(snapshot, folder.path / SNAPSHOT)
+        folder.write(folder.path / SNAPSHOT, msgspec.json.encode(snapshot) + b"\n")
         cleared = clear(
             snapshot, ignore=job.ignore, override=job.override, force=job.force, strict=job.strict
         )
@@ -80,10 +84,14 @@ def launch(
             console.say(f"the job was not started: {refusal}")
             return Outcome(1, cleared.report, folder.path, launched=False, failed=True)
         record = _record(job, target, session, snapshot, cleared, prepared)
+        if not folder.save(record) and job.detach:
+            raise InputError(
+                f"the job was not started: without its record in {folder.path}, `follow` and `stop` could "
+                "not find it. Name another folder with --run-dir."
+            )
         _announce(console, record, folder, cleared, prepared)
         signals: deque[int] = deque()
         stack.enter_context(watching.catching(watching.PASSED_ON, signals.append))
-        folder.save(record)
         _start(session, job, record, snapshot, cleared, console)
         if job.detach and not session.lost.keys() - snapshot.lost.keys():
             console.say(f"detached. To see its output: ringdoctor follow {shlex.quote(str(folder.path))}")
@@ -186,11 +194,20 @@ def _announce(
     for directory, nodes in group(prepared, lambda node: prepared[node]["elsewhere"]).items():
         if directory:
             console.say(f"the working directory on {fold(nodes)} is {directory}")
+    for refusal, nodes in group(prepared, lambda node: _other_spool(prepared[node])).items():
+        if refusal:
+            console.say(f"on {fold(nodes)}, {refusal}")
     ranks = count(record.places[-1].ranks[-1] + 1, "rank")
     console.say(
         f"starting {ranks} on {fold(place.node for place in record.places)}, "
         f"master {with_port(master.addr, master.port)}, logs in {folder.path}"
     )
+
+
+def _other_spool(prepared: dict[str, Any]) -> str | None:
+    for path, why in prepared["full"].items():
+        return f"cannot write in {path}: {why}. Using {os.path.dirname(prepared['spool'])} instead"
+    return None
 
 
 def _start(

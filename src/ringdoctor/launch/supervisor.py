@@ -13,9 +13,11 @@ from typing import Any
 
 from ringdoctor.agent import journal
 from ringdoctor.agent.job_keeper import AFTER_FAILURE_SECONDS
+from ringdoctor.launch import disk_full
 from ringdoctor.launch.console import Console
 from ringdoctor.launch.folder import OUTPUT, Folder, Record
 from ringdoctor.launch.ranks import Rank
+from ringdoctor.model.findings import Report
 from ringdoctor.survey.session import Call, Session
 
 _SETTLE_SECONDS = 1.0
@@ -45,6 +47,8 @@ class Supervisor:
         """The signal with which the user or the scheduler ended the job."""
         self.failed_at: float | None = None
         self.lost: dict[str, str] = {}
+        self.full_disks: dict[str, dict[str, Any]] = {}
+        """By node, the keeper's latest word that it cannot store the output."""
         self.collected: set[tuple[str, str]] = set()
         self.heard = time.monotonic()
         self.stopping = self._killed = False
@@ -157,6 +161,9 @@ class Supervisor:
         moment = record.time - self.places[node].clock
         if record.kind == journal.FILE:
             name, _, data = record.data.partition(b"\0")
+            if name == journal.DISK_FULL.encode():
+                self._on_full_disk(node, json.loads(data))
+                return
             parts = [part for part in PurePath(os.fsdecode(name)).parts if part not in ("/", "..")]
             self.folder.write(self.folder.of_node(node).joinpath(*parts), data, anew=record.local == 0)
             return
@@ -166,6 +173,14 @@ class Supervisor:
         else:
             self.folder.write(rank.file(record.kind == journal.STDERR), record.data)
             self._print(rank, record.data, record.kind == journal.STDERR, moment)
+
+    def _on_full_disk(self, node: str, notice: dict[str, Any]) -> None:
+        is_news = node not in self.full_disks
+        self.full_disks[node] = {**notice, "spool": self.places[node].spool}
+        self.heard = time.monotonic()  # it is sent when ranks have printed what cannot be passed on
+        if is_news:
+            finding = disk_full.output_not_stored({node: self.full_disks[node]})
+            self.console.show(Report(verdict="faulty", findings=[finding]))
 
     def _print(self, rank: Rank, data: bytes, from_stderr: bool, moment: float) -> None:
         """torchrun's own lines are kept but not shown: they repeat a failure, or blame its echo."""

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
+from ringdoctor.launch import disk_full
 from ringdoctor.launch.folder import SNAPSHOT
 from ringdoctor.launch.job import STALLED, Outcome
 from ringdoctor.launch.supervisor import Supervisor
@@ -35,10 +36,11 @@ def watch(job: Supervisor) -> Outcome:
         from ringdoctor.launch.stall import Watch  # slow to import, like the next
 
         stalls = Watch(job, _nodes_by_address(job))
-    while job.running:
-        job.turn()
-        if stalls:
-            stalls.turn()
+    with job.console.in_background():
+        while job.running:
+            job.turn()
+            if stalls:
+                stalls.turn()
     report = job.folder.load_report()
     if stalls and stalls.killed_for:
         status, report = STALLED, _about_the_job(stalls.killed_for, report)
@@ -55,6 +57,9 @@ def watch(job: Supervisor) -> Outcome:
         status = next(filter(None, ends), 0)
     else:
         status = 0
+    if job.full_disks:
+        report.verdict = "faulty"
+        report.findings.append(disk_full.output_not_stored(job.full_disks))
     return Outcome(status, report, job.folder.path, failed=bool(status) and not job.stopped_by)
 
 

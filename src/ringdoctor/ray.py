@@ -23,6 +23,7 @@ from ringdoctor.model.findings import Master, Report
 from ringdoctor.model.join_errors import ClusterError
 from ringdoctor.model.names import fold
 from ringdoctor.model.snapshot import DEFAULT_TIMEOUT, Collective, Request, with_placement
+from ringdoctor.nccl.variables import without_unknown_values
 from ringdoctor.report import render
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Session
@@ -148,7 +149,7 @@ def _check(group: Any, config: TorchConfig, nodes: dict[str, list[int]], on_gpus
     channel = RelayChannel(submit, startup, request.timeout, request.timeout, _TURN_SECONDS)
     with contextlib.closing(channel):
         snapshot = survey(Session(channel), request)
-    snapshot.caller_env = config.caller_env
+    snapshot.caller_env = without_unknown_values(config.caller_env)
     if config.save is not None:
         storage.save(snapshot, config.save)
     cleared = clear(

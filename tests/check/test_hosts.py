@@ -42,6 +42,8 @@ def test_what_is_no_host_list(text):
         "node01, node02, gpu7\n",
         'node01,8\n"node02";"8"\ngpu7, slots=8\n',
         "node01 slots=8,node02 slots=8;gpu7 slots=8\n",
+        'node01,8.0\nnode02 8.0\n"gpu7";"8.00"\n',
+        "node01:8.0\nnode02,+8\ngpu7,8.0E+00\n",
         "node[01,02]:8,gpu7:8\n",
     ],
 )

@@ -152,12 +152,19 @@ def test_files_in_the_working_directory_do_not_replace_the_standard_library(lab,
 def test_values_arrive_as_text_and_secrets_stay_behind(lab):
     plain(lab, 1)
     value = "a b'c\"$(touch oops)`d`\\\né"
-    args = ["--env", f"NCCL_X={value}", "--env", "HF_TOKEN=hunter2", "--env", "NCCL_PLUGIN_API_KEY=hunter2"]
+    args = [
+        "--env",
+        f"NCCL_HOSTID={value}",
+        "--env",
+        "HF_TOKEN=hunter2",
+        "--env",
+        "NCCL_PLUGIN_API_KEY=hunter2",
+    ]
     check(lab, *args, "--env", "NCCL_IB_PKEY=1", "--save", lab.folder / "snapshot")
     from ringdoctor.model import storage
 
     env = storage.load(lab.folder / "snapshot").facts["node01"].env
-    assert (env["NCCL_X"], env["NCCL_IB_PKEY"]) == (value, "1")
+    assert (env["NCCL_HOSTID"], env["NCCL_IB_PKEY"]) == (value, "1")
     assert "hunter2" not in (lab.folder / "snapshot").read_text()
 
 

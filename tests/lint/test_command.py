@@ -62,7 +62,7 @@ def test_github_annotations_keep_a_name_as_text(tmp_path):
 
 def test_evidence_holds_no_secret_and_no_escape():
     [finding] = findings("HF_TOKEN=hf_abc NCCL_TIMEOUT=5 python t.py --api-key s3cret # \x1b[2J")
-    assert finding.evidence[0].text == "HF_TOKEN=****** NCCL_TIMEOUT=5 python t.py --api-key ****** # "
+    assert finding.evidence[0].text == "HF_TOKEN=****** NCCL_TIMEOUT=5 python t.py --api-key ****** # ****"
 
 
 def test_the_diff_is_a_patch_that_does_what_fix_does(tmp_path):

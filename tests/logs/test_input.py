@@ -1,5 +1,6 @@
 """What can be given to the command, good and bad."""
 
+import bz2
 import gzip
 import json
 import random
@@ -158,3 +159,18 @@ def test_mangled_logs_never_crash(seed, tmp_path):
                 chance.choice([line, digits, line[:cut], line[cut:], line[:cut] + chance.choice(pool)])
             )
         assert explained(tmp_path, lines).verdict in ("healthy", "faulty", "unknown")
+
+
+@pytest.mark.parametrize("level", range(1, 10))
+def test_bzip2_of_every_level(tmp_path, level):
+    (tmp_path / "job.log.bz2").write_bytes(bz2.compress(b"step 1\n", level))
+    with sources.opened(*sources.find([tmp_path])) as stream:
+        assert list(stream.blocks()) == [b"step 1\n"]
+
+
+def test_quoted_lines_hold_no_secret(tmp_path):
+    line = warn(1, "Could not open XML topology file https://me:hunter2@x/t.xml?sig=hunter2 DB_PASS=hunter2")
+    (tmp_path / "job.log").write_text(f"{line} : No such file or directory\n")
+    shown = repr(explain(tmp_path))
+    assert "DB_PASS=*******" in shown
+    assert "hunter2" not in shown

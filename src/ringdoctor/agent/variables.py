@@ -18,7 +18,6 @@ _TRAVELLING = re.compile(
 )
 _LOCAL = re.compile(r"CUDA_\w+|NVIDIA_VISIBLE_DEVICES|LD_LIBRARY_PATH|LD_PRELOAD", re.ASCII)
 _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(?<![A-Z])(API)?KEY(?![A-Z])")
-_URL_LOGIN = re.compile(r"(?<=://)[^/@\s]*@")
 
 
 def travelling(environ: Mapping[str, str]) -> dict[str, str]:
@@ -27,12 +26,21 @@ def travelling(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def recorded(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables that a snapshot may hold."""
+    """The variables that may leave a node. Of these, a snapshot keeps only the values that it needs."""
     return {
-        name: _URL_LOGIN.sub("", value).encode(errors="replace").decode()
+        name: _bare_url(value).encode(errors="replace").decode()
         for name, value in sorted(environ.items())
         if _allowed(name.strip().replace("export ", "", 1))  # NCCL's files keep these as part of a name
     }
+
+
+def _bare_url(value: str) -> str:
+    """Without a URL's login, query and fragment."""
+    scheme, mark, rest = value.partition("://")
+    place = re.split("[?#]", rest)[0]
+    if "@" in rest[len(place) :]:  # a ? in the password, or an @ in the query: any part may be secret
+        return scheme + mark
+    return scheme + mark + place.rpartition("@")[2]
 
 
 def _allowed(name: str) -> bool:

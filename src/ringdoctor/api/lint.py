@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ringdoctor.lint import files
 from ringdoctor.lint.judge import Result, judge
 from ringdoctor.lint.limits import Refused
-from ringdoctor.lint.rewrites import patch, proven
+from ringdoctor.lint.rewrites import left_out, patch, preview, proven
 from ringdoctor.lint.source import Source
 from ringdoctor.model import catalogue
 from ringdoctor.model.errors import InputError
@@ -32,6 +32,14 @@ class Outcome:
         """The rewrites as a patch."""
         lines = (line for source, data in self.rewrites for line in patch(source, data))
         return "".join(lines).encode(errors="surrogateescape")
+
+    def left_out(self) -> list[str]:
+        """Each FILE:LINE that `diff` does not rewrite, because it holds a secret or a terminal control."""
+        return [f"{source.name}:{line}" for source, data in self.rewrites for line in left_out(source, data)]
+
+    def preview(self) -> str:
+        """The rewrites with values masked, to read and not to apply."""
+        return "".join(line for source, data in self.rewrites for line in preview(source, data))
 
 
 def lint(

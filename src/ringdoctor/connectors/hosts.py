@@ -21,7 +21,9 @@ _OPTION = re.compile(
     r"|(?:ifhn|binding|user(?:name)?)\s*=\s*\S+)",
     re.I,
 )
-_COUNTED = re.compile(r"([^:]+|\[[^\[\]]+\]):\d+(?::\S+)?")
+# Spreadsheets and pandas write a count of slots as 8.0.
+_COUNT = re.compile(r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
+_COUNTED = re.compile(r"([^:]+|\[[^\[\]]+\]):\d+(?:\.0+)?(?::\S+)?")
 
 
 def expand(text: str) -> list[str]:
@@ -49,11 +51,11 @@ def _hosts_on(line: str) -> list[str]:
     hosts: list[str] = []
     for entry in _ENTRY.findall(text):
         words = [word.strip("\"'") for word in _ITEM.findall(entry)]
-        is_count = hosts and "".join(words).isdecimal() and not hosts[-1].isdecimal()  # a column of its own
-        if is_count or not words:
+        is_count = hosts and _COUNT.fullmatch("".join(words)) and not hosts[-1].isdecimal()
+        if is_count or not words:  # a count in a column of its own
             continue
         first, *rest = words
-        if rest and not (len(rest) == 1 and rest[0].isdecimal()):
+        if rest and not (len(rest) == 1 and _COUNT.fullmatch(rest[0])):
             raise InputError(
                 f"{rest[0][:60]!r} follows the host {first[:60]!r}. Write one host per line, "
                 "optionally with slots=N, and start a comment with #."

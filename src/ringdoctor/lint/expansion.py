@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from ringdoctor.lint.shell import Shell
 
 _PARAMETER = re.compile(r"([A-Za-z_]\w*|\d+|[@*])(?:\[([^\]]*)\])?(?:(:?[-=?])(.*))?", re.DOTALL)
+_WORD_COST = 200
+
+
+def _cost(value: Text) -> int:
+    """Each word that a value splits into takes far more time and memory than its letters."""
+    return len(value.s) + _WORD_COST * max(1, len(value.s.split()))
 
 
 class Expansions:
@@ -36,7 +42,7 @@ class Expansions:
                 self._shell.assign(Assignment(inside.group(match, 1), values))
         if values is None or match[2] not in (None, "@", "*"):
             return [unknown(at)]
-        self._shell.facts.spend(sum(len(value.s) + 1 for value in values))
+        self._shell.facts.spend(sum(map(_cost, values)))
         if "*" in (match[1], match[2]):
             return [Text.join(values, " ")]
         return list(values if "@" in (match[1], match[2]) else values[:1])

@@ -74,7 +74,8 @@ def through_srun(shell: "Shell", step: Resources, options: dict[str, Text]) -> N
     ):
         export = inherited
     if export and export.literal and UNKNOWN not in options and "ALL" not in export.s.upper().split(","):
-        why = f"with --export={export.s[:40]}, srun passes on only the variables that it names"
+        names = re.sub(r"=.*?(?=,\w+=|$)", "=...", export.s)
+        why = f"with --export={names[:40]}, srun passes on only the variables that it names"
         _drop(shell, step.at, [export.s], why, "Give srun --export=ALL.")
 
 

@@ -13,6 +13,7 @@ from ringdoctor.lint.limits import Refused, limit_tokens
 from ringdoctor.lint.source import Source
 from ringdoctor.lint.suppress import Suppressions
 from ringdoctor.model.findings import SEVERITIES, Finding
+from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env_problem import Problem, Versions
 
 
@@ -25,21 +26,23 @@ class Result(NamedTuple):
 def judge(source: Source, versions: Versions) -> list[Result]:
     """In the order of the file. A line that runs several times is reported once, at its worst."""
     limit_tokens(source.content)
+    facts = Facts()
     try:
-        remarks = list(_remarks(source, versions))
+        remarks = list(_remarks(source, facts, versions))
     except RecursionError:
         raise Refused("is nested too deeply") from None
     unique: dict[tuple[int, str], Remark] = {}
     for remark in sorted(remarks, key=lambda remark: (remark.at, SEVERITIES.index(remark.problem.severity))):
         unique.setdefault((remark.at, remark.problem.id), remark)
     suppressions = Suppressions(source)
-    results = (_result(source, remark) for remark in unique.values())
+    # What is wrong with an unknown variable is its name, and its value may be anything.
+    private = {one.value.start for one in facts.settings if one.value.s and one.name.s not in catalogue()}
+    results = (_result(source, remark, private) for remark in unique.values())
     return [result for result in results if not suppressions.cover(result.finding)]
 
 
-def _remarks(source: Source, versions: Versions) -> Iterator[Remark]:
+def _remarks(source: Source, facts: Facts, versions: Versions) -> Iterator[Remark]:
     format = readers.format_of(PurePath(source.name).name, source.content)
-    facts = Facts()
     readers.read(format, source.text, facts)
     yield from check_pasted.check(source, facts, format)
     yield from facts.remarks
@@ -59,12 +62,13 @@ def _remarks(source: Source, versions: Versions) -> Iterator[Remark]:
         yield Remark(Problem("launch.line-endings", "warning", summary, fix), at)
 
 
-def _result(source: Source, remark: Remark) -> Result:
+def _result(source: Source, remark: Remark, private: set[int]) -> Result:
     by_line: dict[int, int] = {}
     for at in (remark.at, *remark.also):
         by_line.setdefault(source.place(at)[0], at)
     problem = remark.problem
-    evidence = [source.evidence(at) for at in by_line.values()]
+    about = set() if problem.id == "launch.syntax" else {remark.at, *remark.also} - private
+    evidence = [source.evidence(at, about) for at in by_line.values()]
     finding = Finding(
         id=problem.id, severity=problem.severity, summary=problem.summary, evidence=evidence, fix=problem.fix
     )

@@ -23,7 +23,7 @@ class Refused(InputError):
     """The file is past a limit. The message is a phrase that follows its name."""
 
 
-def limit_tokens(content: str) -> None:
+def limit_tokens(content: str, verb: str = "has") -> None:
     """The parsers' time and memory follow the number of tokens, which a file's size says little about."""
     if len(content) > MOST_TOKENS and next(islice(_TOKEN.finditer(content), MOST_TOKENS, None), None):
-        raise Refused(f"has more than {MOST_TOKENS:,} words, signs and lines")
+        raise Refused(f"{verb} more than {MOST_TOKENS:,} words, signs and lines")

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 
 from ringdoctor.lint.judge import Result, judge
 from ringdoctor.lint.limits import Refused
+from ringdoctor.lint.masking import masked
 from ringdoctor.lint.source import Source
+from ringdoctor.model.secrets import without_secrets
+from ringdoctor.model.text import octal, printable, printable_output
 from ringdoctor.rules.env_problem import Versions
 
 
@@ -49,6 +52,41 @@ def _spoilt_lines(source: Source, results: list[Result], versions: Versions) -> 
 
 
 def patch(source: Source, data: bytes) -> Iterator[str]:
-    name = source.name + "\t" * (" " in source.name)  # patch ends a name at a space, unless a tab follows
-    for line in difflib.unified_diff(source.saved_lines(), Source(name, data).saved_lines(), name, name):
-        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+    """A patch that applies. It quotes as little as `git apply` allows, and no line that is unfit to print."""
+    old = source.saved_lines()
+    pairs = zip(old, Source(source.name, data).saved_lines(), strict=True)
+    new = [after if _fit_to_print(before) else before for before, after in pairs]
+    lines = _unified(source.name, old, new, context=1)
+    if not all(map(_fit_to_print, lines[2:])):
+        lines = _unified(source.name, old, new, context=0)
+    yield from lines
+
+
+def left_out(source: Source, data: bytes) -> list[int]:
+    """The numbers of the lines whose rewrite `patch` lacks."""
+    pairs = enumerate(zip(source.saved_lines(), Source(source.name, data).saved_lines(), strict=True), 1)
+    return [number for number, (before, after) in pairs if before != after and not _fit_to_print(before)]
+
+
+def preview(source: Source, data: bytes) -> Iterator[str]:
+    """Every rewrite for a person to read, masked as a finding's lines are."""
+    lines = _unified(source.name, source.saved_lines(), Source(source.name, data).saved_lines(), context=1)
+    yield from map(printable, lines[:2])
+    for line in lines[2:]:
+        yield line if line[0] in "@\\" else line[0] + masked(printable(line[1:]))
+
+
+def _fit_to_print(line: str) -> bool:
+    data = line.encode(errors="surrogateescape")
+    return "\x1b" not in line and printable_output(data) == data and without_secrets(line) == line
+
+
+def _unified(name: str, old: list[str], new: list[str], context: int) -> list[str]:
+    if not name.isprintable():
+        name = f'"{octal(name)}"'
+    elif " " in name:
+        name += "\t"  # patch ends a name at a space, unless a tab follows
+    lines = []
+    for line in difflib.unified_diff(old, new, name, name, n=context):
+        lines += [line] if line.endswith("\n") else [f"{line}\n", "\\ No newline at end of file\n"]
+    return lines

@@ -121,7 +121,7 @@ def from_slurm(name: str, at: int, context: Context) -> Text | None:
 def calculate(expression: Text, at: int, lookup: Callable[[str], Text]) -> Text:
     """`$((...))`, where every term is known."""
     terms = {name: lookup(name) for name in re.findall(r"[A-Za-z_]\w*", expression.s)}
-    written = re.sub(r"[A-Za-z_]\w*", lambda match: terms[match[0]].s, expression.s).strip()
+    written = re.sub(r"[A-Za-z_]\w*", lambda match: terms[match[0]].s[:81], expression.s).strip()
     if re.fullmatch(r"[0-9+\-*/%() ]{1,80}", written):
         try:
             return Text.made(str(_evaluate(ast.parse(written, mode="eval").body)), at)

@@ -12,7 +12,7 @@ from ringdoctor.lint import flow, grammar, schedulers, wrappers
 from ringdoctor.lint.expansion import Expansions
 from ringdoctor.lint.facts import Context, Facts
 from ringdoctor.lint.launchers import TOOLS
-from ringdoctor.lint.limits import DEEPEST, LONGEST_VALUE, Refused
+from ringdoctor.lint.limits import DEEPEST, LONGEST_VALUE, Refused, limit_tokens
 from ringdoctor.lint.scope import Variable, Variables, unknown
 from ringdoctor.lint.templates import unfilled
 from ringdoctor.lint.text import Text
@@ -51,6 +51,7 @@ class Shell:
         self._depth = 0
 
     def script(self, text: Text, *, whole_file: bool = False) -> None:
+        limit_tokens(text.s, "expands to")
         # The search for each here-document's end may cross the whole script.
         self.facts.spend(len(text.s) + len(text.s) * text.s.count("<<") // 10)
         if whole_file and (allocation := schedulers.header(text) or schedulers.late_header(text, self.facts)):

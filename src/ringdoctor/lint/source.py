@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from ringdoctor.lint.facts import Edit
 from ringdoctor.lint.limits import LARGEST_FILE, Refused
+from ringdoctor.lint.masking import masked
 from ringdoctor.lint.text import Text
 from ringdoctor.model.findings import Evidence
 from ringdoctor.model.text import encoding_of, printable
@@ -19,9 +20,6 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_SECRET = re.compile(
-    r"(?i)(?:token|secret|passw(?:or)?d|credentials?|[_-]key)[\"']?(?:\s*[=:]\s*|\s+)([^\s,]+)"
-)
 _WIDEST = 160
 ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u202f\u3000"
 
@@ -63,12 +61,15 @@ class Source:
         line = min(bisect_right(self._starts, at), len(self.lines))
         return line, at - self._starts[line - 1] + 1
 
-    def evidence(self, at: int) -> Evidence:
+    def evidence(self, at: int, about: Iterable[int]) -> Evidence:
+        """The line at this offset, masked but for the words at the offsets in `about`."""
         line, column = self.place(at)
         start = 0 if column < _WIDEST else column - _WIDEST // 4
         margin = min(start, 1000)
         shown = self.lines[line - 1][start - margin : start + _WIDEST + 1].replace("\t", " ")
-        shown = _SECRET.sub(lambda match: match[0][: -len(match[1])] + "*" * len(match[1]), shown)[margin:]
+        origin = self.offset(line) + start - margin
+        places = [place - origin for place in about if 0 <= place - origin < len(shown)]
+        shown = masked(shown, places)[margin:]
         shown = "..." * bool(start) + shown[:_WIDEST] + "..." * (len(shown) > _WIDEST)
         return Evidence(printable(shown), file=self.name, line=line, column=column)
 

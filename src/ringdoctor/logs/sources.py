@@ -19,7 +19,7 @@ LONGEST_LINE = 8192
 MOST_FILES = 100_000
 BLOCK = 1 << 18
 
-_PACKED = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ\x00": "lzma"}
+_PACKED = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]": "bz2", rb"\xfd7zXZ\x00": "lzma"}
 _CONTROL = bytes(set(range(32)) - set(b"\a\b\t\n\v\f\r\x1b"))
 # Code and data that lie beside logs. Code quotes error messages without having met them.
 _NOT_LOGS = re.compile(
@@ -117,7 +117,7 @@ def opened(source: Source) -> Iterator[Stream]:
         file: Any = sys.stdin.buffer if source.path is None else stack.enter_context(open(source.path, "rb"))
         magic = file.peek(8) if hasattr(file, "peek") else b""
         for mark, module in _PACKED.items():
-            if magic.startswith(mark):
+            if re.match(mark, magic):
                 file = stack.enter_context(import_module(module).open(file))
         damage: list[str] = []
         yield Stream(_read(file, damage), file, damage)

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ringdoctor.model.names import count
+from ringdoctor.model.secrets import without_secrets
 
 Severity = Literal["error", "warning", "note"]
 Verdict = Literal["healthy", "faulty", "unknown"]
@@ -26,6 +27,9 @@ class Evidence(Struct):
     line: int | None = None
     column: int | None = None
 
+    def __post_init__(self) -> None:
+        self.text = without_secrets(self.text)
+
 
 class Finding(Struct, kw_only=True):
     """One cause. In `fix`, lines indented by two spaces are commands or text to paste."""
@@ -38,6 +42,9 @@ class Finding(Struct, kw_only=True):
     fix: str = ""
     fixed_by: list[str] = []
     """The variables in the report's settings that cure it. Empty where settings cannot."""
+
+    def __post_init__(self) -> None:
+        self.summary = without_secrets(self.summary)
 
 
 class NotChecked(Struct, frozen=True):

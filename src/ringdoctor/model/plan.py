@@ -1,11 +1,10 @@
 """The settings that make a job work, and why each was chosen."""
 
-import shlex
-
 from msgspec import Struct
 
 from ringdoctor.model.findings import Master, Settings
 from ringdoctor.model.names import fold, group
+from ringdoctor.model.text import shell_word
 
 
 class Change(Struct):
@@ -36,7 +35,7 @@ def assignment(name: str, value: str | None) -> str:
     """One setting as a shell command. A leading `=` is quoted, because zsh would expand it."""
     if value is None:
         return f"unset {name}"
-    quoted = shlex.quote(value)
+    quoted = shell_word(value)
     return f"export {name}=" + (f"'{value}'" if quoted.startswith("=") else quoted)
 
 

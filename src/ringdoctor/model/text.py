@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import shlex
 
 from ringdoctor.model.errors import InputError
 
@@ -34,6 +35,16 @@ def printable_output(data: bytes) -> bytes:
         return data
     text = _IN_OUTPUT.sub(r"\g<harmless>", data.decode(errors="surrogateescape"))
     return text.encode(errors="surrogateescape")
+
+
+def octal(text: str) -> str:
+    """Every byte as an escape, which printf and the quoted names of a patch understand."""
+    return "".join(f"\\{byte:03o}" for byte in text.encode(errors="surrogateescape"))
+
+
+def shell_word(text: str) -> str:
+    """Quoted for any POSIX shell, with control characters spelt out so that it is also safe to print."""
+    return _CONTROL.sub(lambda found: f"'\"$(printf '{octal(found[0])}')\"'", shlex.quote(text))
 
 
 def encoding_of(start: bytes) -> str:

@@ -1,15 +1,23 @@
 """The variables that NCCL, PyTorch, Gloo and known plugins read. The facts are in `variables.tsv`."""
 
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from ringdoctor.model.secrets import HIDDEN
 from ringdoctor.nccl.version import Version, parse
 
 TABLE = Path(__file__).with_name("variables.tsv")
 NEWEST_TORCH: Version = (2, 13, 0)
 # The table starts here, so a variable that this release reads may be older.
 _OLDEST_NCCL: Version = (2, 3, 7)
+# Outside the catalogue, but a rule or a comparison of two runs reads the value.
+_NEEDED = {
+    *("MASTER_ADDR", "MASTER_PORT", "LD_LIBRARY_PATH", "LD_PRELOAD", "IBV_DRIVERS", "RDMAV_DRIVERS"),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES"),
+    *("FI_PROVIDER", "UCX_TLS", "UCX_NET_DEVICES", "PYTORCH_CUDA_ALLOC_CONF"),
+}
 
 
 class Variable(NamedTuple):
@@ -50,3 +58,13 @@ class Variable(NamedTuple):
 def catalogue() -> dict[str, Variable]:
     rows = (line.split("\t") for line in TABLE.read_text(encoding="utf-8").splitlines()[1:])
     return {row[0]: Variable(*row) for row in rows}
+
+
+def without_unknown_values(values: Mapping[str, str]) -> dict[str, str]:
+    """The variables as a snapshot holds them. Any value that ringdoctor has no use for may be a secret."""
+
+    def is_kept(name: str, value: str) -> bool:
+        is_switch = len(value) <= 1
+        return is_switch or name in catalogue() or name in _NEEDED
+
+    return {name: value if is_kept(name, value) else HIDDEN for name, value in values.items()}

@@ -1,7 +1,6 @@
 """Settings in the forms that launchers take."""
 
 import json
-import shlex
 from collections.abc import Mapping
 
 from ringdoctor.model.errors import RingdoctorError
@@ -9,6 +8,7 @@ from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.names import group, listing
 from ringdoctor.model.plan import assignment
+from ringdoctor.model.text import shell_word
 
 Values = Mapping[str, str | None]
 
@@ -59,6 +59,10 @@ def _config_file(values: Values, nodes: Mapping[str, Facts]) -> str:
             f"{listing(shadowed)} is set in the job's environment, which wins over nccl.conf. Remove "
             "it there first."
         )
+    if unfit := [name for name, value in values.items() if not f"{name}={value}".isprintable()]:
+        raise RingdoctorError(
+            f"{listing(unfit)} holds a control character, which nccl.conf cannot quote. {_ELSEWHERE}"
+        )
     return "\n".join(f"{name}={value}" for name, value in values.items())
 
 
@@ -68,10 +72,10 @@ def _per_node(own: Mapping[str, Values], nodes: Mapping[str, Facts]) -> list[str
         return []
     if len({facts.hostname for facts in nodes.values()}) == len(nodes):
         subject = '"$(uname -n)"'
-        patterns = {node: shlex.quote(facts.hostname) for node, facts in nodes.items()}
+        patterns = {node: shell_word(facts.hostname) for node, facts in nodes.items()}
     else:
         subject = '"$(cat /sys/class/net/*/address)"'
-        patterns = {node: f"*{shlex.quote(mac)}*" for node, mac in _own_hardware_addresses(nodes).items()}
+        patterns = {node: f"*{shell_word(mac)}*" for node, mac in _own_hardware_addresses(nodes).items()}
     lines = [f"case {subject} in"]
     for values, where in group(own, lambda node: tuple(own[node].items())).items():
         body = "; ".join(assignment(*item) for item in values)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import fold, listing
+from ringdoctor.model.secrets import HIDDEN
 from ringdoctor.nccl import environment
 from ringdoctor.rules.case import Case, Result, rule
 
@@ -34,6 +35,8 @@ def not_forwarded(case: Case) -> Iterator[Result]:
     else:
         entries = (f"\n  - {{name: {name}, value: {json.dumps(value)}}}" for name, value in values.items())
         fix = f"Put it in the container's spec:\n  env:{''.join(entries)}"
+    if HIDDEN in values.values():
+        fix += f"\nIn place of {HIDDEN}, write the value that it has here."
     yield Finding(
         id="env.not-forwarded",
         severity="note" if all(map(_ONLY_LOGS.fullmatch, lacking)) else "warning",

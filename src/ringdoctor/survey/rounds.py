@@ -9,8 +9,10 @@ from ringdoctor.agent import variables
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.names import count
 from ringdoctor.model.release import VERSION
+from ringdoctor.model.secrets import without_secrets
 from ringdoctor.model.snapshot import Request, Snapshot
 from ringdoctor.model.storage import SCHEMA
+from ringdoctor.nccl.variables import without_unknown_values
 from ringdoctor.plan import transport
 from ringdoctor.survey.network import NetworkSurvey
 from ringdoctor.survey.session import Session
@@ -29,7 +31,7 @@ def survey(session: Session, request: Request) -> Snapshot:
         taken=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         launcher=session.channel.launcher,
         request=request,
-        caller_env=variables.recorded(variables.travelling(os.environ)),
+        caller_env=without_unknown_values(variables.recorded(variables.travelling(os.environ))),
         service_names=getattr(session.channel, "service_names", {}),
         lost=session.lost,
     )
@@ -38,7 +40,7 @@ def survey(session: Session, request: Request) -> Snapshot:
     replies = session.ask(
         "facts.collect", dict.fromkeys(snapshot.nodes, args), request.timeout + _RESOLVER_SECONDS
     )
-    snapshot.facts = {node: msgspec.convert(reply, Facts, str_keys=True) for node, reply in replies.items()}
+    snapshot.facts = {node: _facts(reply) for node, reply in replies.items()}
 
     network = NetworkSurvey(session, snapshot)
     network.listen()
@@ -49,5 +51,13 @@ def survey(session: Session, request: Request) -> Snapshot:
         network.probe_for_tcp()
     verifier.verify(network.probe, network.probe_for_tcp)
     network.stop()
-    snapshot.lost = dict(session.lost)
+    snapshot.lost = {node: without_secrets(why) for node, why in session.lost.items()}
     return snapshot
+
+
+def _facts(reply: object) -> Facts:
+    facts = msgspec.convert(reply, Facts, str_keys=True)
+    facts.env = without_unknown_values(facts.env)
+    for file in facts.config_files.values():
+        file.variables = without_unknown_values(file.variables)
+    return facts

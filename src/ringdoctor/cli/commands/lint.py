@@ -52,9 +52,14 @@ def command(
         search=search,
     )
     if diff:
-        patch = outcome.diff()
-        click.echo(printable(patch.decode(errors="replace")) if sys.stdout.isatty() else patch, nl=False)
-        return int(bool(patch))
+        if sys.stdout.isatty():
+            click.echo(outcome.preview(), nl=False)
+        else:
+            click.echo(outcome.diff(), nl=False)
+            for place in outcome.left_out():
+                why = "it holds a secret or a terminal control. --fix rewrites it"
+                echo(f"ringdoctor: the patch leaves out {printable(place)}: {why}.", err=True)
+        return int(bool(outcome.rewrites))
     if output.format not in ("text", "github"):
         return output.show(outcome.report)
     report = output.prepare(outcome.report)

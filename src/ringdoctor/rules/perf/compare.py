@@ -6,6 +6,7 @@ from ringdoctor.model.bench import Bench, Digest
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import NotChecked, Table
 from ringdoctor.model.names import count, fold
+from ringdoctor.model.secrets import HIDDEN
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.model.units import rate_text, size_text
 from ringdoctor.nccl import environment
@@ -92,7 +93,8 @@ def _changes(then: Digest, now: Digest) -> Iterator[list[str]]:
     for node, setup in now.setup.items():
         before = then.setup.get(node, setup)
         for name in {**before, **setup}:
-            if before.get(name) != setup.get(name):
+            unknowable = name in before and name in setup and HIDDEN in (before[name], setup[name])
+            if before.get(name) != setup.get(name) and not unknowable:
                 changes.setdefault((name, before.get(name, "-"), setup.get(name, "-")), []).append(node)
     for (name, old, new), nodes in changes.items():
         yield [f"{name} on {fold(nodes)}", old, new, ""]

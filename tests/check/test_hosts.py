@@ -44,12 +44,19 @@ def test_what_is_no_host_list(text):
         "node01 slots=8,node02 slots=8;gpu7 slots=8\n",
         'node01,8.0\nnode02 8.0\n"gpu7";"8.00"\n',
         "node01:8.0\nnode02,+8\ngpu7,8.0E+00\n",
+        "node01,8.0\nnode02,NaN\ngpu7,n/a\n",
         "node[01,02]:8,gpu7:8\n",
     ],
 )
 def test_host_files_as_people_save_them(tmp_path, text, end, encoding):
     (tmp_path / "hosts").write_bytes(text.replace("\n", end).encode(encoding))
     assert hosts.read_file(tmp_path / "hosts") == THREE
+
+
+def test_a_count_without_its_host(tmp_path):
+    (tmp_path / "hosts").write_text("node01,8\n,8\n")
+    with pytest.raises(InputError, match="line 2: the count '8' has no host"):
+        hosts.read_file(tmp_path / "hosts")
 
 
 def test_what_looks_like_a_count_and_is_part_of_a_host(tmp_path):

@@ -21,8 +21,8 @@ _OPTION = re.compile(
     r"|(?:ifhn|binding|user(?:name)?)\s*=\s*\S+)",
     re.I,
 )
-# Spreadsheets and pandas write a count of slots as 8.0.
-_COUNT = re.compile(r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
+# Spreadsheets and pandas write a count of slots as 8.0, and a missing one as NaN or n/a.
+_COUNT = re.compile(r"[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf|n/a", re.I)
 _COUNTED = re.compile(r"([^:]+|\[[^\[\]]+\]):\d+(?:\.0+)?(?::\S+)?")
 
 
@@ -48,6 +48,8 @@ def read_file(path: str | os.PathLike[str]) -> list[str]:
 def _hosts_on(line: str) -> list[str]:
     """Hosts with commas between them, each followed by MPI's or DeepSpeed's options, or a count of slots."""
     text = _OPTION.sub("", re.sub("[\ufeff\u200b\x1a]", "", line).partition("#")[0])
+    if (rest_of_row := re.match(r"\s*[,;](.*)", text)) and _COUNT.fullmatch(rest_of_row[1].strip()):
+        raise InputError(f"the count {rest_of_row[1].strip()[:60]!r} has no host before it")
     hosts: list[str] = []
     for entry in _ENTRY.findall(text):
         words = [word.strip("\"'") for word in _ITEM.findall(entry)]

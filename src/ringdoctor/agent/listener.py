@@ -18,7 +18,7 @@ import time
 from itertools import islice
 from typing import Any
 
-from . import files
+from . import files, port_claim
 from .core import Agent, operation
 
 LONGEST_LIFE = 3600
@@ -109,18 +109,23 @@ def start(agent: Agent, token: str, number: int, master_port: int | None = None)
 
     Where the master port is taken, it is the next free one.
     """
-    servers, problem = [], None
+    stop(agent)
+    servers, problem, by_check = [], None, False
     for port in range(master_port, min(master_port + 32, 65536)) if master_port else ():
         try:
+            agent.hold("port-claim", port_claim.claim(port))
             servers.append(bind(port))
             break
         except OSError as error:
+            agent.release("port-claim")
+            by_check |= port == master_port and isinstance(error, port_claim.ClaimedError)
             problem = problem or ("privileged" if error.errno == errno.EACCES else "in-use")
     ports = agent.hold("listener", Listener(token, number, [bind(), *servers, *_across_the_range()])).ports
     return {
         "port": ports[0],
         "master_port": ports[1] if servers else None,
         "problem": problem,
+        "by_check": by_check,
         "other_ports": ports[1 + len(servers) :],
     }
 
@@ -156,6 +161,7 @@ def half_open(agent: Agent) -> list[tuple[str, int]]:
 @operation
 def stop(agent: Agent) -> None:
     agent.release("listener")
+    agent.release("port-claim")
 
 
 def _address(digits: str) -> str:

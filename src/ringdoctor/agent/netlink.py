@@ -77,7 +77,7 @@ def path_to(address: str, scope: int) -> dict[str, Any]:
     query += packed + (struct.pack("=HHI", 8, 4, scope) if scope else b"")
     for _, values in _ask(_GET_ROUTE, _ROUTE, query):
         return {
-            "via": socket.if_indextoname(_number(values.get(4)) or 0),
+            "via": _text(os.fsencode(socket.if_indextoname(_number(values.get(4)) or 0))),
             "from_address": _ip(family, values.get(7)),
             "gateway": _ip(family, values.get(5)),
         }
@@ -86,7 +86,7 @@ def path_to(address: str, scope: int) -> dict[str, Any]:
 
 def neighbours() -> dict[tuple[str, str], bool]:
     """By interface and address, whether that neighbour answered ARP or its IPv6 counterpart."""
-    names = dict(socket.if_nameindex())
+    names = {index: _text(os.fsencode(name)) for index, name in socket.if_nameindex()}
     found = {}
     for (family, index, state, _, _), values in _ask(_GET_NEIGHBOUR, _NEIGHBOUR):
         address = _ip(family, values.get(1)) if family in _IP_FAMILIES else None

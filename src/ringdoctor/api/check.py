@@ -13,12 +13,12 @@ from ringdoctor.connectors.target import Target, connect
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
+from ringdoctor.model.snapshot import LONGEST_TIMEOUT as LONGEST_TIMEOUT
 from ringdoctor.model.snapshot import Collective, Request, Snapshot
 from ringdoctor.survey.diagnosis import diagnose
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Progress, Session
 
-LONGEST_TIMEOUT = 86_400
 _KINDS: dict[str, Any] = {
     "hosts": Sequence,
     "via": Sequence,
@@ -117,7 +117,11 @@ def require_valid(request: Request) -> None:
     ):
         raise InputError(f"the master port must be a number from 1 to 65535, not {request.master_port!r}")
     addr = request.master_addr
-    if addr is not None and (not addr or addr.count(":") == 1 or any(c.isspace() or c in "/[" for c in addr)):
+    if addr is not None and not _is_bare(addr):
         raise InputError(
             f"the master address {addr!r} must be a bare name or address. The port goes in --master-port."
         )
+
+
+def _is_bare(addr: str) -> bool:
+    return bool(addr) and addr.isprintable() and addr.count(":") != 1 and not any(c in " /[" for c in addr)

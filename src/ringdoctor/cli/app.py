@@ -1,7 +1,6 @@
 """The entry point. Loads only the subcommand that was asked for, and turns every failure into a message."""
 
 import gc
-import io
 import os
 import pkgutil
 import sys
@@ -10,12 +9,13 @@ from importlib import import_module
 import click
 
 from ringdoctor import __version__
-from ringdoctor.cli import commands
-from ringdoctor.model.errors import RingdoctorError
+from ringdoctor.cli import commands, streams
+from ringdoctor.model.errors import InputError, RingdoctorError
 from ringdoctor.model.text import printable
 
 INTERRUPTED = 130
 INTERNAL_ERROR = 70
+_WITH_THE_JOBS_STATUS = {"run", "follow"}
 
 
 class _Commands(click.Group):
@@ -42,10 +42,12 @@ def app() -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # a large snapshot is a million objects, and none is part of a cycle
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    sys.exit(_status())
+    streams.prepare()
+    status = _status()
+    if why := streams.lost_output():
+        is_the_jobs = not _WITH_THE_JOBS_STATUS.isdisjoint(sys.argv[1:2])
+        status = _fail(f"cannot write to stdout: {why}", status if is_the_jobs else InputError.exit_status)
+    sys.exit(status)
 
 
 def _status() -> int:

@@ -1,6 +1,5 @@
 """What `run`, `follow` and `stop` share."""
 
-import contextlib
 from typing import TYPE_CHECKING
 
 import click
@@ -32,6 +31,5 @@ def console_for(output: Output) -> "Console":
 def finish(outcome: "Outcome", output: Output) -> int:
     """A job that went well ends without a report, unless a program is waiting for one."""
     if output.format != "text" or outcome.failed:
-        with contextlib.suppress(BrokenPipeError):
-            output.show(outcome.report)
+        output.show(outcome.report)
     return outcome.status

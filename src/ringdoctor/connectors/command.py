@@ -5,10 +5,11 @@ the command passes words on, as `docker exec` does, or joins them for a login sh
 """
 
 import functools
+import random
+import re
 import resource
 import signal
-import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -16,17 +17,28 @@ from ringdoctor.agent import bundle, wire
 from ringdoctor.connectors.channel import Delivery, Lost, next_delivery
 from ringdoctor.connectors.pipes import Pipes, Process
 from ringdoctor.connectors.startup import Startup
+from ringdoctor.model import clock
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.text import printable
 
 STARTS_AT_ONCE = 64
 _ADDRESS = "0"
 
+# By default sshd drops some connections while ten others have yet to log in, and a jump host gets them all.
+# ssh then names the address that dropped it. A dead host behind a jump host is `UNKNOWN`, and is not retried.
+_DROPPED = re.compile(r"Connection (closed|reset) by (?!UNKNOWN)\S+ port|_identification: read:|MaxStartups")
+_SSH_FAILED = 255
+_LOGINS_AT_ONCE = 8
+_LOGIN_SECONDS = 1.0
+"""After this long a start holds up no other, for it may be a dead host or a slow --setup."""
+_MOST_CALM_DROPS = 4
+
 
 @dataclass
 class _Link:
     process: Process
-    deadline: float
+    started: float
+    dropped: bool = False
     decoder: wire.Decoder = field(default_factory=wire.Decoder)
     said: deque[str] = field(default_factory=lambda: deque(maxlen=3))
 
@@ -40,6 +52,11 @@ class CommandChannel:
         self._links: dict[str, _Link] = {}
         self._starting: set[str] = set()
         self._inbox: deque[Delivery] = deque()
+        self._due = dict.fromkeys(prefixes, 0.0)
+        """The nodes that are still to be started, and from when."""
+        self._drops: Counter[str] = Counter()
+        self._calm_drops: Counter[str] = Counter()
+        """Those that our own crowd of logins does not explain."""
         _make_room(3 * len(prefixes) + 64)
         self._pipes = Pipes()
         try:
@@ -61,14 +78,24 @@ class CommandChannel:
         self._pipes.close()
 
     def _start_all(self, prefixes: Mapping[str, Sequence[str]], script: bytes) -> None:
-        waiting = deque(prefixes)
-        while waiting or self._starting:
-            while waiting and len(self._starting) < STARTS_AT_ONCE:
-                node = waiting.popleft()
+        while self._due or self._starting:
+            now = clock.now()
+            for node in [node for node, due in self._due.items() if due <= now][: self._room()]:
+                del self._due[node]
                 self._start(node, [*prefixes[node], "/bin/sh"], script)
             self._pipes.pump(0.1)
-            for node in [node for node in self._starting if self._links[node].deadline < time.monotonic()]:
+            too_old = clock.now() - self._timeout
+            for node in [node for node in self._starting if self._links[node].started < too_old]:
                 self._lose(node, f"no answer within {self._timeout:g} s")
+
+    def _room(self) -> int:
+        """How many more nodes may start now. Once an sshd has dropped a connection, it is a few at a time."""
+        room = STARTS_AT_ONCE - len(self._starting)
+        if not self._drops:
+            return room
+        recently = clock.now() - _LOGIN_SECONDS
+        logging_in = sum(self._links[node].started > recently for node in self._starting)
+        return max(0, min(room, _LOGINS_AT_ONCE - logging_in))
 
     def _start(self, node: str, argv: list[str], script: bytes) -> None:
         try:
@@ -77,7 +104,7 @@ class CommandChannel:
             )
         except (FileNotFoundError, PermissionError) as error:
             raise InputError(f"cannot run {argv[0]!r}: {error.strerror}") from None
-        self._links[node] = _Link(self._pipes.add(process), time.monotonic() + self._timeout)
+        self._links[node] = _Link(self._pipes.add(process), clock.now())
         self._starting.add(node)
         self._pipes.write(process, script)
 
@@ -92,6 +119,7 @@ class CommandChannel:
         elif from_stderr or node in self._starting:
             if text := printable(line[:400].decode(errors="replace")).strip():
                 link.said.append(text)
+                link.dropped |= bool(_DROPPED.search(text))
         else:
             try:
                 if received := link.decoder.feed(line):
@@ -100,12 +128,23 @@ class CommandChannel:
                 self._lose(node, "something else writes into the agent's output")
 
     def _on_end(self, node: str, status: int) -> None:
+        may_retry = status == _SSH_FAILED and self._calm_drops[node] < _MOST_CALM_DROPS
         if node not in self._starting:
             self._lose(node, f"the connection ended with status {status}")
+        elif may_retry and self._links[node].dropped:
+            self._start_later(node)
         elif status == 0:
             self._lose(node, "the command ended without starting the agent. It must pass stdin on (-i)")
         else:
             self._lose(node, f"the command ended with status {status}")
+
+    def _start_later(self, node: str) -> None:
+        self._starting.remove(node)
+        del self._links[node]
+        self._drops[node] += 1
+        if len(self._starting) < _LOGINS_AT_ONCE:
+            self._calm_drops[node] += 1
+        self._due[node] = clock.now() + 0.1 * 2 ** min(self._drops[node], 4) * random.uniform(0.5, 1)
 
     def _lose(self, node: str, why: str) -> None:
         link = self._links.pop(node, None)

@@ -16,6 +16,7 @@ from ringdoctor.agent import bundle, wire
 from ringdoctor.connectors import tools
 from ringdoctor.connectors.channel import Delivery, Lost, next_delivery
 from ringdoctor.connectors.startup import Startup
+from ringdoctor.model import clock
 
 Submit = Callable[..., Any]
 """Runs `function(*args)` on one worker, and returns Ray's reference to the result."""
@@ -106,8 +107,8 @@ class RelayChannel:
             ray.wait(closing, num_returns=len(closing), timeout=5)
 
     def _await(self, done: Callable[[_Link], bool], seconds: float, why: str) -> None:
-        deadline = time.monotonic() + seconds
-        while not all(map(done, self._links.values())) and time.monotonic() < deadline:
+        deadline = clock.now() + seconds
+        while not all(map(done, self._links.values())) and clock.now() < deadline:
             self._pump(0.1)
         for node in [node for node, link in self._links.items() if not done(link)]:
             self._lose(node, f"{why} within {seconds:g} s")

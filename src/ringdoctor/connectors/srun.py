@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,6 +10,7 @@ from ringdoctor.connectors import hosts, tools
 from ringdoctor.connectors.channel import Delivery, Lost, next_delivery
 from ringdoctor.connectors.pipes import Pipes, Process
 from ringdoctor.connectors.startup import Startup
+from ringdoctor.model import clock
 from ringdoctor.model.errors import InputError
 
 # srun takes these as options. They describe the job's own tasks, and would shrink ours or divert its streams.
@@ -97,8 +97,8 @@ class SrunChannel:
         name = '"$SLURMD_NODENAME"'
         script = f"echo {_HELLO.decode()}{name}; {startup.script(name, role='task')}"
         self._pipes.write(self._srun, script.encode(errors="surrogateescape"))
-        deadline = time.monotonic() + timeout
-        while self._starting and not self.not_launched and time.monotonic() < deadline:
+        deadline = clock.now() + timeout
+        while self._starting and not self.not_launched and clock.now() < deadline:
             self._pump(0.1)
         if self._refusal:
             raise InputError(f"srun started no task: {self._refusal}")
@@ -108,7 +108,7 @@ class SrunChannel:
 
     def _pump(self, timeout: float) -> None:
         self._pipes.pump(min(timeout, 0.1) if self._ending else timeout)
-        for node in [node for node, (due, _) in self._ending.items() if due < time.monotonic()]:
+        for node in [node for node, (due, _) in self._ending.items() if due < clock.now()]:
             self._lose(node, self._ending.pop(node)[1])
 
     def _on_line(self, line: bytes, from_stderr: bool) -> None:
@@ -136,7 +136,7 @@ class SrunChannel:
     def _on_srun_line(self, text: str) -> None:
         if ended := _TASK_ENDED.match(text):
             for node in hosts.expand(ended[1]):
-                self._ending[node] = time.monotonic() + _LAST_WORDS_SECONDS, f"its task ended ({ended[2]})"
+                self._ending[node] = clock.now() + _LAST_WORDS_SECONDS, f"its task ended ({ended[2]})"
         elif (silent := _NOT_LAUNCHED.match(text)) and silent[1] in self._starting:
             self.not_launched[silent[1]] = why = f"its slurmd did not start the task: {text}"
             self._lose(silent[1], why)

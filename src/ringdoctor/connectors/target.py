@@ -19,6 +19,7 @@ from ringdoctor.connectors.command import CommandChannel
 from ringdoctor.connectors.kubernetes import KubernetesChannel
 from ringdoctor.connectors.startup import Startup
 from ringdoctor.model.errors import InputError
+from ringdoctor.model.text import printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,7 +147,7 @@ def connect(target: Target, timeout: float, progress: Callable[[str], None] | No
 
         return RayChannel(target, timeout)
     if launcher == "local":
-        return CommandChannel("local", {socket.gethostname(): []}, target.startup(), timeout)
+        return CommandChannel("local", {printable(socket.gethostname()): []}, target.startup(), timeout)
     names = host_lists.read_file(os.environ["PBS_NODEFILE"]) if launcher == "pbs" else target.host_names()
     if target.via is not None:
         if not names:

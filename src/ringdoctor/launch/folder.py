@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import re
 import secrets
@@ -12,9 +13,11 @@ from typing import Any
 
 import msgspec
 
+from ringdoctor.connectors import hosts
 from ringdoctor.launch.plans import Place
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
+from ringdoctor.model.snapshot import LONGEST_TIMEOUT
 
 SCHEMA = 1
 PARENT = "ringdoctor-runs"
@@ -37,6 +40,44 @@ class Record(msgspec.Struct, kw_only=True):
     status: int | None = None
     """The job's exit status, once it is known."""
     failed: bool = False
+
+
+class _WayBack(msgspec.Struct):
+    """The types in `Record.target`."""
+
+    hosts: list[str] | None = None
+    via: str | list[str] | None = None
+    setup: str | None = None
+    python: str | None = None
+    kubernetes: str | None = None
+    namespace: str | None = None
+    container: str | None = None
+    context: str | None = None
+
+
+def _checked(record: Record) -> Record:
+    """Raises ValueError for values that no run writes."""
+    way = msgspec.convert(record.target, _WayBack)
+    if "\\u0000" in json.dumps(record.target).replace("\\\\", ""):
+        raise ValueError("the way to the nodes holds a zero byte")
+    if not record.places or not all(place.ranks for place in record.places):
+        raise ValueError("it must list nodes, each with its ranks")
+    if not 0 < record.timeout <= LONGEST_TIMEOUT:
+        raise ValueError(f"{record.timeout} is not a timeout")
+    if record.status is not None and not 0 <= record.status < 256:
+        raise ValueError(f"{record.status} is not an exit status")
+    if record.detached and record.status is None:
+        _require_a_way(way, [place.node for place in record.places])
+    return record
+
+
+def _require_a_way(way: _WayBack, nodes: list[str]) -> None:
+    """Without hosts, the job's only node is this machine."""
+    if way.hosts is None and way.via is not None:
+        raise ValueError("it has a `via` and no hosts")
+    reached = set(hosts.expand(",".join(way.hosts or nodes[:1])))
+    for node in (node for node in nodes if node not in reached):
+        raise ValueError(f"the node {node!r} is not among its hosts")
 
 
 class Folder:
@@ -106,17 +147,18 @@ class Folder:
     def load_report(self) -> Report:
         try:
             return msgspec.json.decode((self.path / REPORT).read_bytes(), type=Report)
-        except (OSError, msgspec.DecodeError):
+        except (OSError, msgspec.DecodeError, ValueError, RecursionError):
             return Report(verdict="unknown")
 
     def save(self, record: Record) -> bool:
         """Says whether it was saved. Only the user may read it, because --setup may hold a secret."""
         draft = self.path / f".{RECORD}"
+        text = json.dumps(msgspec.to_builtins(record), indent=2)  # unlike msgspec, it keeps bytes of any kind
         with contextlib.suppress(OSError):
             draft.touch(0o600)
-        self.write(draft, msgspec.json.format(msgspec.json.encode(record)) + b"\n", anew=True)
-        with contextlib.suppress(OSError, msgspec.DecodeError):  # half a record must not replace a whole one
-            msgspec.json.decode(draft.read_bytes())
+        self.write(draft, text.encode() + b"\n", anew=True)
+        with contextlib.suppress(OSError, ValueError):  # half a record must not replace a whole one
+            json.loads(draft.read_bytes())
             draft.replace(self.path / RECORD)
             return True
         return False
@@ -124,13 +166,15 @@ class Folder:
     def load(self) -> Record:
         path = self.path / RECORD
         try:
-            content = msgspec.json.decode(path.read_bytes())
+            content = json.loads(path.read_bytes())
             if isinstance(content, dict) and content.get("schema", SCHEMA) != SCHEMA:
                 raise InputError(f"{path} was written by a newer ringdoctor. Upgrade this one.")
-            return msgspec.convert(content, Record)
+            return _checked(msgspec.convert(content, Record))
+        except InputError:
+            raise
         except OSError as error:
             raise InputError(f"{self.path} is not the folder of a run: {RECORD}: {error.strerror}") from None
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InputError(f"{path} is damaged: {error}") from None
 
     @contextlib.contextmanager
@@ -148,7 +192,7 @@ class Folder:
 
 def _is_detached_and_open(path: Path) -> bool:
     try:
-        record = msgspec.json.decode(path.read_bytes(), type=Record)
-    except (OSError, msgspec.DecodeError):
+        record = Folder(path.parent).load()
+    except InputError:
         return False
     return record.detached and record.status is None

@@ -16,6 +16,7 @@ Outcome = Literal[
 ]
 
 DEFAULT_TIMEOUT = 20.0
+LONGEST_TIMEOUT = 86_400
 
 
 class Request(Record, kw_only=True):
@@ -79,6 +80,8 @@ class Rendezvous(Record):
     bound_port: int | None = None
     """That port, or the next free one."""
     problem: Literal["in-use", "privileged"] | None = None
+    by_check: bool = False
+    """It is another check that has the port in use."""
 
 
 class Rank(Record):

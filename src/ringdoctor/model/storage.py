@@ -1,13 +1,18 @@
 """Snapshots as files."""
 
 import contextlib
+import ipaddress
+import json
 import os
+import re
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from ringdoctor.model.addresses import subnet
 from ringdoctor.model.errors import InputError
+from ringdoctor.model.facts import Facts
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.model.text import decode
 
@@ -30,6 +35,15 @@ def require_writable(path: str | os.PathLike[str]) -> None:
         raise InputError(f"cannot write {target}: the folder {target.parent} does not exist")
     if not os.access(target if target.exists() else target.parent, os.W_OK):
         raise InputError(f"cannot write {target}: permission denied")
+
+
+def as_utf8(value: Any) -> Any:
+    """JSON values, with U+FFFD for each byte of a name or path that was not UTF-8, as a snapshot needs."""
+    try:
+        msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)))
+    return value
 
 
 def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
@@ -106,6 +120,23 @@ def _require_consistent(snapshot: Snapshot) -> None:
             raise ValueError(f"it has a bandwidth for the node {node!r}, which took no part")
     for node in sorted(measured - set(snapshot.facts)) + sorted(set(snapshot.facts) - set(snapshot.nodes)):
         raise ValueError(f"it mentions the node {node!r} without describing it")
-    for network in snapshot.networks.values():
-        for entry in network.addresses:
-            subnet(entry.address, entry.prefix)
+    if len(set(snapshot.nodes)) < len(snapshot.nodes):
+        raise ValueError("it lists a node twice")
+    for address in {probe.address for probe in snapshot.probes}:
+        ipaddress.ip_address(address)
+    for node, facts in snapshot.facts.items():
+        try:
+            _require_sound(facts)
+        except ValueError as error:
+            raise ValueError(f"on the node {node!r}, {error}") from None
+
+
+def _require_sound(facts: Facts) -> None:
+    for addresses in facts.resolved.values():
+        for address in addresses or ():
+            ipaddress.ip_address(address)
+    for entry in facts.network.addresses if facts.network else ():
+        subnet(entry.address, entry.prefix)
+    indexes = [gpu.index for gpu in facts.gpus.devices] if facts.gpus else []
+    if len(set(indexes)) < len(indexes):
+        raise ValueError("two GPUs have one index")

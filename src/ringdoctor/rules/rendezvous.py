@@ -99,7 +99,7 @@ def master_on_loopback(case: Case) -> Iterator[Result]:
 @rule
 def master_port_taken(case: Case) -> Iterator[Result]:
     given = _given(case)
-    if not given or not given.problem:
+    if not given or not given.problem or given.by_check:
         return
     taken = given.problem == "in-use"
     finding = Finding(
@@ -120,6 +120,22 @@ def master_port_taken(case: Case) -> Iterator[Result]:
         fix=f"To see what holds it, on {given.host}:\n  ss -ltnp 'sport = :{given.port}'" if taken else "",
     )
     yield _with_new_master(case, finding, "Choose another port.")
+
+
+@rule
+def master_port_being_checked(case: Case) -> Iterator[Result]:
+    given = _given(case)
+    if not given or not given.by_check:
+        return
+    finding = Finding(
+        id="rendezvous.port-in-use",
+        severity="note",
+        nodes=[given.host],
+        summary=f"Another ringdoctor check is testing port {given.port} of {given.host}, so this one tested "
+        "another port. The port is free again when that check ends.",
+        evidence=[Evidence(f"port {given.port} is marked as a check's", given.host)],
+    )
+    yield _with_new_master(case, finding, "Check again then.")
 
 
 def _cut_off(case: Case, given: Rendezvous) -> list[Probe]:

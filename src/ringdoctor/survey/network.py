@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ringdoctor.model import clock
 from ringdoctor.model.addresses import is_ipv6, is_link_local, is_loopback, needs_scope
 from ringdoctor.model.plan import Plan
 from ringdoctor.model.reach import Reach
@@ -50,6 +51,13 @@ class NetworkSurvey:
         args = {node: {"token": self._token, "number": self._numbers[node]} for node in nodes}
         args[wish.host]["master_port"] = wish.port
         started = self._session.ask("listener.start", args, self._timeout)
+        turn = clock.Deadline(self._timeout)
+        while started.get(wish.host, {}).get("by_check") and not turn.passed:
+            self._session.progress(f"Waiting for another check to finish with port {wish.port}")
+            self._session.poll(0.25)
+            del started[wish.host]
+            started |= self._session.ask("listener.start", {wish.host: args[wish.host]}, self._timeout)
+        started = {node: started[node] for node in nodes if node in started}
         self._ports = {node: reply["port"] for node, reply in started.items()}
         self._other_ports = {node: reply["other_ports"] for node, reply in started.items()}
         self._peers = pairs.peers(list(started))

@@ -1,11 +1,11 @@
 """A group of ranks across the nodes, each in a killable child of its agent."""
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from ringdoctor.agent.wire import Message
+from ringdoctor.model import clock
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.snapshot import Attempt, Rank, Snapshot
 from ringdoctor.survey.session import Call, Session
@@ -42,7 +42,7 @@ class RankGroup:
         """Every stage that some rank has reached."""
         self.hung = False
         self._failed_at: float | None = None
-        self._started = self._heard = time.monotonic()
+        self._started = self._heard = clock.now()
         session.listeners.append(self._on_event)
         session.ask(
             "ranks.spawn", {node: {"count": len(gpus)} for node, gpus in layout.gpus.items()}, self._timeout
@@ -54,7 +54,7 @@ class RankGroup:
         """Waits for the ranks to load, and has rank 0 open the rendezvous. None when either fails."""
         if not self._watch(self._loading, lambda: max(LOADING_SECONDS, self._timeout)):
             return None
-        self._started, first = time.monotonic(), next(iter(self.ranks))
+        self._started, first = clock.now(), next(iter(self.ranks))
         args = {"settings": settings.get(first, {}), "address": address}
         results = self.step(f"{self.layout.module}.host", {first: [args]})
         return results[first][0] if results else None
@@ -71,7 +71,7 @@ class RankGroup:
 
     def stop(self, settings: Settings) -> Attempt:
         """Ends the ranks, and says how far each got."""
-        seconds = round(time.monotonic() - self._started, 3)
+        seconds = round(clock.now() - self._started, 3)
         self._session.listeners.remove(self._on_event)
         states = self._session.ask("ranks.stop", {node: {} for node in self.ranks}, self._timeout + 10)
         unknown: dict[str, Any] = {"stage": "lost", "error": "its node stopped answering"}
@@ -92,9 +92,9 @@ class RankGroup:
         )
 
     def _watch(self, call: Call, patience: Callable[[], float]) -> bool:
-        self._heard = start = time.monotonic()
+        self._heard = start = clock.now()
         while call.waiting:
-            now = time.monotonic()
+            now = clock.now()
             if self._failed_at is None and any(node in self.ranks for node in self._session.lost):
                 self._failed_at = now
             if self._failed_at is not None and now > self._failed_at + _ECHO_SECONDS:
@@ -109,7 +109,7 @@ class RankGroup:
 
     def _on_event(self, node: str, event: Message) -> None:
         if event["event"] == "rank-progress":
-            self._heard = time.monotonic()
+            self._heard = clock.now()
             self.stages.add(event["stage"])
         elif event["event"] == "rank-failed" and self._failed_at is None:
-            self._failed_at = time.monotonic()
+            self._failed_at = clock.now()

@@ -15,9 +15,8 @@ class Wish(NamedTuple):
     port: int | None
 
     def met_by(self, listener: dict[str, Any]) -> Rendezvous:
-        return Rendezvous(
-            self.host, listener["port"], self.addrs, self.port, listener["master_port"], listener["problem"]
-        )
+        found = listener["master_port"], listener["problem"], listener["by_check"]
+        return Rendezvous(self.host, listener["port"], self.addrs, self.port, *found)
 
 
 def wish(snapshot: Snapshot) -> Wish:

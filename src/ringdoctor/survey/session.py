@@ -1,13 +1,14 @@
 """Requests and answers over a channel, with every wait under a deadline."""
 
 import itertools
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ringdoctor.agent.wire import Message
 from ringdoctor.connectors.channel import Channel, Lost
+from ringdoctor.model import clock
+from ringdoctor.model.storage import as_utf8
 
 Progress = Callable[[str], None]
 
@@ -55,18 +56,20 @@ class Session:
         elif (call := self._calls.get(message.get("id", 0))) and node in call.waiting:
             call.waiting.remove(node)
             if "error" in message:
-                call.errors[node] = message["error"]
-            else:
+                call.errors[node] = as_utf8(message["error"])
+            elif call.op.startswith("job."):  # its paths go back to the node, byte for byte
                 call.results[node] = message["result"]
+            else:
+                call.results[node] = as_utf8(message["result"])
             if not call.waiting:
                 del self._calls[message["id"]]
         return True
 
     def wait(self, call: Call, timeout: float) -> Call:
         """Nodes that are late stay in `call.waiting`."""
-        deadline = time.monotonic() + timeout
-        while call.waiting and (left := deadline - time.monotonic()) > 0:
-            self.poll(left)
+        deadline = clock.Deadline(timeout)
+        while call.waiting and not deadline.passed:
+            self.poll(deadline.left)
         return call
 
     def ask(self, op: str, args: Mapping[str, Mapping[str, Any]], timeout: float) -> dict[str, Any]:

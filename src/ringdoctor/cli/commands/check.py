@@ -1,6 +1,5 @@
 """`ringdoctor check`."""
 
-import dataclasses
 from typing import TYPE_CHECKING
 
 import click
@@ -25,18 +24,9 @@ def command(target: "Target", request: "Request", save: str | None, output: Outp
     """
     from ringdoctor.api.check import measure
     from ringdoctor.model import storage
-    from ringdoctor.survey.diagnosis import diagnose
 
     if save is not None:
         storage.require_writable(save)
     with progress() as show:
         snapshot = measure(target, request, show)
-    if output.redact:
-        from ringdoctor.report.redact import Redactor
-
-        # One redaction for both, so that the report and the snapshot use the same stand-ins.
-        snapshot, output = Redactor(snapshot.names())(snapshot), dataclasses.replace(output, redact=False)
-    status = output.show(diagnose(snapshot))
-    if save is not None:
-        storage.save(snapshot, save)
-    return status
+    return output.conclude(snapshot, save)

@@ -1,11 +1,11 @@
 """Ranks that form many communicators at once. A team that fails or hangs takes no other team with it."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ringdoctor.agent.wire import Message
+from ringdoctor.model import clock
 from ringdoctor.model.bench import Kind, Sweep, Timing
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.snapshot import Snapshot
@@ -101,12 +101,12 @@ class Crew:
         args = {node: {"op": op, "each": each} for node, each in steps.items() if not self._teams[node].error}
         call = self._session.submit("ranks.step", args)
         watched = {self._teams[node] for node in args}
-        start = time.monotonic()
+        start = clock.now()
         for team in watched:
             team.heard = start
         while watched:
             self._session.wait(call, 0.1)
-            now = time.monotonic()
+            now = clock.now()
             for team in list(watched):
                 waiting = not call.waiting.isdisjoint(team.nodes)
                 if any(node in self._session.lost or node in call.errors for node in team.nodes):
@@ -122,7 +122,7 @@ class Crew:
     def _on_event(self, node: str, event: Message) -> None:
         if (team := self._teams.get(node)) is None:
             return
-        team.heard = time.monotonic()
+        team.heard = clock.now()
         if event["event"] == "rank-failed":
             team.failed_at = team.failed_at or team.heard
         elif event["event"] == "timing":

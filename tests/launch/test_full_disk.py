@@ -3,11 +3,13 @@
 import json
 import signal
 import subprocess
+import threading
 
 import pytest
 
+from ringdoctor.launch.outlet import Outlet
 from tests.support.cli import COMMAND, without_crash
-from tests.support.jobs import Running
+from tests.support.jobs import Running, write
 from tests.support.labs import eventually, processes, target
 
 FILL = 'cat /dev/zero > "$TMPDIR/filler" 2> /dev/null'
@@ -133,8 +135,45 @@ def test_a_reader_that_stops_reading_holds_up_no_signal(pair, lab, tmp_path):
         ended = eventually(lambda: not any("sleep 600" in processes(host) for host in pair))
         shown = process.stdout.read()
     assert (ended, process.returncode) == (True, 143)
-    assert b"were not shown" in shown or shown.count(b" rank") >= 100_000
+    assert shown.count(b" rank0] ") == shown.count(b" rank1] ") == 50_000
     assert (tmp_path / "logs/node02/rank1.out").stat().st_size == 50_000_000
+
+
+def test_a_reader_that_is_too_far_behind_misses_the_oldest_lines():
+    reading, shown = threading.Event(), []
+    outlet = Outlet(lambda stream, data: (reading.wait(), shown.append(data)), most_waiting=10)
+    for number in range(100):
+        outlet.put(None, b"%02d" % number)
+    reading.set()
+    outlet.close()
+    assert (shown[-2:], outlet.skipped + 2 * len(shown)) == ([b"98", b"99"], 200)
+    assert len(shown) <= 7
+
+
+@pytest.mark.slow
+def test_under_torchrun_a_rank_that_fills_the_disk_is_reported(pair, spools, run, tmp_path):
+    mount(pair[1], spools)
+    job = f"""
+        import os, time
+        if os.environ["RANK"] == "1":
+            os.system({FILL!r})
+            raise ValueError("x" * 5000)
+        time.sleep(600)
+    """
+    done = run("--", write(tmp_path, job))
+    assert (done.returncode, "Rank 1 on node02 failed first: ValueError" in done.stdout) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_keeper_that_serves_no_journal_does_not_hang_stop(pair, spools, call):
+    """The first release's keeper had no socket."""
+    mount(pair[1], spools)
+    call("run", "--detach", "sh", "-c", f"[ $RANK = 1 ] && {FILL}; seq 99999; exec sleep 600")
+    assert eventually(lambda: "sleep 600" in processes(pair[1]))
+    pair[1].shell(f"rm '{spools}'/*/journal.socket")
+    assert "is full (host.disk-full)" in call("stop").stderr
+    pair[1].shell(f"rm '{spools}/filler'")
+    assert call("stop").returncode == 0
 
 
 def test_bells_and_c1_codes_do_not_reach_the_terminal(call):

@@ -115,8 +115,10 @@ def tell(agent: Agent, spool: str, order: str, details: dict[str, Any]) -> bool:
 
 
 @operation
-def read(agent: Agent, spool: str, position: int, seconds: float, pause: float, forget: bool) -> str | None:
+def read(agent: Agent, spool: str, position: int, seconds: float, pause: float, forget: bool) -> Any:
     """The journal from `position` on, as soon as there is any. None when there never will be.
+
+    False when a full disk hides the rest.
 
     Unless the reader is behind, the answer waits for `pause`, which spares a large job many small messages.
     """
@@ -130,6 +132,8 @@ def read(agent: Agent, spool: str, position: int, seconds: float, pause: float, 
             return binascii.b2a_base64(zlib.compress(data, 1), newline=False).decode()
         if not alive:
             return None
+        if journal.is_stuck(spool):
+            return False
         time.sleep(0.05)
 
 

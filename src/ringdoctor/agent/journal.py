@@ -11,6 +11,7 @@ import contextlib
 import errno
 import json
 import os
+import shutil
 import socket
 import struct
 import threading
@@ -171,6 +172,11 @@ def read(spool: str, position: int, most: int) -> bytes:
             return file.read(most)
     except FileNotFoundError:
         return b""
+
+
+def is_stuck(spool: str) -> bool:
+    """Whether the disk is full under a keeper of an earlier release, which has no other way to be heard."""
+    return not os.path.exists(os.path.join(spool, _SOCKET)) and shutil.disk_usage(spool).free == 0
 
 
 def fetch(spool: str, position: int, most: int, forget: bool = False) -> bytes:

@@ -28,7 +28,7 @@ class Console:
 
     @contextlib.contextmanager
     def in_background(self) -> Iterator[None]:
-        """Meanwhile no call waits for a reader that has stopped, such as a pager."""
+        """Meanwhile no call waits for a slow reader, such as a pager."""
         outlet = self._outlet = Outlet(_write)
         try:
             yield
@@ -36,18 +36,18 @@ class Console:
             self._outlet = None
             outlet.close()
         if outlet.skipped:
-            self.say(f"{outlet.skipped:,} bytes were not shown while nobody read them. See output.log")
+            self.say(f"{outlet.skipped:,} bytes were skipped for a slow reader. See output.log")
 
-    def _put(self, stream: Any, data: bytes, *, may_skip: bool = False) -> None:
+    def _put(self, stream: Any, data: bytes) -> None:
         if self._outlet:
-            self._outlet.put(stream, data, may_skip=may_skip)
+            self._outlet.put(stream, data)
         else:
             _write(stream, data)
 
     def lines(self, data: bytes, *, from_stderr: bool) -> None:
         if not self._quiet:
             stream = sys.stderr if from_stderr or self._stdout_is_taken else sys.stdout
-            self._put(stream, printable_output(data), may_skip=True)
+            self._put(stream, printable_output(data))
 
     def say(self, text: str) -> None:
         self._put(sys.stderr, f"ringdoctor: {printable(text)}\n".encode())

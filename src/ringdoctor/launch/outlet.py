@@ -1,47 +1,45 @@
-"""Writes to the terminal from a thread, so that a reader who stops reading holds up no exit and no signal."""
+"""Writes to the terminal from a thread, so that a slow reader holds up no rank, no exit and no signal."""
 
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-_MOST_WAITING = 64 << 20
-_PIECE = 1 << 16
-_STUCK_SECONDS = 2.0
+MOST_WAITING = 256 << 20
 
 
 class Outlet:
-    """A slow reader gets everything. One that has stopped misses the job's lines past `_MOST_WAITING`."""
+    """A reader who is more than `most_waiting` bytes behind misses the oldest of them."""
 
-    def __init__(self, write: Callable[[Any, bytes], None]) -> None:
+    def __init__(self, write: Callable[[Any, bytes], None], most_waiting: int = MOST_WAITING) -> None:
         self.skipped = 0
-        self._write = write
+        self._write, self._most_waiting = write, most_waiting
         self._queue: deque[tuple[Any, bytes]] = deque()
         self._waiting = 0
-        self._stuck = self._closed = False
+        self._closed = False
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def put(self, stream: Any, data: bytes, *, may_skip: bool) -> None:
+    def put(self, stream: Any, data: bytes) -> None:
         with self._changed:
-            while may_skip and self._waiting > _MOST_WAITING:
-                if self._stuck:
-                    self.skipped += len(data)
-                    return
-                before = self._waiting
-                self._changed.wait(_STUCK_SECONDS)
-                self._stuck = self._waiting == before
+            while self._waiting > self._most_waiting:
+                self.skipped += len(self._take()[1])
             self._queue.append((stream, data))
             self._waiting += len(data)
-            self._changed.notify_all()
+            self._changed.notify()
 
     def close(self) -> None:
         """Waits until all is written."""
         with self._changed:
             self._closed = True
-            self._changed.notify_all()
+            self._changed.notify()
         self._thread.join()
+
+    def _take(self) -> tuple[Any, bytes]:
+        stream, data = self._queue.popleft()
+        self._waiting -= len(data)
+        return stream, data
 
     def _work(self) -> None:
         while True:
@@ -49,13 +47,5 @@ class Outlet:
                 self._changed.wait_for(lambda: self._queue or self._closed)
                 if not self._queue:
                     return
-                stream, data = self._queue.popleft()
-            start = 0
-            while start < len(data):
-                end = data.find(b"\n", start + _PIECE) + 1 or len(data)
-                self._write(stream, data[start:end])
-                with self._changed:
-                    self._waiting -= end - start
-                    self._stuck = False
-                    self._changed.notify_all()
-                start = end
+                stream, data = self._take()
+            self._write(stream, data)

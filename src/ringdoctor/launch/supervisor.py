@@ -145,6 +145,11 @@ class Supervisor:
 
     def _on_answer(self, node: str, call: Call) -> None:
         packed = call.results.get(node)
+        if packed is False:
+            full = f"{os.path.dirname(self.places[node].spool)} is full (host.disk-full). Free some space"
+            self.console.say(f"cannot follow {node}: {full}")
+            self.session.lose(node, full)
+            packed = None
         if packed is None:
             gone = "the job's keeper there is gone: it was killed, or the node restarted"
             self.lost[node] = self.session.lost.get(node) or call.errors.get(node) or gone

@@ -9,6 +9,7 @@ from ringdoctor.model import storage
 from ringdoctor.model.findings import Evidence
 from ringdoctor.report.settings import render_settings
 from tests.support.labs import check
+from tests.support.needs import need_module
 from tests.support.scenarios import plain
 from tests.support.snapshots import node
 
@@ -29,6 +30,19 @@ def test_a_snapshot_keeps_only_the_values_that_it_needs(lab):
     facts = storage.load(path).facts["node01"]
     assert [facts.env[name] for name in list(given)[:4]] == ["***", "***", "s3://logs/x", "tcp"]
     assert facts.config_files["named"].variables == {"NCCL_LICENCE": "***", "NCCL_IB_TC": "106"}
+
+
+def test_a_snapshot_masks_secrets_in_a_ranks_error(lab):
+    need_module("torch")
+    plain(lab, 2)
+    path = lab.folder / "snapshot"
+    # torch imports this, so every rank fails with that message.
+    (lab.folder / "typing_extensions.py").write_text("raise OSError('https://me:hunter2@x')")
+    env = [f"--env=PYTHONPATH={lab.folder}", "--env=CUDA_VISIBLE_DEVICES="]
+    check(lab, *env, "--save", path, collective="auto")
+    errors = [rank.error or "" for attempt in storage.load(path).attempts for rank in attempt.ranks]
+    assert any("://**********@" in error for error in errors), errors
+    assert "hunter2" not in path.read_text()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ringdoctor.agent.wire import Message
 from ringdoctor.model import clock
 from ringdoctor.model.findings import Settings
+from ringdoctor.model.secrets import without_secrets
 from ringdoctor.model.snapshot import Attempt, Rank, Snapshot
 from ringdoctor.survey.session import Call, Session
 
@@ -80,6 +81,9 @@ class RankGroup:
             for node, own in self.ranks.items()
             for local, rank in enumerate(own)
         ]
+        for one in ranks:
+            one.error = one.error and without_secrets(one.error)
+            one.log = list(map(without_secrets, one.log))
         return Attempt(self.layout.backend, self.layout.through_torch, settings, ranks, seconds, self.hung)
 
     def _preparation(self, node: str, gpu: int | None) -> dict[str, Any]:

@@ -6,10 +6,13 @@ import contextlib
 import os
 import re
 import signal
+import time
+from typing import Callable, Iterable
 
 from . import files
 
 _PR_SET_CHILD_SUBREAPER = 36
+_KILL_SECONDS = 10
 
 
 def adopt_orphans() -> None:
@@ -24,12 +27,23 @@ def status(pid: int | str) -> list[str]:
     return (files.read(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
 
 
+def birth(pid: int) -> str:
+    """When a process started, which tells it from a later one with its number. Empty once it has ended."""
+    fields = status(pid)
+    ended = not fields or (fields[0] == "Z" and fields[17] == "1")  # a zombie's other threads may live on
+    return "" if ended else fields[19]
+
+
+def everyone() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
 def _children() -> dict[int, list[int]]:
     children: dict[int, list[int]] = {}
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        fields = status(name)
+    for pid in everyone():
+        fields = status(pid)
         if fields:
-            children.setdefault(int(fields[1]), []).append(int(name))
+            children.setdefault(int(fields[1]), []).append(pid)
     return children
 
 
@@ -45,19 +59,35 @@ def catchers(root: int, number: int) -> list[int]:
     return found
 
 
-def descendants() -> list[int]:
-    children, found = _children(), [os.getpid()]
+def descendants(roots: list[int] | None = None) -> list[int]:
+    """Those of `roots`, by default of this process."""
+    roots = [os.getpid()] if roots is None else roots
+    children, found = _children(), list(roots)
     for pid in found:
         found += children.pop(pid, [])
-    return found[1:]
+    return found[len(roots) :]
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+
+
+def end(find: Callable[[], list[int]], grace: float) -> list[int]:
+    """Kill what `find` still gives after `grace` seconds. Returns what does not die, as in a stuck driver."""
+    kill_at = time.monotonic() + max(0, grace)
+    while (left := find()) and time.monotonic() < kill_at + _KILL_SECONDS:
+        if time.monotonic() >= kill_at:
+            send(left, signal.SIGKILL)
+        time.sleep(0.05)
+    return left
 
 
 def kill_all() -> bool:
     """Whether there was anything left to kill."""
     left = descendants()
-    for pid in left:
-        with contextlib.suppress(OSError):
-            os.kill(pid, signal.SIGKILL)
+    send(left, signal.SIGKILL)
     return bool(left)
 
 

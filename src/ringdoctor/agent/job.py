@@ -18,6 +18,7 @@ from typing import Any
 from . import bundle, journal
 from . import spool as spools
 from .core import Agent, operation
+from .lease import BEAT, MARGIN_SECONDS, Lease
 
 _MOST_BYTES = 1 << 19
 
@@ -26,11 +27,11 @@ class Job:
     """Closing it stops the job and removes its spool, unless the job is detached."""
 
     def __init__(self, spool: str, directory: str, environ: dict[str, str]) -> None:
-        self.patience = 15.0
+        self.patience = MARGIN_SECONDS
         self.detached = False
         self.spool = spool
-        self._keeper = subprocess.Popen(
-            spools.command(self.spool, "job_keeper"),
+        self._guard = subprocess.Popen(
+            spools.command(self.spool, "job_guard"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -38,19 +39,25 @@ class Job:
             env=environ,
             start_new_session=True,
         )
-        assert self._keeper.stdout is not None
-        with self._keeper.stdout as out:
+        assert self._guard.stdout is not None
+        with self._guard.stdout as out:
             if out.readline() != b"\n":
                 said = out.read().decode(errors="replace").strip().rpartition("\n")[2]
                 self.close()
                 raise RuntimeError(f"the job's keeper did not start: {said}")
 
+    def pass_beat_on(self) -> None:
+        assert self._guard.stdin is not None
+        with contextlib.suppress(OSError, ValueError):  # the guard is behind, gone or hung up on
+            os.set_blocking(self._guard.stdin.fileno(), False)
+            os.write(self._guard.stdin.fileno(), BEAT)
+
     def close(self) -> None:
-        assert self._keeper.stdin is not None
-        self._keeper.stdin.close()
+        assert self._guard.stdin is not None
+        self._guard.stdin.close()
         if not self.detached:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._keeper.wait(self.patience)
+                self._guard.wait(self.patience)
             shutil.rmtree(self.spool, ignore_errors=True)
 
 
@@ -105,6 +112,8 @@ def start(agent: Agent, plan: dict[str, Any], traceable: bool) -> None:
     spools.save(job.spool, spools.PLAN, {**plan, "argv": argv, "tracer": traceable and os.getpid()})
     job.patience += plan["grace"]
     job.detached = plan["detach"]
+    if plan.get("lease"):
+        agent.hold("lease", Lease(plan["lease"], job.pass_beat_on))
     if not spools.tell(job.spool, "start"):
         raise RuntimeError("the job's keeper is gone")
 

@@ -1,16 +1,18 @@
-"""An agent as a process of its own. It lives exactly as long as its stdin stays open."""
+"""An agent as a process of its own. It lives as long as its stdin stays open, and any lease lasts."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import queue
+import select
 import sys
 import threading
-from typing import Callable, NoReturn
+from typing import Callable, Iterator, NoReturn
 
 from . import wire
 from .core import Agent
+from .lease import BEAT, Lease
 
 IDLE_SECONDS = 3600
 """An agent that holds nothing and hears nothing for this long has lost its controller, and ends."""
@@ -59,12 +61,35 @@ def _emitter(address: str) -> Callable[[wire.Message], None]:
 def _read(agent: Agent, address: str, requests: queue.Queue[wire.Message]) -> None:
     decoder = wire.Decoder()
     try:
-        for line in sys.stdin.buffer:
+        for line in _lines(agent):
             received = decoder.feed(line)
             if received and received[0] in (address, wire.EVERYONE):
                 requests.put(received[1])
     finally:
         _end(agent)
+
+
+def _lines(agent: Agent) -> Iterator[bytes]:
+    """The lines of stdin without the beats. Whatever arrives renews the lease."""
+    rest = b""
+    # More than the buffer holds, so that nothing stays in it where `select` would not see it.
+    while data := sys.stdin.buffer.read1(1 << 20):  # type: ignore[union-attr]
+        if lease := _lease(agent):
+            lease.renew()
+        *lines, rest = (rest + data.replace(BEAT, b"")).split(b"\n")
+        yield from lines
+        while not select.select([0], [], [], 1)[0]:
+            if (lease := _lease(agent)) and lease.expired:
+                print(f"it heard nothing for {lease.seconds:g} s, and ended its ranks", file=sys.stderr)
+                return
+
+
+def _lease(agent: Agent) -> Lease | None:
+    try:
+        lease: Lease = agent.held("lease")
+    except KeyError:
+        return None
+    return lease
 
 
 def _end(agent: Agent) -> NoReturn:

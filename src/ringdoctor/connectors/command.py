@@ -47,7 +47,7 @@ class CommandChannel:
     def __init__(
         self, launcher: str, prefixes: Mapping[str, Sequence[str]], startup: Startup, timeout: float
     ) -> None:
-        self.launcher, self.nodes = launcher, list(prefixes)
+        self.launcher, self.nodes, self.prefixes = launcher, list(prefixes), prefixes
         self._timeout = timeout
         self._links: dict[str, _Link] = {}
         self._starting: set[str] = set()
@@ -64,6 +64,11 @@ class CommandChannel:
         except BaseException:
             self.close()
             raise
+
+    def inputs(self) -> dict[str, int]:
+        """The descriptor that leads to each agent's stdin."""
+        pipes = {node: link.process.stdin for node, link in self._links.items()}
+        return {node: pipe.fileno() for node, pipe in pipes.items() if not pipe.closed}
 
     def send(self, node: str, message: wire.Message) -> None:
         if node in self._links:

@@ -60,6 +60,8 @@ class Target:
     for_job: bool = False
     """Not an option: a job follows, so Ray reserves the GPUs and SLURM's time limit is not a check's."""
     gpus_for_job: int | None = None
+    patience: float = 120
+    """Not an option: the seconds of silence that ssh must sit out."""
 
     def __post_init__(self) -> None:
         if self.nodes is not None and not 0 < self.nodes <= host_lists.MOST_HOSTS:
@@ -155,7 +157,8 @@ def connect(target: Target, timeout: float, progress: Callable[[str], None] | No
         words = _via_words(target.via, several=len(names) > 1)
         prefixes = {name: [word.replace("{host}", name) for word in words] for name in names}
         return CommandChannel("via", prefixes, target.startup(), timeout)
-    return CommandChannel("ssh", {name: _ssh(name, timeout) for name in names}, target.startup(), timeout)
+    prefixes = {name: _ssh(name, timeout, target.patience) for name in names}
+    return CommandChannel("ssh", prefixes, target.startup(), timeout)
 
 
 def _in_ray_driver() -> bool:
@@ -171,12 +174,12 @@ def _via_words(via: str | Sequence[str], *, several: bool) -> list[str]:
     return words
 
 
-def _ssh(host: str, timeout: float) -> list[str]:
+def _ssh(host: str, timeout: float, patience: float) -> list[str]:
     options = {
         "BatchMode": "yes",
         "ConnectTimeout": max(1, math.floor(timeout - 1)),  # so that ssh gets to say why
         "ServerAliveInterval": 15,
-        "ServerAliveCountMax": 8,
+        "ServerAliveCountMax": math.ceil(patience / 15),
         "ClearAllForwardings": "yes",
     }
     return ["ssh", "-T", *(f"-o{name}={value}" for name, value in options.items()), "--", host]

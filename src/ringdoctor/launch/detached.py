@@ -88,7 +88,9 @@ def stop(
         }
         session.ask("job.tell", each, record.timeout)
         if alone:
-            return _to_the_end(Supervisor(session, record, home, console))
+            outcome = _to_the_end(Supervisor(session, record, home, console))
+            _require_reached(dict.fromkeys(outcome.unconfirmed, "no confirmation that its processes ended"))
+            return outcome
         _require_reached(session.lost)
     console.say("told the job to stop. The `ringdoctor follow` that is running collects its logs")
     return Outcome(0, home.load_report(), home.path)
@@ -112,7 +114,8 @@ def _reconnected(home: Folder, record: Record) -> Iterator[Session]:
         raise InputError(f"the run in {home.path} is another user's")
     options = {name: value for name, value in record.target.items() if name in (*_WAY_BACK, "hosts")}
     local = {} if "hosts" in options else {"via": ["env"], "hosts": [record.places[0].node]}
-    with open_session(Target(**options, **local), Request(timeout=record.timeout)) as session:  # type: ignore[arg-type]
+    target = Target(**options, **local, patience=record.link_timeout)  # type: ignore[arg-type]
+    with open_session(target, Request(timeout=record.timeout)) as session:
         yield session
 
 
@@ -121,7 +124,8 @@ def _to_the_end(job: Supervisor) -> Outcome:
     if not job.failed_at:
         _require_reached(job.session.lost)
     if job.folder.complete:
-        remove_spools(job)
+        if not outcome.unconfirmed:
+            remove_spools(job)
         return watching.conclude(job, outcome)
     return outcome  # the nodes keep their copy for another try
 

@@ -3,10 +3,12 @@
 import contextlib
 import re
 import signal
+import socket
 from pathlib import Path
 
 from ringdoctor.api.explain import explain
 from ringdoctor.launch.folder import OUTPUT
+from ringdoctor.launch.heartbeat import over_links
 from ringdoctor.launch.ranks import Rank
 from ringdoctor.launch.supervisor import ECHO_SECONDS, Supervisor
 from ringdoctor.launch.tracebacks import Error, Suspect, fatal_error, is_about_communication, suspects_among
@@ -31,7 +33,7 @@ def diagnose(job: Supervisor) -> tuple[int, list[Finding]]:
         one for one in prompt if not one.echo and (one.error or one is prompt[0] or not _terminated(one.rank))
     ]
     if job.lost and not (own and own[0].error):
-        return 1, [unreachable(job.lost, "was lost while the job ran")]
+        return 1, [_lost(job)]
     if own:
         finding = rank_failed(own[0].rank, own[0].error)
         if alike := [one for one in own[1:] if one.error and finding.summary.endswith(one.error.text)]:
@@ -58,6 +60,27 @@ def _terminated(rank: Rank) -> bool:
 
 def _has_failed_rank(job: Supervisor, node: str) -> bool:
     return any(rank.status and not rank.told_to_stop for rank in job.ranks.values() if rank.node == node)
+
+
+def _lost(job: Supervisor) -> Finding:
+    """Nodes seldom all fail together, so then the link that they share is the suspect: this machine's."""
+    here = socket.gethostname().partition(".")[0]
+    remote = [node for node in job.places if node.partition(".")[0] not in (here, "localhost")]
+    all_cut_off = bool(remote) and set(remote) == job.lost.keys() <= job.session.lost.keys()
+    finding = unreachable(job.lost, "was lost while the job ran")
+    if not (all_cut_off and over_links(job.session.channel)):
+        return finding
+    advice = "See to this machine's network, VPN, jump host or sleep. With --detach a job needs none of them."
+    if len(remote) == 1:
+        finding.summary += " The fault may as well be in this machine's own link."
+        finding.fix = f"{finding.fix}\n{advice}"
+    else:
+        finding.summary = (
+            f"This machine lost its connections to all of {fold(remote)}, so the fault is most likely in its "
+            "own link and not in the nodes."
+        )
+        finding.nodes, finding.fix = [], advice
+    return finding
 
 
 def unreachable(lost: dict[str, str], what: str) -> Finding:

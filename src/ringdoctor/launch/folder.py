@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from ringdoctor.connectors import hosts
+from ringdoctor.launch.job import LINK_TIMEOUT
 from ringdoctor.launch.plans import Place
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
@@ -35,6 +36,7 @@ class Record(msgspec.Struct, kw_only=True):
     target: dict[str, Any] = {}
     timeout: float = 20.0
     grace: float = 60.0
+    link_timeout: float = LINK_TIMEOUT
     stall_timeout: float | None = None
     kill_on_stall: bool = False
     status: int | None = None

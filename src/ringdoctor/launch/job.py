@@ -13,6 +13,8 @@ from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 
 MOST_RANKS_PER_NODE = 256
+LINK_TIMEOUT = 120.0
+_LINK_TIMEOUTS = (5, 86400)
 STALLED = 124
 """The exit status of a job that was killed for its silence, as `timeout` has it."""
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "vllm", "mpirun", "srun", "bash", "sh", "uv")
@@ -35,6 +37,7 @@ class Job:
     stall_timeout: float | None = None
     kill_on_stall: bool = False
     grace: float = 60
+    link_timeout: float = LINK_TIMEOUT
     detach: bool = False
     run_dir: str | os.PathLike[str] | None = None
 
@@ -54,6 +57,11 @@ class Job:
                 f"--nproc-per-node must be from 1 to {MOST_RANKS_PER_NODE}, not {self.nproc_per_node}"
             )
         require_valid_times(self.stall_timeout, self.kill_on_stall, self.grace)
+        least, most = _LINK_TIMEOUTS
+        if not least <= self.link_timeout <= most:
+            raise InputError(
+                f"--link-timeout must be from {least} to {most} seconds, not {self.link_timeout}"
+            )
         for name in self.ignore:
             catalogue.require_known(name, or_family=True)
 
@@ -96,6 +104,8 @@ class Outcome:
     launched: bool = True
     failed: bool = False
     """It was refused, failed or stalled, and `report` says why. Being told to stop is no failure."""
+    unconfirmed: Sequence[str] = ()
+    """The nodes on which the job's processes could not be confirmed dead."""
 
 
 def _require_script(argv: list[str]) -> None:

@@ -19,6 +19,7 @@ from ringdoctor.launch import detached, disk_full, plans, watching
 from ringdoctor.launch.clearance import Clearance, clear
 from ringdoctor.launch.console import Console
 from ringdoctor.launch.folder import SCHEMA, SNAPSHOT, Folder, Record
+from ringdoctor.launch.heartbeat import Heartbeat, over_links
 from ringdoctor.launch.job import Job, Outcome
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.model.addresses import with_port
@@ -63,7 +64,9 @@ def launch(
             "`ringdoctor sbatch` or `ray job submit --no-wait`."
         )
     request = replace(request, ahead_of_job=True, ranks_per_node=job.nproc_per_node or request.ranks_per_node)
-    target = dataclasses.replace(target, for_job=True, gpus_for_job=job.nproc_per_node)
+    target = dataclasses.replace(
+        target, for_job=True, gpus_for_job=job.nproc_per_node, patience=job.link_timeout
+    )
     folder = Folder.create(job.run_dir, console.say)
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_if_empty, folder)
@@ -92,17 +95,20 @@ def launch(
         _announce(console, record, folder, cleared, prepared)
         signals: deque[int] = deque()
         stack.enter_context(watching.catching(watching.PASSED_ON, signals.append))
-        _start(session, job, record, snapshot, cleared, console)
+        heartbeat = None
+        if not job.detach and (channel := over_links(session.channel)):
+            heartbeat = stack.enter_context(contextlib.closing(Heartbeat(channel, job.link_timeout)))
+        _start(session, job, record, snapshot, cleared, console, leased=heartbeat is not None)
         if job.detach and not session.lost.keys() - snapshot.lost.keys():
             console.say(f"detached. To see its output: ringdoctor follow {shlex.quote(str(folder.path))}")
             console.say(f"to end it: ringdoctor stop {shlex.quote(str(folder.path))}")
             return Outcome(0, cleared.report, folder.path)
         supervisor = Supervisor(session, record, folder, console)
-        supervisor.signals = signals
+        supervisor.signals, supervisor.heartbeat = signals, heartbeat
         if job.detach:  # a node did not take its part, and the others would wait for it
             supervisor.failed_at = time.monotonic()
         outcome = watching.watch(supervisor)
-        if job.detach:
+        if job.detach and not outcome.unconfirmed:
             detached.remove_spools(supervisor)
         return watching.conclude(supervisor, outcome)
 
@@ -170,6 +176,7 @@ def _record(
         target=detached.way_back(target, list(snapshot.alive)) if job.detach else {},
         timeout=snapshot.request.timeout,
         grace=job.grace,
+        link_timeout=job.link_timeout,
         stall_timeout=job.stall_timeout,
         kill_on_stall=job.kill_on_stall,
     )
@@ -211,7 +218,14 @@ def _other_spool(prepared: dict[str, Any]) -> str | None:
 
 
 def _start(
-    session: Session, job: Job, record: Record, snapshot: Snapshot, cleared: Clearance, console: Console
+    session: Session,
+    job: Job,
+    record: Record,
+    snapshot: Snapshot,
+    cleared: Clearance,
+    console: Console,
+    *,
+    leased: bool,
 ) -> None:
     master, timeout = _master(cleared), snapshot.request.timeout
     if job.detach and (apart := detached.introduce(session, record, master.addr, timeout)):
@@ -227,7 +241,8 @@ def _start(
                 snapshot.facts[place.node],
                 master,
                 cleared.settings.get(place.node, {}),
-            ),
+            )
+            | {"lease": job.link_timeout if leased else None},
             "traceable": job.stall_timeout is not None,
         }
         for index, place in enumerate(record.places)

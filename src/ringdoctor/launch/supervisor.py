@@ -16,7 +16,9 @@ from ringdoctor.agent.job_keeper import AFTER_FAILURE_SECONDS
 from ringdoctor.launch import disk_full
 from ringdoctor.launch.console import Console
 from ringdoctor.launch.folder import OUTPUT, Folder, Record
+from ringdoctor.launch.heartbeat import Heartbeat
 from ringdoctor.launch.ranks import Rank
+from ringdoctor.model.clock import LONGEST_GAP
 from ringdoctor.model.findings import Report
 from ringdoctor.survey.session import Call, Session
 
@@ -25,7 +27,6 @@ _SETTLE_SECONDS = 1.0
 ECHO_SECONDS = 10.0
 """How long it gets while there are only echoes: a `finally` block closes its connections before it prints."""
 _READ_SECONDS = 10
-_SILENT_NODE_SECONDS = 300
 
 
 class Supervisor:
@@ -52,7 +53,11 @@ class Supervisor:
         self.collected: set[tuple[str, str]] = set()
         self.heard = time.monotonic()
         self.stopping = self._killed = False
+        self.heartbeat: Heartbeat | None = None
         self._weighed = 0.0
+        self._turned = time.monotonic()
+        self._listened = 0.0
+        """Seconds of listening to the nodes. A pause or a blocked stdout is not their silence."""
         self._parsers = {node: journal.Parser() for node in self.places}
         self._reads: dict[str, tuple[Call, float]] = {}
         for node in self.places:
@@ -69,12 +74,16 @@ class Supervisor:
             if not self.session.poll(patience):
                 break
             patience = 0
+        before, self._turned = self._turned, time.monotonic()
+        self._listened += min(self._turned - before, LONGEST_GAP)
         for node, (call, since) in list(self._reads.items()):
             if not call.waiting:
                 del self._reads[node]
                 self._on_answer(node, call)
-            elif patience and time.monotonic() > since + _SILENT_NODE_SECONDS:
-                self.session.lose(node, f"it stopped answering for {_SILENT_NODE_SECONDS} s")
+            elif self._listened > since + self.record.link_timeout:
+                self.session.lose(node, f"it stopped answering for {self.record.link_timeout:g} s")
+        if self.heartbeat:
+            self.heartbeat.give_up(self.session.lost)
         while self.signals:
             self._on_signal(self.signals.popleft())
         if self.failed_at and not self.stopping and self._has_settled(self.failed_at):
@@ -139,9 +148,10 @@ class Supervisor:
 
     def _read(self, node: str) -> None:
         args = {"spool": self.places[node].spool, "position": self._parsers[node].position}
-        args |= {"seconds": _READ_SECONDS, "forget": not self.record.detached}
+        args |= {"forget": not self.record.detached}
+        args["seconds"] = min(_READ_SECONDS, self.record.link_timeout / 10)
         args["pause"] = min(len(self.places) / 200, _SETTLE_SECONDS)
-        self._reads[node] = self.session.submit("job.read", {node: args}), time.monotonic()
+        self._reads[node] = self.session.submit("job.read", {node: args}), self._listened
 
     def _on_answer(self, node: str, call: Call) -> None:
         packed = call.results.get(node)

@@ -5,13 +5,14 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from ringdoctor.launch import disk_full
+from ringdoctor.launch import disk_full, remains
 from ringdoctor.launch.folder import SNAPSHOT
 from ringdoctor.launch.job import STALLED, Outcome
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
-from ringdoctor.model.findings import Report
+from ringdoctor.model.findings import NotChecked, Report
+from ringdoctor.model.names import fold
 
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -41,6 +42,9 @@ def watch(job: Supervisor) -> Outcome:
             job.turn()
             if stalls:
                 stalls.turn()
+        unconfirmed = remains.end(job)
+        if unconfirmed and (job.failed_at or job.stopping):  # otherwise a detached job just runs on
+            remains.warn(job, unconfirmed)
     report = job.folder.load_report()
     if stalls and stalls.killed_for:
         status, report = STALLED, _about_the_job(stalls.killed_for, report)
@@ -60,14 +64,22 @@ def watch(job: Supervisor) -> Outcome:
     if job.full_disks:
         report.verdict = "faulty"
         report.findings.append(disk_full.output_not_stored(job.full_disks))
-    return Outcome(status, report, job.folder.path, failed=bool(status) and not job.stopped_by)
+    failed = bool(status) and not job.stopped_by
+    if failed and unconfirmed:
+        what = f"whether the job's processes on {fold(unconfirmed)} have ended"
+        report.not_checked.append(NotChecked(what, "no confirmation came"))
+    return Outcome(status, report, job.folder.path, failed=failed, unconfirmed=unconfirmed)
 
 
 def conclude(job: Supervisor, outcome: Outcome) -> Outcome:
-    job.record.status, job.record.failed = outcome.status, outcome.failed
+    if not (job.record.detached and outcome.unconfirmed):  # or `stop` could not try those nodes again
+        job.record.status, job.record.failed = outcome.status, outcome.failed
     job.folder.save_report(outcome.report)
     job.folder.save(job.record)
-    job.console.say(f"the job ended with status {outcome.status}. Its logs are in {job.folder.path}")
+    ending = f"the job ended with status {outcome.status}"
+    if outcome.unconfirmed:
+        ending = f"the job's status is {outcome.status}, and it may still run on {fold(outcome.unconfirmed)}"
+    job.console.say(f"{ending}. Its logs are in {job.folder.path}")
     return outcome
 
 

@@ -38,6 +38,13 @@ def _ranks(context: click.Context, option: click.Parameter, value: str | None) -
 @click.option(
     "--grace", metavar="SECONDS", type=float, default=60, help="Time to end after a signal. Default: 60."
 )
+@click.option(
+    "--link-timeout",
+    metavar="SECONDS",
+    type=float,
+    default=120,
+    help="Silence after which a node counts as lost, and ends its ranks. Default: 120.",
+)
 @click.option("--detach", is_flag=True, help="Leave the job running. See `follow` and `stop`.")
 @click.option("--run-dir", metavar="FOLDER", help="Where the logs go. Default: ./ringdoctor-runs/TIME.")
 @target_options

@@ -1,0 +1,46 @@
+"""Finds and ends what is left of a job whose keeper is gone, from outside the job's family."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+
+from . import family
+from . import spool as spools
+from .core import Agent, operation
+
+VARIABLE = "RINGDOCTOR_SPOOL"
+"""Every process of a job inherits it."""
+
+
+def _words(pid: int, name: str) -> list[str]:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+        return os.fsdecode(file.read()).split("\0")
+    return []
+
+
+def _runs(pid: int, spool: str, module: str) -> bool:
+    return _words(pid, "cmdline")[1:-1] == spools.command(spool, module)[1:]
+
+
+def _belongs(pid: int, spool: str) -> bool:
+    # A job that an older release detached has only the second variable, and only unless its user set it.
+    marks = {f"{VARIABLE}={spool}/", f"TORCH_NCCL_DEBUG_INFO_PIPE_FILE={spool}/dump-"}
+    return _runs(pid, spool, "job_rank") or not marks.isdisjoint(_words(pid, "environ"))
+
+
+@operation
+def end(agent: Agent, spool: str, grace: float) -> list[int]:
+    """SIGTERM, and SIGKILL after `grace` seconds. Returns the processes that outlive both."""
+    guards = [pid for pid in family.everyone() if _runs(pid, spool, "job_guard")]
+    known: set[tuple[int, str]] = set()  # a process without the variable stays known when its parent dies
+
+    def left() -> list[int]:
+        marked = [pid for pid in family.everyone() if _belongs(pid, spool)]
+        known.update((pid, family.birth(pid)) for pid in [*marked, *family.descendants([*marked, *guards])])
+        return sorted(pid for pid, birth in known if birth and family.birth(pid) == birth)
+
+    if not guards:  # a guard has sent it already
+        family.send(left(), signal.SIGTERM)
+    return family.end(left, grace)

@@ -21,7 +21,7 @@ def _words(pid: int, name: str) -> list[str]:
 
 
 def _runs(pid: int, spool: str, module: str) -> bool:
-    return _words(pid, "cmdline")[1:-1] == spools.command(spool, module)[1:]
+    return _words(pid, "cmdline")[-3:-1] == spools.command(spool, module)[-2:]
 
 
 def _belongs(pid: int, spool: str) -> bool:

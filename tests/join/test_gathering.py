@@ -152,7 +152,7 @@ def test_a_write_that_seemed_to_fail_is_delivered_once(tmp_path):
 
     def work(channel, seat):
         channel._post.send(seat.members[1].address, {"request": {"id": 1, "op": "listener.stop"}})
-        return [channel.receive(20)[1], channel.receive(0.8)]
+        return [channel._post.receive(20).message["reply"], channel._post.receive(0.8)]
 
     outcomes = everyone(tmp_path, *[{"size": 2, "work": work, "wrap": unsure}] * 2)
     assert outcomes[0][1] == [{"id": 1, "result": None}, None]

@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from . import patterns
 from . import rank as shared
-from .core import Agent, operation
+from .core import Agent, operation, safe_for_peers
 from .libnccl import FLOAT32, MAX, SUM
 from .nccl_rank import Device
 from .patterns import WIDTH
@@ -99,6 +99,9 @@ class Member:
         self._nccl.call("ncclGroupEnd")
 
 
+@safe_for_peers(
+    within="ranks.step", settings="settings", root="nccl id", kinds="collectives", sizes="numbers"
+)
 @operation
 def sweep(
     agent: Agent,

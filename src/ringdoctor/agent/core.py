@@ -10,7 +10,7 @@ import contextlib
 import importlib
 import os
 import threading
-from typing import Any, Callable, Mapping, Protocol, TypeVar
+from typing import Any, Callable, Mapping, NamedTuple, Protocol, TypeVar
 
 from .wire import Message
 
@@ -28,6 +28,29 @@ def operation(function: Function) -> Function:
     """Lets the controller call `function(agent, **args)`."""
     vars(function)["is_operation"] = True
     return function
+
+
+class Declaration(NamedTuple):
+    within: str | None
+    arguments: Mapping[str, str]
+
+
+SAFE_FOR_PEERS: dict[str, Declaration] = {}
+
+
+def safe_for_peers(within: str | None = None, **arguments: str) -> Callable[[Function], Function]:
+    """Lets a member of a group serve this operation, although a stranger may have asked for it.
+
+    `arguments` give the kind of each argument that is not a number, and the member's guard checks it. An
+    operation that belongs in a child is served only as a step of the operation `within`.
+    """
+
+    def declare(function: Function) -> Function:
+        module = function.__module__.rpartition(".")[2]
+        SAFE_FOR_PEERS[f"{module}.{function.__name__}"] = Declaration(within, arguments)
+        return function
+
+    return declare
 
 
 class Agent:
@@ -53,6 +76,10 @@ class Agent:
         except Exception as error:
             reply = {"error": describe(error)}
         self.emit({"id": request.get("id"), **reply})
+
+    def may_probe(self, address: str) -> bool:
+        """An agent that the user started trusts its controller. A member of a group does not."""
+        return True
 
     def hold(self, name: str, resource: Held) -> Held:
         """Keep a resource until `release(name)` or the agent's end, whichever is first."""

@@ -9,10 +9,11 @@ from typing import Any, Callable
 
 from . import files, host, libraries, network, pci, plugins, rdma, software, variables
 from .child import call_once
-from .core import Agent, describe, operation
+from .core import Agent, describe, operation, safe_for_peers
 from .threads import gather
 
 
+@safe_for_peers(names="hosts")
 @operation
 def collect(agent: Agent, names: list[str], timeout: float) -> dict[str, Any]:
     """`names` are resolved here, along with the node's own and those in the job's variables."""

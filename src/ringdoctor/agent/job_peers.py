@@ -6,17 +6,22 @@ A connection that breaks means nothing: only the job's token, sent on purpose, i
 from __future__ import annotations
 
 import contextlib
+import hmac
 import socket
 import threading
+import time
 from typing import Callable
 
 _SECONDS = 10
+_MOST_UNKNOWN = 64
+"""Connections that have yet to send the token. More wait in the kernel's queue."""
 
 
 class Peers:
     def __init__(self, token: str, on_alarm: Callable[[], object]) -> None:
         self._token, self._on_alarm = token.encode(), on_alarm
         self._links: list[socket.socket] = []
+        self._room = threading.Semaphore(_MOST_UNKNOWN)
 
     def listen(self, ipv6: bool) -> int:
         server = socket.socket(socket.AF_INET6 if ipv6 else socket.AF_INET)
@@ -38,12 +43,18 @@ class Peers:
 
     def _accept(self, server: socket.socket) -> None:
         while True:
-            with contextlib.suppress(OSError):
+            self._room.acquire()
+            try:
                 threading.Thread(target=self._admit, args=(server.accept()[0],), daemon=True).start()
+            except (OSError, RuntimeError):  # out of descriptors or threads
+                self._room.release()
+                time.sleep(0.1)
 
     def _admit(self, link: socket.socket) -> None:
         with link:
-            if self._hears_token(link, _SECONDS):
+            known = self._hears_token(link, _SECONDS)
+            self._room.release()
+            if known:
                 self._links.append(link)
                 self._watch(link)
 
@@ -52,9 +63,12 @@ class Peers:
             self._on_alarm()
 
     def _hears_token(self, link: socket.socket, seconds: float | None) -> bool:
-        heard = b""
+        heard, start = b"", time.monotonic()
         with contextlib.suppress(OSError):
-            link.settimeout(seconds)
-            while len(heard) < len(self._token) and (part := link.recv(len(self._token) - len(heard))):
+            while len(heard) < len(self._token):
+                link.settimeout(seconds and max(0, start + seconds - time.monotonic()))
+                part = link.recv(len(self._token) - len(heard))
+                if not part:
+                    break
                 heard += part
-        return heard == self._token
+        return hmac.compare_digest(heard, self._token)

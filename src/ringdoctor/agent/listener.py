@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import hmac
 import re
 import selectors
 import socket
@@ -19,10 +20,11 @@ from itertools import islice
 from typing import Any
 
 from . import files, port_claim
-from .core import Agent, operation
+from .core import Agent, operation, safe_for_peers
 
 LONGEST_LIFE = 3600
 _CONNECTION_SECONDS = 15
+_MOST_UNKNOWN = 256
 _SYN_RECEIVED = "03"
 
 
@@ -53,6 +55,8 @@ class Listener:
         self.ports = [server.getsockname()[1] for server in servers]
         self._greeting, self._answer = greeting(token), answer(token) + b"%d\n" % number
         self._selector = selectors.PollSelector()
+        self._unknown: dict[socket.socket, None] = {}
+        """The clients that have yet to send the token, the oldest first."""
         self._stop, self._stopped = socket.socketpair()
         for server in (self._stopped, *servers):
             server.setblocking(False)
@@ -72,6 +76,8 @@ class Listener:
                     if key.fileobj is self._stopped:
                         return
                     (self._accept if key.data is None else self._converse)(key)
+                for oldest in list(self._unknown)[:-_MOST_UNKNOWN]:  # the descriptors may be a rank's
+                    self._drop(oldest)
                 for key in list(self._selector.get_map().values()):
                     if key.data is not None and key.data.deadline < time.monotonic():
                         self._drop(key.fileobj)
@@ -84,6 +90,7 @@ class Listener:
             connection = key.fileobj.accept()[0]
             connection.setblocking(False)
             self._selector.register(connection, selectors.EVENT_READ, _Client())
+            self._unknown[connection] = None
 
     def _converse(self, key: Any) -> None:
         with contextlib.suppress(OSError):
@@ -92,17 +99,23 @@ class Listener:
                 key.fileobj.send(b"." * data.endswith(b"\n"))
                 return
             client.heard += data
-            if data and self._greeting.startswith(client.heard):
-                client.greeted = client.heard == self._greeting
-                key.fileobj.send(self._answer * client.greeted)
+            # Only a whole line is judged. Hanging up at the first wrong byte would spell the token out.
+            if data and len(client.heard) < len(self._greeting) and b"\n" not in data:
+                return
+            if hmac.compare_digest(client.heard, self._greeting):
+                client.greeted = True
+                self._unknown.pop(key.fileobj, None)
+                key.fileobj.send(self._answer)
                 return
         self._drop(key.fileobj)
 
     def _drop(self, connection: Any) -> None:
+        self._unknown.pop(connection, None)
         self._selector.unregister(connection)
         connection.close()
 
 
+@safe_for_peers(token="token")
 @operation
 def start(agent: Agent, token: str, number: int, master_port: int | None = None) -> dict[str, Any]:
     """Listens on a port of the kernel's choice, on ports across its range, and on the master port.
@@ -145,6 +158,7 @@ def _across_the_range() -> list[socket.socket]:
     return servers
 
 
+@safe_for_peers()
 @operation
 def half_open(agent: Agent) -> list[tuple[str, int]]:
     """Address and local port of clients whose first packet arrived, and who never got our reply."""
@@ -158,6 +172,7 @@ def half_open(agent: Agent) -> list[tuple[str, int]]:
     return sorted(found)
 
 
+@safe_for_peers()
 @operation
 def stop(agent: Agent) -> None:
     agent.release("listener")

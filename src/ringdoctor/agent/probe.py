@@ -14,7 +14,7 @@ import time
 from typing import Any
 
 from . import files, listener, netlink
-from .core import Agent, describe, operation
+from .core import Agent, describe, operation, safe_for_peers
 from .threads import gather
 
 ANSWER_SECONDS = 8
@@ -35,12 +35,19 @@ _OUTCOMES = {
 }
 
 
+@safe_for_peers(token="token", targets="probe targets")
 @operation
 def run(
     agent: Agent, token: str, targets: list[dict[str, Any]], patience: float, timeout: float
 ) -> list[Any]:
     """One result per target, which has an address, a port, and a scope if the address is link-local."""
-    jobs = {index: functools.partial(_probe, token, target, patience) for index, target in enumerate(targets)}
+
+    def probe(target: dict[str, Any]) -> dict[str, Any]:
+        if not agent.may_probe(target["address"]):
+            raise RuntimeError("no member had this address when the group formed")
+        return _probe(token, target, patience)
+
+    jobs = {index: functools.partial(probe, target) for index, target in enumerate(targets)}
     width = max(4, min(128, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4))
     unsent = _unsent_packets()
     results: list[Any] = [

@@ -9,7 +9,7 @@ from collections import deque
 from typing import Any
 
 from .child import Child
-from .core import Agent, describe, operation
+from .core import Agent, describe, operation, safe_for_peers
 from .threads import gather
 from .wire import Message
 
@@ -73,6 +73,7 @@ class Ranks:
             rank.child.close()
 
 
+@safe_for_peers(count="rank count")
 @operation
 def spawn(agent: Agent, count: int) -> None:
     ranks = agent.hold("ranks", Ranks())
@@ -80,6 +81,7 @@ def spawn(agent: Agent, count: int) -> None:
         ranks.members.append(Rank(agent))
 
 
+@safe_for_peers(op="step name", each="each rank's arguments")
 @operation
 def step(agent: Agent, op: str, each: list[dict[str, Any]]) -> list[Any]:
     """Runs `op` on the first ranks at once, one per entry. A rank that fails gives None and an event."""
@@ -88,6 +90,7 @@ def step(agent: Agent, op: str, each: list[dict[str, Any]]) -> list[Any]:
     return list(gather(jobs, _LONGEST_STEP).values())
 
 
+@safe_for_peers()
 @operation
 def stop(agent: Agent) -> list[dict[str, Any]]:
     """Says how far each rank got, once they are all gone and their GPUs are free."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hmac
 import socket
 import struct
 import threading
@@ -10,13 +11,13 @@ import time
 from typing import Any, NamedTuple
 
 from . import listener, probe
-from .core import Agent, describe, operation
+from .core import Agent, describe, operation, safe_for_peers
 
 _BLOCK = 1 << 20
 _WARM_UP_SECONDS = 0.3
 _CONNECT_SECONDS = 4
 _SILENCE_SECONDS = 15
-_MOST_CLIENTS = 64
+_MOST_UNKNOWN = 64
 _COUNTERS = struct.Struct("=120xQ40xQQ")  # of tcp_info: bytes_acked, busy_time and rwnd_limited
 
 
@@ -27,6 +28,8 @@ class Sink:
         self._greeting, self._answer = listener.greeting(token), listener.answer(token) + b"%d\n" % number
         self._server = listener.bind()
         self._clients: set[socket.socket] = set()
+        self._unknown: dict[socket.socket, None] = {}
+        """Those that have yet to send the token, the oldest first."""
         self.port: int = self._server.getsockname()[1]
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -41,23 +44,26 @@ class Sink:
         with self._server, contextlib.suppress(OSError):
             while True:
                 connection = self._server.accept()[0]
-                if len(self._clients) >= _MOST_CLIENTS:
-                    connection.close()
-                    continue
+                for oldest in list(self._unknown)[:-_MOST_UNKNOWN]:
+                    with contextlib.suppress(OSError):
+                        oldest.shutdown(socket.SHUT_RDWR)
                 self._clients.add(connection)
+                self._unknown[connection] = None
                 threading.Thread(target=self._drain, args=(connection,), daemon=True).start()
 
     def _drain(self, connection: socket.socket) -> None:
         with connection, contextlib.suppress(OSError):
             connection.settimeout(_SILENCE_SECONDS)
             with connection.makefile("rb") as stream:
-                known = stream.read(len(self._greeting)) == self._greeting
+                known = hmac.compare_digest(stream.read(len(self._greeting)), self._greeting)
             if known:
+                del self._unknown[connection]
                 connection.sendall(self._answer)
                 room = bytearray(_BLOCK)
                 while connection.recv_into(room, _BLOCK, socket.MSG_TRUNC):  # discards without copying
                     pass
         self._clients.discard(connection)
+        self._unknown.pop(connection, None)
 
 
 class _Reading(NamedTuple):
@@ -98,16 +104,19 @@ class _Stream:
         self._connection.close()  # with a reset, so that nothing queued spills into the next measurement
 
 
+@safe_for_peers(token="token")
 @operation
 def listen(agent: Agent, token: str, number: int) -> int:
     return agent.hold("sink", Sink(token, number)).port
 
 
+@safe_for_peers()
 @operation
 def stop(agent: Agent) -> None:
     agent.release("sink")
 
 
+@safe_for_peers(token="token", targets="targets")
 @operation
 def send(agent: Agent, token: str, number: int, targets: list[dict[str, Any]], seconds: float) -> Any:
     """One stream per target, all to the node `number`. Gives their total rate, or an error."""

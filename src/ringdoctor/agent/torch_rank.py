@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from . import rank as shared
-from .core import Agent, operation
+from .core import Agent, operation, safe_for_peers
 
 _LONGER_THAN_ANY_CHECK = timedelta(minutes=30)  # the controller cuts a hang off, and knows its stage
 
@@ -27,11 +27,13 @@ class Torch:
         """Everything ends with the process."""
 
 
+@safe_for_peers(within="ranks.step")
 @operation
 def prepare(agent: Agent, gpu: int | None) -> None:
     agent.hold("torch", Torch(gpu))
 
 
+@safe_for_peers(within="ranks.step", settings="settings", address="host")
 @operation
 def host(agent: Agent, settings: dict[str, str | None], address: str) -> tuple[str, int]:
     """On rank 0: start the store, and return its address and port."""
@@ -42,6 +44,7 @@ def host(agent: Agent, settings: dict[str, str | None], address: str) -> tuple[s
     return address, held.store.port
 
 
+@safe_for_peers(within="ranks.step", settings="settings", root="host and port")
 @operation
 def verify(
     agent: Agent, settings: dict[str, str | None], root: tuple[str, int], rank: int, world: int

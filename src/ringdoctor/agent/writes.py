@@ -12,13 +12,14 @@ import time
 from typing import Any
 
 from .child import Child
-from .core import Agent, describe, operation
+from .core import Agent, describe, operation, safe_for_peers
 from .threads import gather
 from .verbs import Buffer, Connection, Library
 
 _CHILD, _LIBRARY, _ENDS = "writes child", "verbs", "writes"
 
 
+@safe_for_peers(op="step name", args="step arguments")
 @operation
 def step(agent: Agent, op: str, args: dict[str, Any], timeout: float) -> Any:
     """In the agent: hand a step to the child. One that fails or hangs is ended."""
@@ -33,6 +34,7 @@ def step(agent: Agent, op: str, args: dict[str, Any], timeout: float) -> Any:
         raise
 
 
+@safe_for_peers()
 @operation
 def stop(agent: Agent) -> None:
     agent.release(_CHILD)
@@ -62,6 +64,7 @@ class Ends:
         self._library.sweep()
 
 
+@safe_for_peers(within="writes.step", library="library", seed="token", size="buffer size", ends="rdma ends")
 @operation
 def prepare(agent: Agent, library: str, seed: str, size: int, ends: dict[str, Any]) -> dict[str, Any]:
     try:
@@ -80,6 +83,7 @@ def prepare(agent: Agent, library: str, seed: str, size: int, ends: dict[str, An
     return {"cards": cards, "failed": failed, "pinning": pinning}
 
 
+@safe_for_peers(within="writes.step", peers="rdma ends")
 @operation
 def connect(agent: Agent, peers: dict[str, Any], level: int, traffic_class: int, patience: float) -> Any:
     """In threads, because a RoCE peer that does not answer ARP blocks the call for a second."""
@@ -92,6 +96,7 @@ def connect(agent: Agent, peers: dict[str, Any], level: int, traffic_class: int,
     return {"failed": {key: describe(error) for key, error in gather(jobs, patience).items() if error}}
 
 
+@safe_for_peers(within="writes.step", keys="words", size="buffer size")
 @operation
 def write(agent: Agent, keys: list[str], size: int, patience: float) -> Any:
     own: Ends = agent.held(_ENDS)
@@ -119,6 +124,7 @@ def write(agent: Agent, keys: list[str], size: int, patience: float) -> Any:
     return {"failed": failed}
 
 
+@safe_for_peers(within="writes.step", keys="words")
 @operation
 def compare(agent: Agent, keys: list[str]) -> Any:
     own: Ends = agent.held(_ENDS)

@@ -2,9 +2,8 @@
 
 import contextlib
 import logging
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import click
@@ -14,13 +13,18 @@ from ringdoctor.agent.core import describe
 from ringdoctor.agent.wire import Message
 from ringdoctor.connectors.peers.channel import PeerChannel, serve
 from ringdoctor.connectors.peers.gathering import Gathering
+from ringdoctor.connectors.peers.guard import Guard
 from ringdoctor.connectors.peers.local import own_card
+from ringdoctor.connectors.peers.messages import UNREADABLE
 from ringdoctor.connectors.peers.post import Post
 from ringdoctor.connectors.peers.seating import Seat
 from ringdoctor.connectors.stores.base import Store
+from ringdoctor.connectors.stores.signed import SECRET, SignedStore
+from ringdoctor.model import clock
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.join_errors import ClusterError, JoinError, JoinTimeout, MemberLost, StoreError
+from ringdoctor.model.text import printable
 from ringdoctor.report.text import finding_lines
 
 log = logging.getLogger("ringdoctor")
@@ -45,19 +49,23 @@ class Meeting:
     """How long members have to arrive."""
     patience: float
     """How long a member or the store may be silent."""
+    masters: Sequence[str] = ()
+    """The master addresses that this member's arguments name."""
+    tuned: Mapping[str, str] = field(default_factory=dict)
+    """The settings that this member's arguments name."""
     device: str | None = None
     needs_all: bool = True
     replaceable: bool = False
     """A scheduler retries single members, so after losing one the others wait for its successor."""
 
     def hold(self, work: Work) -> tuple[Seat, Any]:
-        deadline = time.monotonic() + self.wait
+        deadline = clock.now() + self.wait
         loss: MemberLost | None = None
         while True:
             try:
                 return self._attempt(work, deadline)
             except MemberLost as error:
-                if not self.replaceable or time.monotonic() >= deadline:
+                if not self.replaceable or clock.now() >= deadline:
                     raise
                 loss = error
                 log.warning("%s Waiting for its retry.", error)
@@ -66,14 +74,36 @@ class Meeting:
                     raise
                 raise MemberLost(f"{loss} Nobody took its place. {error}", loss.report) from None
 
+    def read_report(self, result: Any, seat: Seat, *, applies: bool) -> Report:
+        """The report in a result. Raises JoinError if it holds settings that no check can have derived.
+
+        With `applies` this member is about to use it, so a master in it must be rank 0's.
+        """
+        report = _report(result)
+        guard = Guard([*seat.first.card.hosts, *seat.masters], self.tuned)
+        for settings in report.settings.values():
+            for name in guard.foreign(settings):
+                raise _forged(f"sets {name!a:.80} to {settings[name]!a:.200}")
+        named = report.settings.get(seat.node, {}).get("MASTER_ADDR")
+        if applies and named and not guard.knows(named):
+            raise _forged(f"sets MASTER_ADDR to {named!a:.80}, which is not rank 0's address")
+        if applies and not self.store.hosted:
+            if report.master is None or not 0 < report.master.port < 65536:
+                raise _forged("names no master")
+            if not guard.knows(report.master.addr):
+                raise _forged(f"names the master {report.master.addr!a:.80}, which is not rank 0's address")
+        return report
+
     def _attempt(self, work: Work, deadline: float) -> tuple[Seat, Any]:
-        card = own_card(self.world_size, self.rank, self.environ)
+        card = own_card(self.world_size, self.rank, self.environ, self.masters)
         card.device = self.device
-        with contextlib.closing(Post(self.store, self.patience, self.world_size)) as post:
+        store = SignedStore(self.store, self.environ)
+        with contextlib.closing(Post(store, self.patience, self.world_size)) as post:
             seat = Gathering(post, card, self.title, self.advice).wait(deadline, self.wait, log.warning)
+            guard = Guard([*seat.hosts, *seat.masters], self.tuned, seat.local_world_size)
             if seat.rank:
-                return seat, _unpacked(serve(post, seat, self.environ))
-            channel = PeerChannel(post, seat, self.environ, needs_all=self.needs_all)
+                return seat, _unpacked(serve(post, seat, self.environ, guard), self.tuned)
+            channel = PeerChannel(post, seat, self.environ, guard, needs_all=self.needs_all)
             try:
                 result = _with_everyone(work, channel, seat)
             except BaseException as error:
@@ -111,11 +141,28 @@ def _packed(error: BaseException, seat: Seat) -> Message:
     return {"error": kind.__name__, "message": f"Rank 0 on {seat.node} stopped the check: {describe(error)}"}
 
 
-def _unpacked(outcome: Message) -> Any:
+def _unpacked(outcome: Message, tuned: Mapping[str, str]) -> Any:
     if "error" not in outcome:
-        return outcome["result"]
+        return outcome.get("result")
     kind = next((kind for kind in _RELAYED if kind.__name__ == outcome["error"]), JoinError)
-    error = kind(outcome["message"])
-    if isinstance(error, JoinError):
-        error.report = msgspec.convert(outcome.get("report"), Report | None)
+    error = kind(printable(str(outcome.get("message"))))
+    if isinstance(error, JoinError) and outcome.get("report") is not None:
+        error.report = _report(outcome["report"])
+        # Whoever prints the report would offer these as commands to paste.
+        if any(map(Guard((), tuned).foreign, error.report.settings.values())):
+            error.report.settings = {}
     raise error
+
+
+def _report(data: Any) -> Report:
+    try:
+        return msgspec.convert(data, Report)
+    except UNREADABLE:
+        raise _forged("is not a report") from None
+
+
+def _forged(what: str) -> JoinError:
+    return JoinError(
+        f"The result that came through the store {what}, so it is not used. Either the members' options "
+        f"differ, or something outside the job writes to the store: give all members one {SECRET}."
+    )

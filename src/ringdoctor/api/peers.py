@@ -71,9 +71,14 @@ def among_peers(target: Target, request: Request, work: Callable[[Target, Reques
         environ=environ,
         wait=wait,
         patience=request.timeout,
+        masters=[request.master_addr] if request.master_addr else [],
+        tuned=request.tuned,
         needs_all=False,
     )
-    return meeting.hold(on_rank_0)[1]
+    seat, result = meeting.hold(on_rank_0)
+    if not isinstance(result, int):  # a command gives its exit status, and a function its report
+        meeting.read_report(result, seat, applies=False)
+    return result
 
 
 def _beside_the_store(request: Request) -> Request:

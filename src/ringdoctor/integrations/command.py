@@ -7,10 +7,10 @@ import re
 import select
 import signal
 import subprocess
-import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
+from ringdoctor.model import clock
 from ringdoctor.model.errors import InputError
 
 _LONGEST_LINE = 1 << 16
@@ -35,7 +35,7 @@ class Command:
         self._log, self._partial = log, ""
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self.tail: deque[str] = deque(maxlen=12)
-        self.spoke_at = time.monotonic()
+        self.spoke_at = clock.now()
         null, pipe = subprocess.DEVNULL, subprocess.PIPE
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD], stdin=pipe, stdout=null, stderr=null, bufsize=0, start_new_session=True
@@ -72,11 +72,11 @@ class Command:
         """Ends the command and whatever it left in its process group, and logs their last words."""
         try:
             self._signal(signal.SIGTERM)
-            deadline = time.monotonic() + _TERM_SECONDS
-            while self.follow(0.05) is None and time.monotonic() < deadline:
+            deadline = clock.now() + _TERM_SECONDS
+            while self.follow(0.05) is None and clock.now() < deadline:
                 pass
-            deadline = time.monotonic() + _DRAIN_SECONDS
-            while not self._output.closed and time.monotonic() < deadline:
+            deadline = clock.now() + _DRAIN_SECONDS
+            while not self._output.closed and clock.now() < deadline:
                 self._read(0.05)
             self._say(self._partial, last=True)
         finally:
@@ -94,7 +94,7 @@ class Command:
     def _read(self, timeout: float) -> None:
         if self._poller.poll(1000 * timeout):
             data = os.read(self._output.fileno(), 1 << 20)
-            self.spoke_at = time.monotonic()
+            self.spoke_at = clock.now()
             if not data:
                 self._output.close()
             self._say(self._partial + self._decoder.decode(data, final=not data), last=not data)

@@ -4,13 +4,13 @@ import contextlib
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 
 from ringdoctor.connectors.peers.seating import Seat
 from ringdoctor.integrations import environment
 from ringdoctor.integrations.command import Command
 from ringdoctor.integrations.watch import Failure, Watch
+from ringdoctor.model import clock
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.join_errors import CommandError
@@ -82,7 +82,7 @@ class Group:
             self._watch.starting(argv)
             status, cause = self._follow(running, watch=watch)
         me = f"rank {self.rank} on {self.node}"
-        first = cause.why if cause else None
+        first = printable(cause.why) if cause else None
         lines = [printable(line) for line in running.tail]
         after = "".join(f", after {line!r}" for line in lines[-1:])
         self._watch.finished(f"failed: its command {_ending(status)}{after}" if status else None)
@@ -94,9 +94,9 @@ class Group:
         return status
 
     def _follow(self, running: Command, *, watch: bool) -> tuple[int | None, Failure | None]:
-        all_well_at = time.monotonic()
+        all_well_at = clock.now()
         while (status := running.follow(0.1)) is None:
-            now, failure = time.monotonic(), self._watch.failure()
+            now, failure = clock.now(), self._watch.failure()
             if not (watch and failure):
                 all_well_at = now
             elif (

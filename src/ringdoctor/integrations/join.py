@@ -11,9 +11,10 @@ import msgspec
 from ringdoctor.api.meeting import Meeting, log
 from ringdoctor.connectors.peers.launchers import require_shape
 from ringdoctor.connectors.stores import Location, open_store
+from ringdoctor.connectors.stores.signed import SignedStore
 from ringdoctor.integrations import environment
 from ringdoctor.integrations.group import Group
-from ringdoctor.integrations.preflight import Preflight, read_report, seconds
+from ringdoctor.integrations.preflight import Preflight, seconds
 from ringdoctor.integrations.watch import Watch
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.errors import InputError
@@ -59,13 +60,15 @@ def join(
         environ=environ,
         wait=wait,
         patience=preflight.patience,
+        masters=preflight.masters,
+        tuned=preflight.tuned,
         replaceable=True,
     )
     seat, result = meeting.hold(lambda *at: msgspec.to_builtins(preflight.run(*at, needs_master=True)))
-    report = read_report(result)
+    report = meeting.read_report(result, seat, applies=True)
     with contextlib.ExitStack() as stack:
         watch = stack.enter_context(
-            contextlib.closing(Watch(open_store(store, run_id), seat, max(wait / 2, 2)))
+            contextlib.closing(Watch(SignedStore(open_store(store, run_id), environ), seat, max(wait / 2, 2)))
         )
         group = Group(seat, report, preflight.variables(report, seat), watch)
         for name, value in preflight.env.items():

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from ringdoctor.api.check import LONGEST_TIMEOUT, require_valid, split_options
@@ -55,6 +54,8 @@ class Preflight:
         master = {"MASTER_ADDR": self._request.master_addr, "MASTER_PORT": self._request.master_port}
         self.master = {name: str(value) for name, value in master.items() if value}
         """What the caller asked for, by an option or in `env`."""
+        self.masters = [self._request.master_addr] if self._request.master_addr else []
+        self.tuned = self._request.tuned
         self.patience = check_timeout or min(DEFAULT_TIMEOUT, max(_LEAST_PATIENCE, wait / 2))
         """How long a member or the store may be silent."""
 
@@ -101,10 +102,6 @@ def _with_master(request: Request, env: Mapping[str, str]) -> Request:
         request = replace(request, **{option: value}) if value else request
     require_valid(request)
     return request
-
-
-def read_report(data: Any) -> Report:
-    return msgspec.convert(data, Report)
 
 
 def _lines(settings: Mapping[str, str | None]) -> Iterable[str]:

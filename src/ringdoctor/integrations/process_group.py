@@ -23,7 +23,7 @@ from ringdoctor.connectors.stores.torch import TorchStore
 from ringdoctor.integrations import devices
 from ringdoctor.integrations.group import place_variables
 from ringdoctor.integrations.join import DEFAULT_WAIT
-from ringdoctor.integrations.preflight import Preflight, read_report, seconds
+from ringdoctor.integrations.preflight import Preflight, seconds
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.join_errors import ClusterError, faulty
@@ -79,6 +79,8 @@ def init_process_group(
         environ={**os.environ, **preflight.env},
         wait=limit,
         patience=preflight.patience,
+        masters=preflight.masters,
+        tuned=preflight.tuned,
         device=devices.identity(torch, asked, launch.local_rank) if on_gpu else None,
     )
 
@@ -89,7 +91,7 @@ def init_process_group(
         return msgspec.to_builtins(preflight.run(channel, seat, needs_master=not meeting.store.hosted))
 
     seat, result = meeting.hold(on_rank_0)
-    report = read_report(result)
+    report = meeting.read_report(result, seat, applies=True)
     apply({name: value for name, value in place_variables(seat).items() if name not in os.environ})
     apply(preflight.variables(report, seat, say=seat.local_rank == 0))
     if on_gpu:

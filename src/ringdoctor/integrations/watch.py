@@ -9,15 +9,16 @@ Training does not need the store, so nothing here raises, and a store that is do
 import contextlib
 import hashlib
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
+from ringdoctor.connectors.peers.messages import UNREADABLE
 from ringdoctor.connectors.peers.seating import Seat
 from ringdoctor.connectors.stores.base import Store, Unavailable
+from ringdoctor.model import clock
 from ringdoctor.model.join_errors import CommandError
 
 _CLOSE_SECONDS = 3
@@ -47,7 +48,7 @@ class Watch:
         self._store, self._seat, self._silence = store, seat, silence
         self._pause = max(min(1, silence / 8), seat.world_size / 250)
         self._own = Pulse(seat.node, watches=(seat.rank - 1) % seat.world_size)
-        self._seen, self._seen_at = Pulse(), time.monotonic()
+        self._seen, self._seen_at = Pulse(), clock.now()
         self._runs = Counter[str]()
         self._names: list[str] = []
         """Of the present command."""
@@ -98,8 +99,8 @@ class Watch:
             last = self._own.left
             try:
                 self._exchange()
-            except (Unavailable, msgspec.DecodeError):
-                self._seen_at = time.monotonic()
+            except (Unavailable, *UNREADABLE):
+                self._seen_at = clock.now()
             if last:
                 break
             self._wake.wait(self._pause)
@@ -107,7 +108,7 @@ class Watch:
             self._store.close()
 
     def _exchange(self) -> None:
-        started = time.monotonic()
+        started = clock.now()
         while self._untold:
             self._tell(*self._untold[0])
             self._untold.popleft()
@@ -115,9 +116,9 @@ class Watch:
         self._store.put(self._key(self._seat.rank), msgspec.json.encode(self._own))
         text = self._store.get(self._key(self._own.watches))
         if text and (pulse := msgspec.json.decode(text, type=Pulse)) != self._seen:
-            self._seen, self._seen_at = pulse, time.monotonic()
-        elif time.monotonic() > started + self._silence / 2:  # it is the store that stood still
-            self._seen_at = time.monotonic()
+            self._seen, self._seen_at = pulse, clock.now()
+        elif clock.now() > started + self._silence / 2:  # it is the store that stood still
+            self._seen_at = clock.now()
         self._judge(silent=not self._seen.left and started > self._seen_at + self._silence)
         if self._seen.left and self._seen.watches is not None:
             self._own.watches, self._seen = self._seen.watches, Pulse()

@@ -1,25 +1,32 @@
 """A seated group at work: rank 0 has a channel to one agent on each node, and the others serve it."""
 
-import time
 from collections import deque
 from collections.abc import Mapping
 
 from ringdoctor.agent.wire import Message
 from ringdoctor.connectors.channel import Delivery, Lost
+from ringdoctor.connectors.peers.guard import Guard
 from ringdoctor.connectors.peers.local import NodeAgent
+from ringdoctor.connectors.peers.messages import is_answer, is_event
 from ringdoctor.connectors.peers.post import Post
-from ringdoctor.connectors.peers.seating import Seat
+from ringdoctor.connectors.peers.seating import Member, Seat
+from ringdoctor.model import clock
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.join_errors import MemberLost, StoreError, faulty
+from ringdoctor.model.text import printable
 
 _TICK = 0.1
+_UNHEARD = "rank 0 was silent"
 
 
-def _agent(post: Post, seat: Seat, environ: Mapping[str, str]) -> NodeAgent:
-    return NodeAgent(lambda reply: post.send(seat.first.address, {"reply": reply}), environ, seat.neighbours)
+def _agent(post: Post, seat: Seat, environ: Mapping[str, str], guard: Guard) -> NodeAgent:
+    return NodeAgent(
+        lambda reply: post.send(seat.first.address, {"reply": reply}), environ, seat.neighbours, guard
+    )
 
 
 def _lost(node: str, why: str) -> MemberLost:
+    node = printable(node)
     finding = Finding(
         id="node.unreachable",
         severity="error",
@@ -31,10 +38,16 @@ def _lost(node: str, why: str) -> MemberLost:
     return MemberLost(f"A member on {node} was lost during the check: {why}.", faulty(finding))
 
 
+def _silence(first: Member, seconds: float) -> str:
+    return f"rank 0 (pid {first.card.pid}) stopped answering for {seconds:g} s"
+
+
 class PeerChannel:
     launcher = "peers"
 
-    def __init__(self, post: Post, seat: Seat, environ: Mapping[str, str], *, needs_all: bool) -> None:
+    def __init__(
+        self, post: Post, seat: Seat, environ: Mapping[str, str], guard: Guard, *, needs_all: bool
+    ) -> None:
         """With `needs_all` a lost member raises MemberLost. Otherwise the other nodes are still checked."""
         self._post, self._members, self._needs_all = post, seat.members, needs_all
         self._ranks = {member.address: rank for rank, member in enumerate(seat.members)}
@@ -45,20 +58,22 @@ class PeerChannel:
         self._present = set(self._ranks) - {post.address}
         self._unanswered: set[str] = set()
         self._inbox: deque[Delivery] = deque()
-        self._own = _agent(post, seat, environ)
+        self._requests: dict[tuple[str, int], Message] = {}
+        self._own = _agent(post, seat, environ, guard)
         post.keep_in_touch(self._present)
 
     def send(self, node: str, message: Message) -> None:
+        self._requests[self._agents[node], message["id"]] = message
         if self._agents[node] == self._post.address:
             self._own.submit(message)
         elif self._agents[node] in self._present:
             self._post.send(self._agents[node], {"request": message})
 
     def receive(self, timeout: float) -> Delivery | None:
-        deadline = time.monotonic() + timeout
+        deadline = clock.now() + timeout
         while not self._inbox:
-            self._listen(min(_TICK, deadline - time.monotonic()))
-            if time.monotonic() >= deadline:
+            self._listen(min(_TICK, deadline - clock.now()))
+            if clock.now() >= deadline:
                 break
         return self._inbox.popleft() if self._inbox else None
 
@@ -76,9 +91,11 @@ class PeerChannel:
         self._own.close()
         self._needs_all = False
         self._ask_all({"outcome": outcome})
-        deadline = time.monotonic() + self._post.patience
+        for address in self._ranks.keys() - self._present - {self._post.address}:
+            self._post.send(address, {"outcome": outcome})  # one that was only paused learns what happened
+        deadline = clock.now() + self._post.patience
         try:
-            while self._present and time.monotonic() < deadline:
+            while self._present and clock.now() < deadline:
                 self._listen(_TICK)
         except StoreError:
             return
@@ -96,11 +113,29 @@ class PeerChannel:
         elif mail.sender not in self._ranks:
             return
         elif "reply" in mail.message:
-            self._inbox.append((self._members[self._ranks[mail.sender]].node, mail.message["reply"]))
+            if self._is_expected(mail.sender, mail.message["reply"]):
+                self._inbox.append((self._members[self._ranks[mail.sender]].node, mail.message["reply"]))
         elif "here" in mail.message:
             self._unanswered.discard(mail.sender)
+        elif mail.message.get("bye") == _UNHEARD and self._needs_all:
+            first = self._members[0]
+            raise _lost(first.node, _silence(first, self._post.patience))
+        elif mail.message.get("bye") == _UNHEARD:
+            self._lose(mail.sender, "left because rank 0 was paused or cut off from the store")
         elif "bye" in mail.message:
             self._lose(mail.sender, "was interrupted")
+
+    def _is_expected(self, sender: str, reply: object) -> bool:
+        """An event, or the well-formed answer to an open request."""
+        if not isinstance(reply, dict):
+            return False
+        if "event" in reply:
+            return is_event(reply)
+        request = self._requests.get((sender, reply["id"])) if isinstance(reply.get("id"), int) else None
+        if request is None or not is_answer(reply, request):
+            return False
+        del self._requests[sender, reply["id"]]
+        return True
 
     def _lose(self, address: str, how: str) -> None:
         if address in self._present:
@@ -112,24 +147,25 @@ class PeerChannel:
             self._inbox.append((member.node, Lost(why)))
 
 
-def serve(post: Post, seat: Seat, environ: Mapping[str, str]) -> Message:
+def serve(post: Post, seat: Seat, environ: Mapping[str, str], guard: Guard) -> Message:
     """Does what rank 0 asks, and returns the outcome that it sends at the end."""
-    first, agent = seat.first, _agent(post, seat, environ)
+    first, agent = seat.first, _agent(post, seat, environ, guard)
+    farewell = ""
     post.keep_in_touch([first.address])
     try:
         while True:
             mail = post.receive(_TICK)
             if mail is None and post.silent():
-                why = f"rank 0 (pid {first.card.pid}) stopped answering for {post.patience:g} s"
-                raise _lost(first.node, why)
+                farewell = _UNHEARD
+                raise _lost(first.node, _silence(first, post.patience))
             if mail is None or mail.sender != first.address:
                 continue
             if "request" in mail.message:
                 agent.submit(mail.message["request"])
             elif "roll" in mail.message:
                 post.send(first.address, {"here": True})
-            elif "outcome" in mail.message:
+            elif isinstance(mail.message.get("outcome"), dict):
                 return dict(mail.message["outcome"])
     finally:
         agent.close()
-        post.send(first.address, {"bye": True})
+        post.send(first.address, {"bye": farewell})

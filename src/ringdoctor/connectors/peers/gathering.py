@@ -16,12 +16,16 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
+from ringdoctor.connectors.peers.messages import UNREADABLE, is_address, read_card, read_seat
 from ringdoctor.connectors.peers.post import BOARD, Mail, Post
 from ringdoctor.connectors.peers.seating import Card, Seat, conflict, ranks_text, seat_all
+from ringdoctor.model import clock
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.join_errors import JoinError, JoinTimeout, StoreError, faulty
 from ringdoctor.model.names import count, fold, listing
+from ringdoctor.model.text import printable
 
 _MOST_LISTED = 32
 _CONFLICT_SECONDS = 5
@@ -78,9 +82,9 @@ class Gathering:
         return max(0.3, self._card.world_size / 200, min(3 * self._post.lag, self._post.patience / 2))
 
     def wait(self, deadline: float, timeout: float, tell: Callable[[str], None]) -> Seat:
-        news = time.monotonic() + _NEWS_SECONDS
+        news = clock.now() + _NEWS_SECONDS
         try:
-            while (now := time.monotonic()) < deadline:
+            while (now := clock.now()) < deadline:
                 mail = self._post.receive(min(self._pace / 15, deadline - now))
                 if mail and (seat := self._read(mail)):
                     self._post.put_back(self._early)
@@ -91,7 +95,7 @@ class Gathering:
                     self._take_over()
                 if now > news:
                     news = now + 4 * _NEWS_SECONDS
-                    tell(f"Waiting for {self._title}: {self._attendance()}")
+                    tell(f"Waiting for {self._title}: {printable(self._attendance())}")
             self._post.require_store()
             raise self._failure(f"after {timeout:g} s")
         except StoreError:
@@ -107,29 +111,34 @@ class Gathering:
         if mail.sender == BOARD:
             self._look(message["note"])
         elif "seat" in message:
-            return msgspec.convert(message["seat"], Seat)
-        elif "refusal" in message:
+            return read_seat(message["seat"], self._card, self._post.address)
+        elif isinstance(message.get("refusal"), str):
             if self._post.store.hosted:
                 time.sleep(1)  # the store may end with this member, and the others have yet to read it
             raise self._refusal(message["refusal"])
         elif "card" not in message:
             self._early.append(mail)
         elif self._roll is not None:
-            now, known = time.monotonic(), self._roll.get(mail.sender)
+            card, number = read_card(message["card"]), message.get("number")
+            if card is None or not isinstance(number, int):
+                return None
+            now, known = clock.now(), self._roll.get(mail.sender)
             if known is None or known.answered < 0:
                 self._call, self._called = self._number + 1, now
-            self._roll[mail.sender] = _Entry(msgspec.convert(message["card"], Card), now, message["number"])
-            self._hosts[message["card"]["hostname"]] = None
+            self._roll[mail.sender] = _Entry(card, now, number)
+            self._hosts[card.hostname] = None
         return None
 
     def _look(self, text: bytes | None) -> None:
         try:
             note = msgspec.json.decode(text or b"", type=Note)
-        except msgspec.DecodeError:
+        except UNREADABLE:
+            note = None
+        if note and not all(map(is_address, [note.keeper, *note.cards])):
             note = None
         if note and note.keeper == self._post.address:
             return
-        before, self._found, self._changed = self._found, note, time.monotonic()
+        before, self._found, self._changed = self._found, note, clock.now()
         self._history = (note.history if note else None) or self._history
         if note is None or note.closed:
             stagger = self._card.world_size / 100
@@ -146,14 +155,14 @@ class Gathering:
         self._post.send(note.keeper, {"card": msgspec.to_builtins(self._card), "number": note.number})
 
     def _take_over(self) -> None:
-        now = time.monotonic()
+        now = clock.now()
         self._takeovers += 1
         known = {self._post.address: self._card, **self._note.cards}
         self._roll = {address: _Entry(card, self._changed) for address, card in known.items()}
         self._call, self._called, self._pinned = self._number + 1, now, 0
 
     def _keep(self, roll: dict[str, _Entry], *, idle: bool) -> None:
-        now, size = time.monotonic(), self._card.world_size
+        now, size = clock.now(), self._card.world_size
         due, silence = now > self._pinned + self._pace, max(8 * self._pace, min(5, self._post.patience))
         if not (idle or due):
             return
@@ -177,7 +186,7 @@ class Gathering:
             self._pin(roll, problem)
 
     def _pin(self, roll: dict[str, _Entry], problem: str | None) -> None:
-        self._number, self._pinned = self._number + 1, time.monotonic()
+        self._number, self._pinned = self._number + 1, clock.now()
         ranks = {entry.card.rank for entry in roll.values()}
         missing = [] if None in ranks else [r for r in range(self._card.world_size) if r not in ranks]
         here = {entry.card.label for entry in roll.values()}
@@ -186,7 +195,7 @@ class Gathering:
             number=self._number,
             pace=self._pace,
             arrived=len(roll),
-            cards={address: entry.card for address, entry in list(roll.items())[:_MOST_LISTED]},
+            cards={a: replace(entry.card, hosts=[]) for a, entry in list(roll.items())[:_MOST_LISTED]},
             missing=ranks_text(missing) if missing else "",
             gone=[label for label in self._note.gone if label not in here],
             conflict=problem,
@@ -213,6 +222,7 @@ class Gathering:
         return text + (f" {listing(note.gone)} arrived and then stopped answering." if note.gone else "")
 
     def _refusal(self, problem: str) -> JoinError:
+        problem = printable(problem)
         finding = Finding(id="launch.shape", severity="error", summary=problem)
         return JoinError(
             f"The group of {self._title} cannot form. {problem}", faulty(finding, hosts=self._hosts)
@@ -222,7 +232,7 @@ class Gathering:
         if self._note.conflict:
             return self._refusal(self._note.conflict)
         store = self._post.store
-        summary = f"The group of {self._title} had not formed {when}. {self._attendance()}"
+        summary = f"The group of {self._title} had not formed {when}. {printable(self._attendance())}"
         fix = " ".join(filter(None, [self._advice, store.advice]))
         finding = Finding(
             id="rendezvous.missing-ranks",
@@ -232,6 +242,6 @@ class Gathering:
             fix=fix,
         )
         return JoinTimeout(
-            f"{summary} The store is {store.label}. {fix} {self._history or ''}".strip(),
+            f"{summary} The store is {store.label}. {fix} {printable(self._history or '')}".strip(),
             faulty(finding, hosts=self._hosts),
         )

@@ -2,23 +2,33 @@
 
 import contextlib
 import ctypes
+import logging
 import os
+import re
+import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ringdoctor.agent import host, netlink
+from ringdoctor.agent import host, netlink, network
 from ringdoctor.agent.child import call_once
 from ringdoctor.agent.core import Agent
 from ringdoctor.agent.wire import Message
+from ringdoctor.connectors.peers.guard import Guard, Refused
 from ringdoctor.connectors.peers.seating import Card
 
 _ROOM_FOR_A_RANK = 3 << 30
 _NVML_SECONDS = 10
+_GPU_LIST = re.compile(r"[\w ,/-]{1,4096}")
 
 
-def own_card(world_size: int, rank: int | None, environ: Mapping[str, str]) -> Card:
+def own_card(
+    world_size: int, rank: int | None, environ: Mapping[str, str], masters: Iterable[str] = ()
+) -> Card:
+    hosts = []
+    with contextlib.suppress(OSError):
+        hosts = [entry["address"] for entry in network.read()["addresses"]]
     identity, mac = host.identity(environ), None
     with contextlib.suppress(OSError):  # clones of one machine differ in nothing else
         mac = next((link.get("mac") for link in netlink.links() if link["name"] != "lo"), None)
@@ -30,6 +40,8 @@ def own_card(world_size: int, rank: int | None, environ: Mapping[str, str]) -> C
         pid=os.getpid(),
         visible=environ.get("CUDA_VISIBLE_DEVICES"),
         contexts=_cuda_contexts(),
+        hosts=sorted(set(hosts)),
+        masters=sorted({*masters, environ.get("MASTER_ADDR", "")} - {""}),
     )
 
 
@@ -55,21 +67,44 @@ class NodeAgent(Agent):
     """It speaks for all of a node's members: it sees their GPUs, and takes their use for its own."""
 
     def __init__(
-        self, emit: Callable[[Message], None], environ: Mapping[str, str], cards: list[Card]
+        self,
+        emit: Callable[[Message], None],
+        environ: Mapping[str, str],
+        cards: list[Card],
+        guard: Guard | None = None,
     ) -> None:
         super().__init__(self._amend, environ)
         self._forward = emit
+        self._guard = guard or Guard((), {})
+        self._has_refused = False
         self._contexts = Counter(gpu for card in cards for gpu in card.contexts)
-        self._fact_requests: set[int] = set()
+        self._answering = threading.local()
+        """Its `op` is what this thread serves. An id would not tell, since the sender chooses it."""
         views = list(dict.fromkeys(card.visible for card in cards))
-        if len(views) > 1 and all(views):  # the launcher gave each member GPUs of its own
+        # The launcher may have given each member GPUs of its own.
+        if len(views) > 1 and all(_GPU_LIST.fullmatch(view or "") for view in views):
             entries = (entry.strip() for view in views for entry in (view or "").split(","))
             self.environ["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(entries))
 
     def submit(self, request: Message) -> None:
-        if request["op"] == "facts.collect" and self._contexts:
-            self._fact_requests.add(request["id"])
+        if not (isinstance(request, dict) and isinstance(request.get("id"), int)):
+            return
+        try:
+            self._guard.require_safe(request.get("op"), request.get("args", {}))
+        except Refused as error:
+            if not self._has_refused:
+                self._has_refused = True
+                logging.getLogger("ringdoctor").warning("ringdoctor refused a request: %s.", error)
+            self._forward({"id": request["id"], "error": f"refused: {error}"})
+            return
         super().submit(request)
+
+    def answer(self, request: Message) -> None:
+        self._answering.op = request["op"]
+        super().answer(request)
+
+    def may_probe(self, address: str) -> bool:
+        return self._guard.knows(address)
 
     def close(self) -> None:
         super().close()
@@ -77,7 +112,9 @@ class NodeAgent(Agent):
         self._forward = lambda message: None
 
     def _amend(self, message: Message) -> None:
-        if message.get("id") in self._fact_requests and (gpus := message.get("result", {}).get("gpus")):
+        facts = message.get("result", {}) if getattr(self._answering, "op", "") == "facts.collect" else {}
+        self._guard.learn(facts)
+        if self._contexts and (gpus := facts.get("gpus")):
             with contextlib.suppress(RuntimeError, OSError):
                 everyone = call_once(self, "nvml.read", {"own_pid": -1}, _NVML_SECONDS)
                 counts = {gpu.get("uuid"): gpu.get("processes") for gpu in everyone.get("devices", [])}

@@ -13,6 +13,7 @@ from typing import Any
 from ringdoctor.agent import listener, netlink, network
 from ringdoctor.agent.threads import gather
 from ringdoctor.connectors.stores.torch import TorchStore
+from ringdoctor.model import clock
 from ringdoctor.model.addresses import is_loopback, needs_scope, with_port
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Evidence, Finding
@@ -86,9 +87,9 @@ class Master:
 
     def _reach(self, timeout: float, tell: Callable[[str], None]) -> None:
         """Every failure is tried again: rank 0 may be late, and a pod's name appears only once it runs."""
-        start, told = time.monotonic(), False
-        while not self._attempt(max(0.5, min(_ATTEMPT_SECONDS, start + timeout - time.monotonic()))):
-            waited = time.monotonic() - start
+        start, told = clock.now(), False
+        while not self._attempt(max(0.5, min(_ATTEMPT_SECONDS, start + timeout - clock.now()))):
+            waited = clock.now() - start
             if waited >= timeout:
                 finding = self._finding(waited)
                 raise ClusterError(finding.summary, faulty(finding, hosts=[self._addr]))

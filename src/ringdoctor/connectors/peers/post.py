@@ -9,14 +9,17 @@ import json
 import queue
 import secrets
 import threading
-import time
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import msgspec
+
 from ringdoctor.agent.core import describe
 from ringdoctor.agent.wire import Message
+from ringdoctor.connectors.peers.messages import UNREADABLE, is_address
 from ringdoctor.connectors.stores.base import Store, Unavailable
+from ringdoctor.model import clock
 from ringdoctor.model.join_errors import StoreError
 
 BOARD = "board"
@@ -46,10 +49,10 @@ class Post:
         self._pins: deque[bytes] = deque()
         self._pinned = self._written = self._number = 0
         self._board: tuple[bytes | None, int] | None = None
-        self._numbers: dict[str, int] = {}
+        self._delivered: set[int] = set()
         self._heard: dict[str, float] = {}
         self._partners: list[str] = []
-        self._answered = self._synced = self._beaten = time.monotonic()
+        self._answered = self._synced = self._beaten = clock.now()
         self._working = False
         self._failure: Unavailable | None = None
         self._wake, self._closing = threading.Event(), threading.Event()
@@ -81,7 +84,7 @@ class Post:
         try:
             mail = self._inbox.get(timeout=max(0, timeout))
         except queue.Empty:
-            if (self._failure and self._failure.final) or time.monotonic() > self._answered + self.patience:
+            if (self._failure and self._failure.final) or clock.now() > self._answered + self.patience:
                 raise self._error() from None
             return None
         outdated = mail.sender == BOARD and mail.message["after"] < self._pinned
@@ -97,7 +100,7 @@ class Post:
 
     def keep_in_touch(self, partners: Iterable[str]) -> None:
         self._partners = [partner for partner in partners if partner != self.address]
-        self._heard = dict.fromkeys(self._partners, time.monotonic())
+        self._heard = dict.fromkeys(self._partners, clock.now())
 
     def silent(self) -> list[str]:
         """The partners that said nothing for too long, although the store answered."""
@@ -107,11 +110,11 @@ class Post:
         """Sends what is waiting, if the store lets it."""
         self._closing.set()
         self._wake.set()
-        stuck = self._failure or time.monotonic() > self._answered + self.patience
+        stuck = self._failure or clock.now() > self._answered + self.patience
         self._thread.join(0.2 if stuck else self.patience)
 
     def _error(self) -> StoreError:
-        why = self._failure or f"no answer for {time.monotonic() - self._answered:.0f} s"
+        why = self._failure or f"no answer for {clock.now() - self._answered:.0f} s"
         state = "stopped working" if self._working else "cannot be used"
         return StoreError(f"The store {self.store.label} {state}: {why}.")
 
@@ -119,10 +122,10 @@ class Post:
         pause = _BUSY_PAUSE
         while True:
             self._wake.clear()
-            last, started = self._closing.is_set(), time.monotonic()
+            last, started = self._closing.is_set(), clock.now()
             try:
                 busy = self._write() | (not last and self._read())
-                self.lag = max(time.monotonic() - started, 0.9 * self.lag)
+                self.lag = max(clock.now() - started, 0.9 * self.lag)
                 self._failure, pause = None, _BUSY_PAUSE if busy else min(_IDLE_PAUSE, 1.3 * pause)
             except Exception as error:
                 failure = (
@@ -141,8 +144,8 @@ class Post:
         pins = len(self._pins)  # a note is written after the letters that were sent before it
         busy = bool(self._outbox)
         batches: dict[str, list[Message]] = {}
-        if time.monotonic() > self._beaten + self.patience / 8 and not self._unsent:
-            self._beaten, batches = time.monotonic(), {partner: [] for partner in self._partners}
+        if clock.now() > self._beaten + self.patience / 8 and not self._unsent:
+            self._beaten, batches = clock.now(), {partner: [] for partner in self._partners}
         while self._outbox:
             to, message = self._outbox.popleft()
             batches.setdefault(to, []).append(message)
@@ -152,7 +155,7 @@ class Post:
         while self._unsent:
             self.store.push(*self._unsent[0])
             self._unsent.popleft()
-            self._answered = time.monotonic()
+            self._answered = clock.now()
         for _ in range(pins):
             self.store.put(BOARD, self._pins[0])
             self._pins.popleft()
@@ -160,19 +163,24 @@ class Post:
         return busy
 
     def _read(self) -> bool:
-        started, busy = time.monotonic(), False
+        started, busy = clock.now(), False
         for letter in self.store.take(self.address):
-            sender, number, messages = json.loads(letter)
-            self._heard[sender] = time.monotonic()
-            if number > self._numbers.get(sender, 0):  # a write that seemed to fail is made twice
-                self._numbers[sender] = number
-                for message in messages:
-                    self._inbox.put(Mail(sender, message))
-                    busy = True
+            try:
+                sender, _, messages = msgspec.convert(json.loads(letter), tuple[str, int, list[Message]])
+            except UNREADABLE:
+                continue
+            # A write that seemed to fail is made twice. A member's mail to itself never takes the store.
+            if hash(letter) in self._delivered or sender == self.address or not is_address(sender):
+                continue
+            self._delivered.add(hash(letter))
+            self._heard[sender] = clock.now()
+            for message in messages:
+                self._inbox.put(Mail(sender, message))
+                busy = True
         if self.reads_board and (board := (self.store.get(BOARD), self._written)) != self._board:
             self._board = board
             self._inbox.put(Mail(BOARD, {"note": board[0], "after": board[1]}))
         if self._failure:  # the others could not write either
-            self._heard.update(dict.fromkeys(self._partners, time.monotonic()))
-        self._synced, self._answered, self._working = started, time.monotonic(), True
+            self._heard.update(dict.fromkeys(self._partners, clock.now()))
+        self._synced, self._answered, self._working = started, clock.now(), True
         return busy

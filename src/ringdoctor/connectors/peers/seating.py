@@ -24,6 +24,10 @@ class Card(Struct, kw_only=True, omit_defaults=True):
     """The UUIDs of the GPUs on which it has a CUDA context."""
     device: str | None = None
     """The GPU that it will give to NCCL, where that is known. Empty when there is no such GPU."""
+    hosts: list[str] = []
+    """Its own addresses."""
+    masters: list[str] = []
+    """The master addresses that its user named."""
 
     @property
     def label(self) -> str:
@@ -50,6 +54,10 @@ class Seat(Struct, kw_only=True):
     """For a node's first member, which runs its agent: all of the node's members."""
     members: list[Member] = []
     """For rank 0: everyone, by rank."""
+    hosts: list[str] = []
+    """For a node's first member: every address of the group."""
+    masters: list[str] = []
+    """The master addresses that any member's user named."""
 
 
 def conflict(cards: Mapping[str, Card]) -> str | None:
@@ -85,6 +93,8 @@ def seat_all(cards: Mapping[str, Card]) -> dict[str, Seat]:
     names = _distinct([cards[who[0]].hostname for who in nodes])
     members = [Member(a, name, cards[a]) for name, who in zip(names, nodes, strict=True) for a in who]
     members.sort(key=lambda member: ranks[member.address])
+    known = sorted({host for card in cards.values() for host in card.hosts})
+    masters = sorted({master for card in cards.values() for master in card.masters})
     return {
         address: Seat(
             rank=ranks[address],
@@ -97,6 +107,8 @@ def seat_all(cards: Mapping[str, Card]) -> dict[str, Seat]:
             first=members[0],
             neighbours=[] if local_rank else [cards[neighbour] for neighbour in who],
             members=[] if ranks[address] else members,
+            hosts=[] if local_rank else known,
+            masters=masters,
         )
         for node_rank, who in enumerate(nodes)
         for local_rank, address in enumerate(who)

@@ -21,7 +21,7 @@ def open_store(location: Location | None, run_id: str) -> Store:
     if location is None:
         location = os.environ.get(VARIABLE) or DEFAULT_FOLDER
     # The number is the version of the members' protocol, so that members of two versions never meet.
-    space = "ringdoctor-1-" + hashlib.sha256(run_id.encode(errors="backslashreplace")).hexdigest()[:24]
+    space = "ringdoctor-2-" + hashlib.sha256(run_id.encode(errors="backslashreplace")).hexdigest()[:24]
     if isinstance(location, os.PathLike):
         return FolderStore(os.fspath(location), space)
     if not isinstance(location, str):

@@ -22,6 +22,8 @@ class Store(Protocol):
     """For messages: it holds no password."""
     advice: str
     """What to look at when members do not find each other."""
+    space: str
+    """The name that sets this run's entries apart."""
     hosted: bool
     """It ends with one of the members."""
 

@@ -27,7 +27,7 @@ class RedisStore:
             from redis.retry import Retry
         except ImportError:
             raise InputError("a redis:// store needs redis-py: pip install 'ringdoctor[redis]'") from None
-        self._space, self._errors = space, redis.exceptions
+        self.space, self._errors = space, redis.exceptions
         client = None
         # The refusal is raised outside, so that it has no context: a parser's error quotes its input.
         with contextlib.suppress(ValueError, TypeError, redis.RedisError):
@@ -72,7 +72,7 @@ class RedisStore:
         self._client.connection_pool.disconnect()
 
     def _key(self, name: str) -> str:
-        return f"{self._space}:{name}"
+        return f"{self.space}:{name}"
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:

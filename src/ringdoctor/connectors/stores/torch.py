@@ -7,9 +7,12 @@ from typing import Any
 
 from ringdoctor.connectors.stores.base import Unavailable
 
+_MOST_LETTERS = 100_000
+
 
 class TorchStore:
     hosted = True
+    space = "ringdoctor-2"
 
     def __init__(self, store: Any, label: str, advice: str = "") -> None:
         self.native, self.label, self.advice = store, label, advice
@@ -32,6 +35,8 @@ class TorchStore:
     def take(self, box: str) -> list[bytes]:
         with _translated():
             count = self.native.add(_key(box), 0)
+        if not 0 <= count - self._counted[box] <= _MOST_LETTERS - len(self._awaited[box]):
+            raise Unavailable("something outside the job has changed its entries", final=True)
         numbers = [*self._awaited[box], *range(self._counted[box] + 1, count + 1)]
         found = {number: self.get(f"{box}/{number}") for number in numbers}
         # A writer takes a number first. One that dies before it writes must not hold up the others.
@@ -49,7 +54,7 @@ class TorchStore:
 
 
 def _key(name: str) -> str:
-    return f"ringdoctor-1/{name}"
+    return f"{TorchStore.space}/{name}"
 
 
 @contextlib.contextmanager

@@ -1,0 +1,145 @@
+"""Decides which requests and settings a member takes from a store, where anyone may have written them.
+
+An operation is served only if it is declared with `safe_for_peers`, and then with checked arguments.
+"""
+
+import importlib
+import re
+import socket
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ringdoctor.agent.core import SAFE_FOR_PEERS
+from ringdoctor.model.bench import KINDS
+from ringdoctor.model.derivable import is_derivable
+
+# They declare their operations as they load. No module is ever imported by a name from a request.
+for _module in (
+    "bench_rank",
+    "facts",
+    "listener",
+    "nccl_rank",
+    "probe",
+    "ranks",
+    "stream",
+    "torch_rank",
+    "writes",
+):
+    importlib.import_module(f"ringdoctor.agent.{_module}")
+
+_MOST_RANKS = 64
+_MOST_BYTES = 64 << 20
+_LOOPBACK = re.compile(r"127(\.[0-9]{1,3}){3}|::1")
+
+
+class Refused(RuntimeError):
+    """The message says what was asked for, and why it is not done."""
+
+
+class Guard:
+    def __init__(self, hosts: Iterable[str], own: Mapping[str, str], members: int = 1) -> None:
+        """`hosts` are the group's names and addresses. `own` are settings from this member's arguments."""
+        self._hosts, self._own = set(hosts), own
+        self._libraries: set[str] = set()
+        self._kinds: dict[str, Callable[[Any], bool]] = {
+            "token": _is_token,
+            "host": lambda value: value == "" or self.knows(value),
+            "hosts": lambda value: _is_list(value, self.knows),
+            "host and port": lambda value: _is_pair(value) and self.knows(value[0]) and _is_number(value[1]),
+            "nccl id": self._is_nccl_id,
+            "probe targets": lambda value: _is_list(value, _is_target),
+            "targets": lambda value: _is_list(
+                value, lambda one: _is_target(one) and self.knows(one["address"])
+            ),
+            "library": lambda value: isinstance(value, str) and value in self._libraries,
+            "settings": lambda value: isinstance(value, dict) and not self.foreign(value),
+            "rank count": lambda value: isinstance(value, int) and value <= max(_MOST_RANKS, members),
+            "buffer size": lambda value: isinstance(value, int) and 0 < value <= _MOST_BYTES,
+            "collectives": lambda value: _is_list(value, lambda kind: kind in KINDS),
+            "numbers": lambda value: _is_list(value, _is_number),
+            "words": lambda value: _is_list(value, _is_word),
+            "rdma ends": lambda value: isinstance(value, dict) and all(map(_is_record, value.values())),
+        }
+
+    def learn(self, facts: Mapping[str, Any]) -> None:
+        """Notes the libraries that this member's own agent found, and what the group's names are here."""
+        found = (facts.get("software") or {}).get("nccl_path"), (facts.get("rdma") or {}).get("library")
+        self._libraries.update(filter(None, found))
+        for addresses in facts.get("resolved", {}).values():
+            self._hosts.update(addresses or ())
+
+    def knows(self, host: object) -> bool:
+        return isinstance(host, str) and (host in self._hosts or bool(_LOOPBACK.fullmatch(host)))
+
+    def foreign(self, settings: Mapping[str, Any]) -> list[str]:
+        """The variables whose values neither a plan nor this member's own arguments can have given."""
+        return [name for name, value in settings.items() if not self._is_setting(name, value)]
+
+    def require_safe(self, op: object, args: object, within: str | None = None) -> None:
+        """Raises Refused unless `op` may run, as a step of the operation `within` or else directly."""
+        declared = SAFE_FOR_PEERS.get(op) if isinstance(op, str) else None
+        if declared is None or declared.within != within:
+            raise Refused(f"{op!a:.80} is not served through a store")
+        if not isinstance(args, dict):
+            raise Refused(f"the arguments of {op} are malformed")
+        for name, value in args.items():
+            kind = declared.arguments.get(name)
+            if kind == "step name":
+                continue  # it is checked with the step's arguments, and cannot run without them
+            if kind == "step arguments":
+                self.require_safe(f"{str(op).partition('.')[0]}.{args.get('op')}", value, str(op))
+            elif kind == "each rank's arguments" and isinstance(value, list):
+                for each in value:
+                    self.require_safe(args.get("op"), each, str(op))
+            elif not self._kinds.get(kind or "", _is_number)(value):
+                raise Refused(f"{op} is not served through a store with {name!a:.40} = {value!a:.200}")
+
+    def _is_setting(self, name: str, value: object) -> bool:
+        if not (value is None or isinstance(value, str)):
+            return False
+        return is_derivable(name, value) or (name in self._own and self._own[name] == value)
+
+    def _is_nccl_id(self, value: object) -> bool:
+        """An id holds its root's socket address: after an 8-byte magic number, or in old releases first."""
+        if not (isinstance(value, str) and re.fullmatch("[0-9a-f]{256}", value)):
+            return False
+        for address in (bytes.fromhex(value)[8:], bytes.fromhex(value)):
+            family = int.from_bytes(address[:2], sys.byteorder)
+            if family == socket.AF_INET:
+                return self.knows(socket.inet_ntop(family, address[4:8]))
+            if family == socket.AF_INET6:
+                return self.knows(socket.inet_ntop(family, address[8:24]))
+        return True  # it leads nowhere
+
+
+def _is_number(value: object) -> bool:
+    return value is None or (isinstance(value, int | float) and abs(value) < 1 << 64)
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[\w:][\w:.-]{0,127}", value))
+
+
+def _is_token(value: object) -> bool:
+    """A token is sent to other ports, so it must not be able to spell another protocol's commands."""
+    return isinstance(value, str) and bool(re.fullmatch("[0-9a-f]{32,64}", value))
+
+
+def _is_list(value: object, is_item: Callable[[Any], bool]) -> bool:
+    return isinstance(value, list | tuple) and all(map(is_item, value))
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2
+
+
+def _is_record(value: object) -> bool:
+    return isinstance(value, dict) and all(_is_number(each) or _is_word(each) for each in value.values())
+
+
+def _is_target(value: object) -> bool:
+    if not (isinstance(value, dict) and isinstance(value.get("address"), str)):
+        return False
+    rest = (each for name, each in value.items() if name != "address")
+    return all(_is_number(each) or _is_list(each, _is_number) for each in rest)

@@ -1,0 +1,123 @@
+"""Reads what arrives through a store. Each function gives None, or False, for what is malformed."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from ringdoctor.agent.wire import Message
+from ringdoctor.connectors.peers.launchers import LARGEST_WORLD
+from ringdoctor.connectors.peers.seating import Card, Seat
+from ringdoctor.model.facts import Facts
+from ringdoctor.model.snapshot import Probe
+
+Shape = TypeVar("Shape")
+
+UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
+
+
+class _Listening(msgspec.Struct):
+    port: int
+    master_port: int | None
+    problem: str | None
+    other_ports: list[int]
+
+
+class _RankState(msgspec.Struct):
+    stage: str
+    error: str | None
+    log: list[str]
+
+
+class _Step(msgspec.Struct):
+    failed: dict[str, str]
+
+
+class _Progress(msgspec.Struct):
+    stage: str
+
+
+class _Timing(msgspec.Struct):
+    kind: str
+    size: int
+    seconds: float
+
+
+_RESULTS: dict[str, Any] = {
+    "facts.collect": Facts,
+    "listener.start": _Listening,
+    "listener.half_open": list[tuple[str, int]],
+    "probe.run": list[dict[str, Any]],
+    "ranks.step": list[Any],
+    "ranks.stop": list[_RankState],
+    "stream.listen": int,
+    "stream.send": dict[str, float | bool | str],
+    "writes.step": _Step,
+}
+_EVENTS: dict[str, Any] = {"rank-progress": _Progress, "timing": _Timing}
+
+
+def is_address(value: object) -> bool:
+    """An address names a folder or a key in the store, so it must not be able to name any other."""
+    return isinstance(value, str) and bool(re.fullmatch("[0-9a-f]{16}", value))
+
+
+def read(data: object, shape: type[Shape]) -> Shape | None:
+    try:
+        return msgspec.json.decode(msgspec.json.encode(data), type=shape)
+    except UNREADABLE:
+        return None
+
+
+def read_card(data: object) -> Card | None:
+    card = read(data, Card)
+    if card and 0 < card.world_size <= LARGEST_WORLD and 0 <= (card.rank or 0) < card.world_size:
+        return card
+    return None
+
+
+def read_seat(data: object, card: Card, address: str) -> Seat | None:
+    """The seat, if it can be that of the member with this card and address."""
+    seat = read(data, Seat)
+    if seat is None:
+        return None
+    as_asked = seat.world_size == card.world_size and card.rank in (None, seat.rank)
+    in_range = (
+        0 <= seat.rank < seat.world_size
+        and 0 <= seat.local_rank < seat.local_world_size <= seat.world_size
+        and 0 <= seat.node_rank < seat.nodes <= seat.world_size
+    )
+    if seat.rank == 0:
+        ordered = len(seat.members) == seat.world_size and seat.members[:1] == [seat.first]
+        led = ordered and seat.first.address == address and seat.first.node == seat.node
+    else:
+        led = seat.first.address != address
+    addressed = all(is_address(member.address) for member in [seat.first, *seat.members])
+    return seat if as_asked and in_range and led and addressed else None
+
+
+def is_event(reply: Message) -> bool:
+    name = reply["event"]
+    return isinstance(name, str) and _fits(reply, _EVENTS.get(name, Any))
+
+
+def is_answer(reply: Message, request: Message) -> bool:
+    if "error" in reply:
+        return isinstance(reply["error"], str)
+    if "result" not in reply or not _fits(reply["result"], _RESULTS.get(request["op"], Any)):
+        return False
+    if request["op"] == "probe.run":
+        path = {"source": "", "target": "", "address": "", "port": 0}
+        whole = len(reply["result"]) == len(request["args"]["targets"])
+        return whole and all(_fits(path | one, Probe) for one in reply["result"])
+    if request["op"] == "ranks.step":
+        return len(reply["result"]) == len(request["args"]["each"])
+    return True
+
+
+def _fits(data: object, shape: Any) -> bool:
+    try:
+        msgspec.convert(data, shape, str_keys=True)
+    except UNREADABLE:
+        return False
+    return True

@@ -10,8 +10,9 @@ from ringdoctor.model import storage
 from ringdoctor.model.bench import KINDS, Tuning
 from tests.bench.constructed import benched, checked
 from tests.bench.support import bench
-from tests.support.cli import alarms, report_of, ringdoctor
+from tests.support.cli import COMMAND, alarms, report_of, ringdoctor
 from tests.support.labs import processes, target
+from tests.support.members import as_rank, on_each
 from tests.support.needs import need_program
 
 
@@ -113,3 +114,12 @@ def test_tuning_reaches_the_ranks_of_run(lab):
     (lab.folder / "job.py").write_text("import os; print('channels', os.environ['NCCL_MIN_CTAS'])")
     done = ringdoctor("run", *target(lab), "--tuned", lab.folder / "tuned.json", "--", lab.folder / "job.py")
     assert (done.returncode, done.stdout.count("channels 8")) == (0, 2), done.stderr
+
+
+def test_members_of_a_group_serve_every_step_of_a_tuning(lab, cluster):
+    options = [*cluster(2), *QUICK, "--ops", "all-reduce", "--tune", "--format", "json"]
+    command = [*COMMAND, "bench", "--store", lab.folder / "store", *options]
+    first, second = on_each(list(lab.hosts.values()), lambda rank: [*as_rank(rank, 2), *command])
+    report = report_of(first)
+    assert (alarms(report), report["verified"], second.stderr) == ([], "nccl", "")
+    assert report["settings"]["node02"]["NCCL_SOCKET_NTHREADS"] == "4"

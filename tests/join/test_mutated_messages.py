@@ -106,8 +106,13 @@ def test_a_meeting_with_mutated_messages_ends_in_a_result_or_a_clear_error(tmp_p
         store = open_store(tmp_path / "a" / "store", str(seed))
         meeting = Meeting(
             store=corrupting(store, random.Random(f"{seed} {rank}"), threading.Lock()),
-            title="run", advice="", world_size=2, rank=rank, environ={},
-            wait=4, patience=2,
+            title="run",
+            advice="",
+            world_size=2,
+            rank=rank,
+            environ={},
+            wait=4,
+            patience=2,
         )
         try:
             return meeting.hold(work)[1]

@@ -22,7 +22,7 @@ from ringdoctor.integrations.preflight import Preflight
 from ringdoctor.model.findings import Master, Report
 from ringdoctor.survey.session import Session
 from tests.support.labs import eventually
-from tests.support.members import Member, as_rank, on_each, results
+from tests.support.members import Member, as_rank, formed, on_each, results, together
 from tests.support.needs import need_module
 
 TOKEN = "ab" * 32
@@ -284,3 +284,26 @@ def test_a_member_that_was_paused_does_not_blame_the_store(hosts, folder):
     time.sleep(0.5)
     assert "StoreError" not in paused.output
     assert sorted(each["rank"] for each in results([paused, Member(hosts[1], folder, **options)])) == [0, 1]
+
+
+PAUSE_IN_CHECK = """
+import os, signal, subprocess, ringdoctor.agent.network as network
+read = network.read
+def pausing():
+    network.read = read
+    subprocess.Popen(["sh", "-c", f"sleep 7; kill -CONT {os.getpid()}"])
+    os.kill(os.getpid(), signal.SIGSTOP)
+    return read()
+network.read = pausing
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("paused", [0, 1])
+def test_a_member_that_was_paused_in_the_check_blames_nobody_else(hosts, folder, paused):
+    options = {"world_size": 2, "check_timeout": 3, "on_cue": True}
+    programs = {paused: PAUSE_IN_CHECK}
+    members = [Member(hosts[n], folder, rank=n, before=programs.get(n, ""), **options) for n in range(2)]
+    formed(together(members))
+    for member in members:
+        assert f"A member on node0{paused + 1} was lost" in member.output

@@ -15,7 +15,7 @@ from ringdoctor.connectors.peers.channel import PeerChannel, serve
 from ringdoctor.connectors.peers.gathering import Gathering
 from ringdoctor.connectors.peers.guard import Guard
 from ringdoctor.connectors.peers.local import own_card
-from ringdoctor.connectors.peers.messages import UNREADABLE
+from ringdoctor.connectors.peers.messages import UNREADABLE, read
 from ringdoctor.connectors.peers.post import Post
 from ringdoctor.connectors.peers.seating import Seat
 from ringdoctor.connectors.stores.base import Store
@@ -136,7 +136,7 @@ def findings_text(report: Report) -> list[str]:
 def _packed(error: BaseException, seat: Seat) -> Message:
     if isinstance(error, _RELAYED):
         report = msgspec.to_builtins(getattr(error, "report", None))
-        return {"error": type(error).__name__, "message": str(error), "report": report}
+        return {"error": type(error).__name__, "message": printable(str(error)), "report": report}
     kind = JoinError if isinstance(error, Exception) else MemberLost
     return {"error": kind.__name__, "message": f"Rank 0 on {seat.node} stopped the check: {describe(error)}"}
 
@@ -145,7 +145,7 @@ def _unpacked(outcome: Message, tuned: Mapping[str, str]) -> Any:
     if "error" not in outcome:
         return outcome.get("result")
     kind = next((kind for kind in _RELAYED if kind.__name__ == outcome["error"]), JoinError)
-    error = kind(printable(str(outcome.get("message"))))
+    error = kind(printable(read(outcome.get("message"), str) or "Rank 0 sent an error that cannot be read."))
     if isinstance(error, JoinError) and outcome.get("report") is not None:
         error.report = _report(outcome["report"])
         # Whoever prints the report would offer these as commands to paste.

@@ -32,7 +32,7 @@ _VALUES = {
     "NCCL_NVLS_ENABLE": "0",
     "NCCL_P2P_DISABLE": "1",
     "NCCL_SOCKET_FAMILY": "AF_INET6?",
-    "NCCL_SOCKET_IFNAME": f"={_NAMES}",
+    "NCCL_SOCKET_IFNAME": f"=|={_NAMES}",
     "NCCL_SOCKET_NTHREADS": _NUMBER,
 }
 """A pattern for each variable, or None for one that is only ever unset. Any of them may be unset."""

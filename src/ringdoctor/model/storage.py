@@ -126,12 +126,13 @@ def _require_consistent(snapshot: Snapshot) -> None:
         ipaddress.ip_address(address)
     for node, facts in snapshot.facts.items():
         try:
-            _require_sound(facts)
+            require_sound(facts)
         except ValueError as error:
             raise ValueError(f"on the node {node!r}, {error}") from None
 
 
-def _require_sound(facts: Facts) -> None:
+def require_sound(facts: Facts) -> None:
+    """Raises ValueError for facts that no node can have."""
     for addresses in facts.resolved.values():
         for address in addresses or ():
             ipaddress.ip_address(address)

@@ -5,6 +5,7 @@ An operation is served only if it is declared with `safe_for_peers`, and then wi
 
 import importlib
 import re
+import reprlib
 import socket
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -80,7 +81,7 @@ class Guard:
         """Raises Refused unless `op` may run, as a step of the operation `within` or else directly."""
         declared = SAFE_FOR_PEERS.get(op) if isinstance(op, str) else None
         if declared is None or declared.within != within:
-            raise Refused(f"{op!a:.80} is not served through a store")
+            raise Refused(f"{reprlib.repr(op)} is not served through a store")
         if not isinstance(args, dict):
             raise Refused(f"the arguments of {op} are malformed")
         for name, value in args.items():
@@ -88,12 +89,13 @@ class Guard:
             if kind == "step name":
                 continue  # it is checked with the step's arguments, and cannot run without them
             if kind == "step arguments":
-                self.require_safe(f"{str(op).partition('.')[0]}.{args.get('op')}", value, str(op))
+                step = f"{str(op).partition('.')[0]}.{args['op']}" if _is_word(args.get("op")) else None
+                self.require_safe(step, value, str(op))
             elif kind == "each rank's arguments" and isinstance(value, list):
                 for each in value:
                     self.require_safe(args.get("op"), each, str(op))
             elif not self._kinds.get(kind or "", _is_number)(value):
-                raise Refused(f"{op} is not served through a store with {name!a:.40} = {value!a:.200}")
+                raise Refused(f"{op} is not served through a store with {name!a:.40} = {reprlib.repr(value)}")
 
     def _is_setting(self, name: str, value: object) -> bool:
         if not (value is None or isinstance(value, str)):

@@ -11,12 +11,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ringdoctor.agent import host, netlink, network
+from ringdoctor.agent import host, netlink
 from ringdoctor.agent.child import call_once
 from ringdoctor.agent.core import Agent
 from ringdoctor.agent.wire import Message
 from ringdoctor.connectors.peers.guard import Guard, Refused
 from ringdoctor.connectors.peers.seating import Card
+from ringdoctor.model.storage import as_utf8
 
 _ROOM_FOR_A_RANK = 3 << 30
 _NVML_SECONDS = 10
@@ -26,22 +27,22 @@ _GPU_LIST = re.compile(r"[\w ,/-]{1,4096}")
 def own_card(
     world_size: int, rank: int | None, environ: Mapping[str, str], masters: Iterable[str] = ()
 ) -> Card:
-    hosts = []
+    identity, mac, hosts = as_utf8(host.identity(environ)), None, []
     with contextlib.suppress(OSError):
-        hosts = [entry["address"] for entry in network.read()["addresses"]]
-    identity, mac = host.identity(environ), None
-    with contextlib.suppress(OSError):  # clones of one machine differ in nothing else
-        mac = next((link.get("mac") for link in netlink.links() if link["name"] != "lo"), None)
+        links = netlink.links()
+        # Clones of one machine differ in nothing else.
+        mac = next((link.get("mac") for link in links if link["name"] != "lo"), None)
+        hosts = [entry["address"] for entry in netlink.addresses({k["index"]: k["name"] for k in links})]
     return Card(
         world_size=world_size,
         rank=rank,
         hostname=identity["hostname"],
         machine=f"{identity['boot_id']} {identity['network_namespace']} {mac}",
         pid=os.getpid(),
-        visible=environ.get("CUDA_VISIBLE_DEVICES"),
+        visible=as_utf8(environ.get("CUDA_VISIBLE_DEVICES")),
         contexts=_cuda_contexts(),
         hosts=sorted(set(hosts)),
-        masters=sorted({*masters, environ.get("MASTER_ADDR", "")} - {""}),
+        masters=as_utf8(sorted({*masters, environ.get("MASTER_ADDR", "")} - {""})),
     )
 
 

@@ -10,6 +10,7 @@ from ringdoctor.connectors.peers.launchers import LARGEST_WORLD
 from ringdoctor.connectors.peers.seating import Card, Seat
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.snapshot import Probe
+from ringdoctor.model.storage import as_utf8, require_sound
 
 Shape = TypeVar("Shape")
 
@@ -44,7 +45,6 @@ class _Timing(msgspec.Struct):
 
 
 _RESULTS: dict[str, Any] = {
-    "facts.collect": Facts,
     "listener.start": _Listening,
     "listener.half_open": list[tuple[str, int]],
     "probe.run": list[dict[str, Any]],
@@ -106,12 +106,22 @@ def is_answer(reply: Message, request: Message) -> bool:
         return isinstance(reply["error"], str)
     if "result" not in reply or not _fits(reply["result"], _RESULTS.get(request["op"], Any)):
         return False
+    if request["op"] == "facts.collect":
+        return _are_facts(reply["result"])
     if request["op"] == "probe.run":
         path = {"source": "", "target": "", "address": "", "port": 0}
         whole = len(reply["result"]) == len(request["args"]["targets"])
         return whole and all(_fits(path | one, Probe) for one in reply["result"])
     if request["op"] == "ranks.step":
         return len(reply["result"]) == len(request["args"]["each"])
+    return True
+
+
+def _are_facts(data: object) -> bool:
+    try:
+        require_sound(msgspec.convert(as_utf8(data), Facts, str_keys=True))
+    except UNREADABLE:
+        return False
     return True
 
 

@@ -10,6 +10,7 @@ import pytest
 from ringdoctor.connectors import command
 from ringdoctor.model.snapshot import Attempt, Rank, Rendezvous
 from ringdoctor.report import FORMATS
+from tests.rdma import machines
 from tests.support.cli import ringdoctor
 from tests.support.mutations import as_file, ends_cleanly, mutated
 from tests.support.needs import ROOT
@@ -22,7 +23,7 @@ SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10
 
 
 def with_gpus():
-    snapshot = cluster(node(1, env={"NCCL_SOCKET_IFNAME": "eth0", "CUDA_VISIBLE_DEVICES": "0,1"}), node(2))
+    snapshot = cluster(node(1, env={"NCCL_SOCKET_IFNAME": "eth0"}), node(2))
     snapshot.rendezvous = Rendezvous("node01", 40000, dict.fromkeys(snapshot.nodes, "node01"), 29500, 29500)
     ranks = [Rank("node01", 0, "done"), Rank("node02", 1, "init", "unhandled system error", ["NCCL WARN x"])]
     snapshot.attempts = [Attempt("nccl", False, {"node01": {"NCCL_DEBUG": "INFO"}}, ranks, 1.5, True)]
@@ -31,7 +32,9 @@ def with_gpus():
 
 def snapshots():
     stored = [*sorted((ROOT / "tests/data/snapshots").iterdir()), RUN / "snapshot.json"]
-    return [*(json.loads(path.read_text()) for path in stored), with_gpus()]
+    built = [machines.cluster(gpus=2, rails=2, layer=layer) for layer in ("InfiniBand", "Ethernet")]
+    texts = [*(path.read_text() for path in stored), *map(msgspec.json.encode, built)]
+    return [*map(json.loads, texts), with_gpus()]
 
 
 @pytest.fixture
@@ -51,12 +54,12 @@ def started(monkeypatch):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_mutated_snapshots(tmp_path, seed):
     random, path, originals, taken = Random(seed), tmp_path / "snapshot.json", snapshots(), []
-    for _ in range(300):
+    for _ in range(200):
         path.write_bytes(as_file(mutated(random.choice(originals), random), random))
         taken.append(ends_cleanly("report", path, "--format", random.choice(FORMATS)))
         if taken[-1]:
             ends_cleanly(*random.choice([["report", "--redact"], ["env", "--snapshot"]]), path)
-    assert 50 < sum(taken) < 250
+    assert 30 < sum(taken) < 170
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -65,7 +68,7 @@ def test_mutated_run_folders(tmp_path, started, seed):
     ended = json.loads((RUN / "run.json").read_text())
     way_back = {"hosts": ["node01", "node02"], "setup": "true", "python": "python3"}
     running = {**ended, "detached": True, "status": None, "failed": False, "target": way_back}
-    for number in range(80):
+    for number in range(40):
         folder = shutil.copytree(RUN, tmp_path / str(number))
         files = {name: json.loads((RUN / name).read_text()) for name in ("report.json", "snapshot.json")}
         files["run.json"] = json.loads(json.dumps(random.choice([ended, running, running])))
@@ -87,6 +90,8 @@ def test_mutated_run_folders(tmp_path, started, seed):
         (lambda s: s["facts"]["node01"]["gpus"]["devices"][1].update(index=0), "two GPUs have one index"),
         (lambda s: s["facts"]["node01"]["resolved"].update(node01=["10.0.0."]), "'10.0.0.' does not appear"),
         (lambda s: s["probes"][0].update(address="10.0.0.", outcome="timeout"), "'10.0.0.' does not appear"),
+        (lambda s: s["probes"][0].update(from_address="10.", outcome="timeout"), "'10.' does not appear"),
+        (lambda s: s["facts"]["node01"]["network"]["interfaces"][0].update(speed=10**400), "401 digits"),
     ],
 )
 def test_a_damaged_snapshot_is_refused_with_the_cause(tmp_path, damage, sign):

@@ -17,8 +17,11 @@ def mutated(content, random):
     """A copy with one to three values changed, dropped, repeated or renamed."""
     content = copy.deepcopy(content)
     for _ in range(random.randint(1, 3)):
-        if places := list(_places(content)):
-            _damage(*random.choice(places), random)
+        by_field = {}  # so that a long list does not get most of the damage
+        for parent, key, field in _places(content, ""):
+            by_field.setdefault(field, []).append((parent, key))
+        if by_field:
+            _damage(*random.choice(random.choice(list(by_field.values()))), random)
     return content
 
 
@@ -29,11 +32,12 @@ def as_file(content, random):
     return random.choices([data, data[:at], data[:at] + b"\xff" + data[at + 1 :]], [30, 1, 1])[0]
 
 
-def _places(value):
+def _places(value, path):
     if isinstance(value, dict | list):
         for key in list(value) if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from _places(value[key])
+            field = f"{path}/{str(key).rstrip('0123456789')}"
+            yield value, key, field
+            yield from _places(value[key], field)
 
 
 def _damage(parent, key, random):

@@ -18,6 +18,8 @@ from ringdoctor.model.text import decode
 
 SCHEMA = 1
 LARGEST = 512 << 20
+_MOST_DIGITS = 20
+_LONG_NUMBER = re.compile(f"[0-9]{{{_MOST_DIGITS + 1}}}")
 
 
 class _Header(msgspec.Struct):
@@ -83,6 +85,8 @@ def load(path: str | os.PathLike[str]) -> Snapshot:
             )
         snapshot = msgspec.json.decode(text, type=Snapshot)
         _require_consistent(snapshot)
+        if _LONG_NUMBER.search(text):  # it may be inside a string, and only a slower parser can tell
+            json.loads(text, parse_int=_require_short)
     except InputError:
         raise
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
@@ -108,6 +112,11 @@ def _read(path: Path) -> str:
     return decode(data)
 
 
+def _require_short(digits: str) -> None:
+    if len(digits) > _MOST_DIGITS:
+        raise ValueError(f"it has a number of {len(digits)} digits")
+
+
 def _require_consistent(snapshot: Snapshot) -> None:
     if not snapshot.nodes:
         raise ValueError("it lists no nodes")
@@ -122,7 +131,9 @@ def _require_consistent(snapshot: Snapshot) -> None:
         raise ValueError(f"it mentions the node {node!r} without describing it")
     if len(set(snapshot.nodes)) < len(snapshot.nodes):
         raise ValueError("it lists a node twice")
-    for address in {probe.address for probe in snapshot.probes}:
+    addresses = {probe.address for probe in snapshot.probes}
+    addresses |= {text for probe in snapshot.probes for text in (probe.from_address, probe.gateway) if text}
+    for address in addresses:
         ipaddress.ip_address(address)
     for node, facts in snapshot.facts.items():
         try:
@@ -138,6 +149,9 @@ def require_sound(facts: Facts) -> None:
             ipaddress.ip_address(address)
     for entry in facts.network.addresses if facts.network else ():
         subnet(entry.address, entry.prefix)
+    for port in facts.rdma.ports if facts.rdma else ():
+        for gid in port.gids or ():
+            ipaddress.ip_address(gid.address)
     indexes = [gpu.index for gpu in facts.gpus.devices] if facts.gpus else []
     if len(set(indexes)) < len(indexes):
         raise ValueError("two GPUs have one index")

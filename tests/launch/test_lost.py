@@ -168,6 +168,7 @@ def test_a_paused_controller_costs_no_job(cluster):
     send(cluster.client, "STOP", "--run-dir")
     time.sleep(2.5 * LEASE)
     send(cluster.client, "CONT", "--run-dir")
+    running.process.send_signal(signal.SIGCONT)  # nsenter stops when its child does
     time.sleep(2)
     (cluster.folder / "go").touch()
     assert (running.wait(), running.output.count("] done")) == (0, 2)
@@ -196,7 +197,7 @@ def test_a_short_cut_costs_no_job(cluster):
 @slow
 def test_a_killed_controller_does_not_wait_for_the_lease(cluster):
     cluster.start("--link-timeout", 600)
-    send(cluster.client, signal.SIGKILL.value, "--run-dir")
+    send(cluster.client, "KILL", "--run-dir")
     assert cluster.is_clean()
     assert eventually(lambda: not processes(cluster.client))
 

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from ringdoctor.connectors import hosts
-from ringdoctor.launch.job import LINK_TIMEOUT
+from ringdoctor.launch.job import LINK_TIMEOUT, LINK_TIMEOUTS
 from ringdoctor.launch.plans import Place
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
@@ -66,6 +66,8 @@ def _checked(record: Record) -> Record:
         raise ValueError("it must list nodes, each with its ranks")
     if not 0 < record.timeout <= LONGEST_TIMEOUT:
         raise ValueError(f"{record.timeout} is not a timeout")
+    if not LINK_TIMEOUTS[0] <= record.link_timeout <= LINK_TIMEOUTS[1]:
+        raise ValueError(f"{record.link_timeout} is not a link timeout")
     if record.status is not None and not 0 <= record.status < 256:
         raise ValueError(f"{record.status} is not an exit status")
     if record.detached and record.status is None:

@@ -14,7 +14,7 @@ from ringdoctor.model.findings import Report
 
 MOST_RANKS_PER_NODE = 256
 LINK_TIMEOUT = 120.0
-_LINK_TIMEOUTS = (5, 86400)
+LINK_TIMEOUTS = (5, 86400)
 STALLED = 124
 """The exit status of a job that was killed for its silence, as `timeout` has it."""
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "vllm", "mpirun", "srun", "bash", "sh", "uv")
@@ -57,7 +57,7 @@ class Job:
                 f"--nproc-per-node must be from 1 to {MOST_RANKS_PER_NODE}, not {self.nproc_per_node}"
             )
         require_valid_times(self.stall_timeout, self.kill_on_stall, self.grace)
-        least, most = _LINK_TIMEOUTS
+        least, most = LINK_TIMEOUTS
         if not least <= self.link_timeout <= most:
             raise InputError(
                 f"--link-timeout must be from {least} to {most} seconds, not {self.link_timeout}"

@@ -258,6 +258,12 @@ def test_a_host_outside_the_job_runs_nothing_in_a_rank(lab):
     assert not mark.exists()
 
 
+IN_A_CHILD = """
+import os
+if os.fork():
+    os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+"""nsenter stops for good when its own child stops."""
 PAUSE = """
 import os, signal, subprocess, time
 from ringdoctor.connectors.peers.post import Post
@@ -280,7 +286,7 @@ Post.receive = pausing
 def test_a_member_that_was_paused_does_not_blame_the_store(hosts, folder):
     """The store's thread is slowed, so that the waiting thread is the first to see the time."""
     options = {"world_size": 2, "check_timeout": 4}
-    paused = Member(hosts[0], folder, before=PAUSE, **options).says("resumed")
+    paused = Member(hosts[0], folder, before=IN_A_CHILD + PAUSE, **options).says("resumed")
     time.sleep(0.5)
     assert "StoreError" not in paused.output
     assert sorted(each["rank"] for each in results([paused, Member(hosts[1], folder, **options)])) == [0, 1]
@@ -302,7 +308,7 @@ network.read = pausing
 @pytest.mark.parametrize("paused", [0, 1])
 def test_a_member_that_was_paused_in_the_check_blames_nobody_else(hosts, folder, paused):
     options = {"world_size": 2, "check_timeout": 3, "on_cue": True}
-    programs = {paused: PAUSE_IN_CHECK}
+    programs = {paused: IN_A_CHILD + PAUSE_IN_CHECK}
     members = [Member(hosts[n], folder, rank=n, before=programs.get(n, ""), **options) for n in range(2)]
     formed(together(members))
     for member in members:

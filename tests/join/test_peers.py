@@ -199,3 +199,11 @@ def test_srun(lab):
         assert (done.returncode, alarms(report)) == (1, [("socket.wrong-interface", BOTH)])
         assert report["job"]["ranks"] == 2 * tasks
     assert eventually(lambda: not slurm.queue())
+
+
+@pytest.mark.slow
+def test_a_gloo_collective_with_signed_messages_in_torchs_store(bridged):
+    need_module("torch")
+    variables = [f"MASTER_ADDR={bridged[0].address}", "RINGDOCTOR_SECRET=0a1b2c3d"]
+    first, second = peers(bridged, "check", "--peers", "--format", "json", variables=variables)
+    assert (report_of(first)["verified"], "refused" in second.stderr) == ("gloo", False)

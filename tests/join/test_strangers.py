@@ -208,29 +208,37 @@ def test_a_dripping_stranger_is_dropped_by_a_keeper(monkeypatch):
 
 
 OUTSIDER = """
-import json, sys, time, torch.distributed as dist
+import itertools, json, sys, time, msgspec, torch.distributed as dist
+from ringdoctor.connectors.peers.seating import Card, seat_all
 from ringdoctor.connectors.stores.torch import TorchStore
-store = TorchStore(dist.TCPStore(sys.argv[1], 29500), "")
-cards = {}
+store, numbers, cards = TorchStore(dist.TCPStore(sys.argv[1], 29500), ""), itertools.count(10**6), {}
 while len(cards) < 2:
     time.sleep(0.02)
-    cards = json.loads(store.get("board") or "{}").get("cards", {})
-address = {card["rank"]: address for address, card in cards.items()}
-plan = {"argv": ["touch", sys.argv[2]], "python": False, "grace": 1, "detach": False, "env": {}}
-place = {"directory": "/", "file": None, "program": "touch", "torchrun": False}
-requests = [
-    {"id": 901, "op": "job.prepare", "args": place},
-    {"id": 902, "op": "job.start", "args": {"plan": plan, "traceable": False}},
-    {"id": 903, "op": "plugins.load", "args": {"path": sys.argv[3]}},
-]
-store.push(address[1], json.dumps([address[0], 1, [{"request": each} for each in requests]]).encode())
+    cards = msgspec.convert(json.loads(store.get("board") or "{}").get("cards", {}), dict[str, Card])
+address = {card.rank: address for address, card in cards.items()}
+def post(message):
+    store.push(address[1], json.dumps([address[0], next(numbers), [message]]).encode())
+def request(op, **args):
+    post({"request": {"id": 1, "op": op, "args": args}})
+    time.sleep(1.5)
+seats = seat_all({**cards, "0" * 16: Card(world_size=3, rank=2, hostname="absent")})
+post({"seat": msgspec.to_builtins(seats[address[1]])})
+plan = {"argv": ["touch", sys.argv[2]], "python": False, "torchrun": None, "grace": 1, "detach": False}
+plan.update(env={}, ranks=[{}], numbers=[0])
+request("job.prepare", directory="/", file=None, program="touch", torchrun=False)
+request("job.start", plan=plan, traceable=False)
+request("plugins.load", path=sys.argv[3])
+post({"outcome": {"error": "JoinError", "message": "over"}})
 open(sys.argv[2] + ".posted", "w").close()
 """
 RANK = """
 import os, sys, time, torch, torch.distributed as dist, ringdoctor
 while os.environ["RANK"] == "2" and not os.path.exists(sys.argv[1] + ".posted"):
     time.sleep(0.05)
-ringdoctor.init_process_group("gloo", wait=120)
+try:
+    ringdoctor.init_process_group("gloo", wait=60)
+except ringdoctor.JoinError:
+    ringdoctor.init_process_group("gloo", wait=60)
 values = torch.ones(1)
 dist.all_reduce(values)
 print("sum", int(values), "loaded", sys.argv[2] in open("/proc/self/maps").read())
@@ -253,9 +261,9 @@ def test_a_host_outside_the_job_runs_nothing_in_a_rank(lab):
         return [*as_rank(number, 3, f"MASTER_ADDR={master}"), sys.executable, "-c", RANK, mark, library]
 
     done = on_each(hosts, command, timeout=180)
+    assert not mark.exists()
     assert [each.stdout.strip() for each in done[:3]] == ["sum 3 loaded False"] * 3, done
     assert "'job.prepare' is not served" in done[1].stderr
-    assert not mark.exists()
 
 
 IN_A_CHILD = """
@@ -313,3 +321,13 @@ def test_a_member_that_was_paused_in_the_check_blames_nobody_else(hosts, folder,
     formed(together(members))
     for member in members:
         assert f"A member on node0{paused + 1} was lost" in member.output
+
+
+def test_a_group_with_a_secret_trains_and_writes_it_nowhere(lab, hosts, folder):
+    secret, saved = "0a1b2c3d4e5f", lab.folder / "snapshot"
+    options = {"variables": [f"RINGDOCTOR_SECRET={secret}"], "world_size": 2, "save": str(saved)}
+    members = [Member(host, folder, "group.run(['true'])", **options) for host in hosts[:2]]
+    formed(members)
+    entries = [path.read_bytes() for path in (lab.folder / "store").rglob("*") if path.is_file()]
+    assert {entry[:7] for entry in entries} == {b"signed:"}
+    assert secret not in saved.read_text() + members[0].output + repr(entries)

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ringdoctor.agent.variables import travelling
+from ringdoctor.agent.facts.variables import travelling
 from ringdoctor.lab import Lab, LabError
 from tests.support.needs import need
 

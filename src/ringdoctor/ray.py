@@ -13,7 +13,7 @@ import click
 import ray
 import ray.train.torch
 
-from ringdoctor.agent import variables
+from ringdoctor.agent.facts import variables
 from ringdoctor.api.check import split_options
 from ringdoctor.connectors.relay import RelayChannel, node_names
 from ringdoctor.connectors.startup import Startup

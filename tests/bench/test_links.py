@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 import ringdoctor as library
-from ringdoctor.agent import stream
-from ringdoctor.agent.core import Agent
+from ringdoctor.agent.probes import throughput
+from ringdoctor.agent.runtime.core import Agent
 from ringdoctor.lab import faults
 from tests.bench.support import MBIT, assert_benched_both_ways, bench, iperf3, shape, shape_path, shaped
 from tests.support.cli import COMMAND, alarms, report_of, ringdoctor
@@ -115,10 +115,10 @@ def test_a_killed_run_stops_sending(lab):
 def test_nothing_flows_without_the_token():
     agent = Agent(lambda message: None)
     try:
-        port = stream.listen(agent, "a" * 64, 1)
+        port = throughput.listen(agent, "a" * 64, 1)
         targets = [{"address": "127.0.0.1", "port": port}]
-        assert "error" in stream.send(agent, "b" * 64, 1, targets, 0.1)
-        assert stream.send(agent, "a" * 64, 2, targets, 0.1) == {"error": "another machine answers"}
+        assert "error" in throughput.send(agent, "b" * 64, 1, targets, 0.1)
+        assert throughput.send(agent, "a" * 64, 2, targets, 0.1) == {"error": "another machine answers"}
     finally:
         agent.close()
     with pytest.raises(ConnectionRefusedError):

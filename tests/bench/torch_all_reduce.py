@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from ringdoctor.agent.bench_rank import Member
-from ringdoctor.agent.nccl_rank import Device
+from ringdoctor.agent.collectives.bench_rank import Member
+from ringdoctor.agent.collectives.nccl_rank import Device
 
 SIZES = (64 << 20, 256 << 20)
 

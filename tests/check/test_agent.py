@@ -10,8 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ringdoctor
-from ringdoctor.agent import listener, network, probe, wire
-from ringdoctor.agent.core import Agent
+from ringdoctor.agent.facts import network
+from ringdoctor.agent.probes import listener, tcp
+from ringdoctor.agent.runtime import wire
+from ringdoctor.agent.runtime.core import Agent
 from ringdoctor.model import storage
 from tests.support.needs import need_libnccl, need_program
 
@@ -31,7 +33,7 @@ def test_interleaved_messages_survive_a_shared_stream(texts):
 
 
 def probe_of(port, token=TOKEN):
-    return probe.run(Agent(print), token, [{"address": "127.0.0.1", "port": port}], patience=5, timeout=30)[0]
+    return tcp.run(Agent(print), token, [{"address": "127.0.0.1", "port": port}], patience=5, timeout=30)[0]
 
 
 def test_only_this_checks_token_counts():
@@ -57,7 +59,7 @@ def test_an_echo_is_a_stranger():
 SLOW_PEER = """
 import socket, subprocess, sys, threading
 from ringdoctor.agent import listener, probe
-from ringdoctor.agent.core import Agent
+from ringdoctor.agent.runtime.core import Agent
 
 token, server = "ab" * 32, socket.create_server(("127.0.0.1", 5000))
 def answer_late():

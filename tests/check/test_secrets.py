@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from ringdoctor.agent import variables
+from ringdoctor.agent.facts import variables
 from ringdoctor.model import storage
 from ringdoctor.model.findings import Evidence
 from ringdoctor.report.settings import render_settings

@@ -13,7 +13,7 @@ from tests.support.needs import need_program
 ALL = ["node01", "node02", "node03"]
 # Gives a test the time to act while the check is under way.
 SLOW_CHECK = """
-import time, ringdoctor.agent.network as network
+import time, ringdoctor.agent.facts.network as network
 read = network.read
 network.read = lambda: (print("checking", flush=True), time.sleep(60), read())[2]
 """

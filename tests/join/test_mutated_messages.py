@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ringdoctor import RingdoctorError
-from ringdoctor.agent.core import Agent
+from ringdoctor.agent.runtime.core import Agent
 from ringdoctor.api.meeting import Meeting
 from ringdoctor.connectors.peers.guard import Guard
 from ringdoctor.connectors.peers.local import NodeAgent

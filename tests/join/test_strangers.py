@@ -15,7 +15,8 @@ import pytest
 
 import ringdoctor
 from ringdoctor import JoinError, StoreError
-from ringdoctor.agent import job_peers, listener, probe, stream
+from ringdoctor.agent.job import peers
+from ringdoctor.agent.probes import listener, tcp, throughput
 from ringdoctor.api.meeting import Meeting
 from ringdoctor.connectors.stores import open_store
 from ringdoctor.integrations.preflight import Preflight
@@ -86,7 +87,7 @@ def test_only_declared_operations_with_checked_arguments_are_served(tmp_path):
 
 
 def test_only_the_groups_addresses_are_probed(tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "_probe", lambda *args: {"outcome": "ok"})
+    monkeypatch.setattr(tcp, "_probe", lambda *args: {"outcome": "ok"})
 
     def work(channel, seat):
         targets = [{"address": address, "port": 9} for address in ("203.0.113.1", "203.0.113.2", "127.0.0.1")]
@@ -179,19 +180,19 @@ def test_the_listener_does_not_spell_out_its_token_or_hoard_strangers():
         assert not hung_up(guess, 0.3)
         *_, peer = crowd(stack, server.ports[0], 300)
         assert hung_up(guess, 5)
-        assert probe.greet(peer, TOKEN) == 7
+        assert tcp.greet(peer, TOKEN) == 7
 
 
 def test_idle_strangers_do_not_keep_a_peer_from_the_sink():
-    with contextlib.closing(stream.Sink(TOKEN, 7)) as sink, contextlib.ExitStack() as stack:
+    with contextlib.closing(throughput.Sink(TOKEN, 7)) as sink, contextlib.ExitStack() as stack:
         *_, peer = crowd(stack, sink.port, 100)
-        assert probe.greet(peer, TOKEN) == 7
+        assert tcp.greet(peer, TOKEN) == 7
 
 
 def test_a_dripping_stranger_is_dropped_by_a_keeper(monkeypatch):
-    monkeypatch.setattr(job_peers, "_SECONDS", 0.5)
+    monkeypatch.setattr(peers, "_SECONDS", 0.5)
     alarms = []
-    port = job_peers.Peers(TOKEN, lambda: alarms.append(True)).listen(ipv6=False)
+    port = peers.Peers(TOKEN, lambda: alarms.append(True)).listen(ipv6=False)
 
     def drip(stranger):
         for _ in range(40):
@@ -201,7 +202,7 @@ def test_a_dripping_stranger_is_dropped_by_a_keeper(monkeypatch):
     with socket.create_connection(("127.0.0.1", port)) as stranger, pytest.raises(ConnectionError):
         drip(stranger)
     assert not alarms
-    keeper = job_peers.Peers(TOKEN, print)
+    keeper = peers.Peers(TOKEN, print)
     keeper.connect("127.0.0.1", port)
     keeper.alarm()
     assert eventually(lambda: alarms)
@@ -301,7 +302,7 @@ def test_a_member_that_was_paused_does_not_blame_the_store(hosts, folder):
 
 
 PAUSE_IN_CHECK = """
-import os, signal, subprocess, ringdoctor.agent.network as network
+import os, signal, subprocess, ringdoctor.agent.facts.network as network
 read = network.read
 def pausing():
     network.read = read

@@ -15,7 +15,7 @@ from tests.support.sshd import start_sshd
 
 # It ignores SIGTERM, and has a daemon with an empty environment.
 STUBBORN = "trap '' TERM; (env -i setsid sleep 601 &); touch up$RANK; sleep 600"
-KEEPER, GUARD, AGENT = "job_keeper", "job_guard", "@rd1-ready"
+KEEPER, GUARD, AGENT = "job.keeper", "job.guard", "@rd1-ready"
 LEASE = 6
 slow = pytest.mark.slow
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import ringdoctor
-from ringdoctor.agent import journal
+from ringdoctor.agent.job import journal
 from ringdoctor.launch.ranks import Rank
 from tests.check.test_nodes import python
 from tests.support import cli

@@ -8,8 +8,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from ringdoctor.agent import plugins, rdma, verbs_abi
-from ringdoctor.agent.core import Agent
+from ringdoctor.agent.facts import plugins, rdma
+from ringdoctor.agent.probes import verbs_abi
+from ringdoctor.agent.runtime.core import Agent
 from ringdoctor.model.rdma import Gid, Port, Rdma
 from ringdoctor.nccl import addressing
 from tests.rdma import trees

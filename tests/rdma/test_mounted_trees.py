@@ -3,7 +3,7 @@
 import pytest
 
 import ringdoctor
-from ringdoctor.agent import libraries
+from ringdoctor.agent.facts import libraries
 from tests.rdma import trees
 from tests.support.cli import alarms
 from tests.support.cli import ringdoctor as command

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import msgspec
 import pytest
 
-from ringdoctor.agent import pci
+from ringdoctor.agent.facts import pci
 from ringdoctor.model.rdma import Pci, Topology
 from ringdoctor.nccl.topology import distance
 from tests.rdma import machines, trees

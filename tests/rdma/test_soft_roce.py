@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ringdoctor.agent import libraries
+from ringdoctor.agent.facts import libraries
 from ringdoctor.model import storage
 from tests.rdma.guests import NAMES, PYTHON, booted
 from tests.support.cli import COMMAND, alarms, report_of, ringdoctor, without_crash

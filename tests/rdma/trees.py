@@ -4,7 +4,7 @@ import os
 import shlex
 import tarfile
 
-from ringdoctor.agent import libraries
+from ringdoctor.agent.facts import libraries
 from tests.support.needs import public_data
 
 

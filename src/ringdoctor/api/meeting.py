@@ -9,8 +9,8 @@ from typing import Any
 import click
 import msgspec
 
-from ringdoctor.agent.core import describe
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.runtime.core import describe
+from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.peers.channel import PeerChannel, serve
 from ringdoctor.connectors.peers.gathering import Gathering
 from ringdoctor.connectors.peers.guard import Guard

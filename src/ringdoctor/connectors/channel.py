@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.runtime.wire import Message
 
 
 class Lost(NamedTuple):

@@ -13,7 +13,7 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ringdoctor.agent import bundle, wire
+from ringdoctor.agent.runtime import bundle, wire
 from ringdoctor.connectors.channel import Delivery, Lost, next_delivery
 from ringdoctor.connectors.pipes import Pipes, Process
 from ringdoctor.connectors.startup import Startup

@@ -12,7 +12,7 @@ from typing import Any
 
 import ray
 
-from ringdoctor.agent import bundle, wire
+from ringdoctor.agent.runtime import bundle, wire
 from ringdoctor.connectors import tools
 from ringdoctor.connectors.channel import Delivery, Lost, next_delivery
 from ringdoctor.connectors.startup import Startup

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 
-from ringdoctor.agent import bundle, wire
+from ringdoctor.agent.runtime import bundle, wire
 from ringdoctor.connectors import hosts, tools
 from ringdoctor.connectors.channel import Delivery, Lost, next_delivery
 from ringdoctor.connectors.pipes import Pipes, Process

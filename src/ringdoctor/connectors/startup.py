@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ringdoctor.agent import bundle
+from ringdoctor.agent.runtime import bundle
 
 # A shell that nobody logged in to has neither function, and loading a whole profile would reset the PATH.
 _SHELL_FUNCTIONS = {

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ringdoctor.agent import variables
+from ringdoctor.agent.facts import variables
 from ringdoctor.connectors import hosts as host_lists
 from ringdoctor.connectors import slurm, tools
 from ringdoctor.connectors.channel import Channel

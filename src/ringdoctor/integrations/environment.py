@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 
-from ringdoctor.agent.rank import apply
+from ringdoctor.agent.collectives.rank import apply
 
 Changes = Mapping[str, str | None]
 

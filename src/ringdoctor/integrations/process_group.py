@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from ringdoctor.agent.rank import apply
+from ringdoctor.agent.collectives.rank import apply
 from ringdoctor.api.check import LONGEST_TIMEOUT
 from ringdoctor.api.meeting import Meeting, explained, log
 from ringdoctor.api.peers import default_store, launch_title

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterable
 
-from ringdoctor.agent.lease import BEAT
+from ringdoctor.agent.runtime.lease import BEAT
 from ringdoctor.connectors.channel import Channel
 from ringdoctor.connectors.command import CommandChannel
 from ringdoctor.launch import beats

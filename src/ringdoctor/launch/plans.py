@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ringdoctor.agent.spool import FILES
+from ringdoctor.agent.job.spool import FILES
 from ringdoctor.launch.job import Job
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.facts import Facts

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ringdoctor.agent import job_stall
+from ringdoctor.agent.job import inspect
 from ringdoctor.launch import failure
 from ringdoctor.launch.ranks import Rank
 from ringdoctor.launch.supervisor import Supervisor
@@ -64,7 +64,7 @@ class Look:
         call = job.session.submit("job_stall.examine", each)
         job.wait(
             lambda: not call.waiting and all((node, name) in job.collected for node in call.results),
-            job_stall.SECONDS + 15,
+            inspect.SECONDS + 15,
         )
         for node, result in call.results.items():
             self._take(node, name, result)

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from ringdoctor.agent import journal
-from ringdoctor.agent.job_keeper import AFTER_FAILURE_SECONDS
+from ringdoctor.agent.job import journal
+from ringdoctor.agent.job.keeper import AFTER_FAILURE_SECONDS
 from ringdoctor.launch import disk_full
 from ringdoctor.launch.console import Console
 from ringdoctor.launch.folder import OUTPUT, Folder, Record

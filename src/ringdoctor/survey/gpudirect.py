@@ -1,6 +1,6 @@
 """Measure whether forcing GPUDirect across a CPU pays, where only the distance keeps it off."""
 
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.rdma import GdrTrial
 from ringdoctor.model.snapshot import Snapshot

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.model import clock
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.secrets import without_secrets

@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 
 import msgspec
 
-from ringdoctor.agent import variables
+from ringdoctor.agent.facts import variables
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.names import count
 from ringdoctor.model.release import VERSION

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.channel import Channel, Lost
 from ringdoctor.model import clock
 from ringdoctor.model.storage import as_utf8

@@ -39,7 +39,7 @@ def command(output: Output) -> int:
 
 
 def _diagnose_and_fix(hosts: list[str], via: str, output: Output, say: Callable[[str], None]) -> int:
-    from ringdoctor.agent.variables import travelling
+    from ringdoctor.agent.facts.variables import travelling
     from ringdoctor.api.check import measure, split_options
     from ringdoctor.report.phrases import headline
     from ringdoctor.report.settings import render_settings

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.channel import Delivery, Lost
 from ringdoctor.connectors.peers.guard import Guard
 from ringdoctor.connectors.peers.local import NodeAgent

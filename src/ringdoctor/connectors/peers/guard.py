@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ringdoctor.agent.core import SAFE_FOR_PEERS
+from ringdoctor.agent.runtime.core import MODULES, SAFE_FOR_PEERS
 from ringdoctor.model.bench import KINDS
 from ringdoctor.model.derivable import is_derivable
 
@@ -27,7 +27,7 @@ for _module in (
     "torch_rank",
     "writes",
 ):
-    importlib.import_module(f"ringdoctor.agent.{_module}")
+    importlib.import_module(f"ringdoctor.agent.{MODULES[_module]}")
 
 _MOST_RANKS = 64
 _MOST_BYTES = 64 << 20

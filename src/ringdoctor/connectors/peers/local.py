@@ -11,10 +11,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ringdoctor.agent import host, netlink
-from ringdoctor.agent.child import call_once
-from ringdoctor.agent.core import Agent
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.facts import host, netlink
+from ringdoctor.agent.runtime.child import call_once
+from ringdoctor.agent.runtime.core import Agent
+from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.peers.guard import Guard, Refused
 from ringdoctor.connectors.peers.seating import Card
 from ringdoctor.model.storage import as_utf8

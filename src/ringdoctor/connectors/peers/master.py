@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from ringdoctor.agent import listener, netlink, network
-from ringdoctor.agent.threads import gather
+from ringdoctor.agent.facts import netlink, network
+from ringdoctor.agent.probes import listener
+from ringdoctor.agent.runtime.threads import gather
 from ringdoctor.connectors.stores.torch import TorchStore
 from ringdoctor.model import clock
 from ringdoctor.model.addresses import is_loopback, needs_scope, with_port

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.peers.launchers import LARGEST_WORLD
 from ringdoctor.connectors.peers.seating import Card, Seat
 from ringdoctor.model.facts import Facts

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from ringdoctor.agent.core import describe
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.runtime.core import describe
+from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.peers.messages import UNREADABLE, is_address
 from ringdoctor.connectors.stores.base import Store, Unavailable
 from ringdoctor.model import clock

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ringdoctor.agent.wire import Message
+from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.model import clock
 from ringdoctor.model.bench import Kind, Sweep, Timing
 from ringdoctor.model.findings import Settings

@@ -1,0 +1,1 @@
+"""Runs the ranks of test collectives, each in a killable child."""

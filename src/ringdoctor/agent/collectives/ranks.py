@@ -1,0 +1,100 @@
+"""A node's ranks: one killable child each, with the stage that it has reached and what it has printed."""
+
+from __future__ import annotations
+
+import functools
+import re
+import time
+from collections import deque
+from typing import Any
+
+from ..runtime.child import Child
+from ..runtime.core import Agent, describe, operation, safe_for_peers
+from ..runtime.threads import gather
+from ..runtime.wire import Message
+
+_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET", "NCCL_DEBUG_FILE": ""}
+_TELLING = re.compile(r" WARN |CCL version|Using|NET/|GDR|GPU Direct|NVLS|set by environment|retrying")
+_NUMBERING = re.compile(r"^.*? NCCL INFO |Channel \S+ : \S+ -> \S+|\(\d+/\d+\).*|0x[0-9a-f]+")
+_MOST_LINES = 120
+_LONGEST_STEP = 24 * 3600
+
+
+class Rank:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._told = 0.0
+        self._lines: dict[str, str] = {}
+        self._last: deque[str] = deque(maxlen=4)
+        self.stage = "start"
+        self.stopping = False
+        self.error: str | None = None
+        self.child = Child({**agent.environ, **_LOGGING}, self._on_event, self._on_line)
+
+    def call(self, op: str, args: dict[str, Any]) -> Any:
+        try:
+            return self.child.call(op, args)
+        except RuntimeError as error:
+            self.error = describe(error)
+            if not self.stopping:  # it would arrive late, and be taken for the next ranks' failure
+                self._agent.emit({"event": "rank-failed"})
+            return None
+
+    def log(self) -> list[str]:
+        return list(dict.fromkeys([*self._lines.values(), *(() if self.stage == "done" else self._last)]))
+
+    def _on_event(self, event: Message) -> None:
+        if event["event"] != "stage":
+            self._agent.emit(event)
+            return
+        self.stage = event["stage"]
+        self._agent.emit({"event": "rank-progress", "stage": self.stage})
+
+    def _on_line(self, line: str) -> None:
+        self._last.append(line)
+        room = _MOST_LINES * (2 if " WARN " in line or "] via " in line else 1)
+        if _TELLING.search(line) and len(self._lines) < room:
+            self._lines.setdefault(_NUMBERING.sub("", line), line)
+        if "retrying" not in line and time.monotonic() > self._told + 0.5:
+            self._told = time.monotonic()
+            self._agent.emit({"event": "rank-progress", "stage": self.stage})
+
+
+class Ranks:
+    def __init__(self) -> None:
+        self.members: list[Rank] = []
+
+    def close(self) -> None:
+        for rank in self.members:
+            rank.stopping = True
+        for rank in self.members:
+            rank.child.kill()
+        for rank in self.members:
+            rank.child.close()
+
+
+@safe_for_peers(count="rank count")
+@operation
+def spawn(agent: Agent, count: int) -> None:
+    ranks = agent.hold("ranks", Ranks())
+    for _ in range(count):
+        ranks.members.append(Rank(agent))
+
+
+@safe_for_peers(op="step name", each="each rank's arguments")
+@operation
+def step(agent: Agent, op: str, each: list[dict[str, Any]]) -> list[Any]:
+    """Runs `op` on the first ranks at once, one per entry. A rank that fails gives None and an event."""
+    members = agent.held("ranks").members
+    jobs = {index: functools.partial(members[index].call, op, args) for index, args in enumerate(each)}
+    return list(gather(jobs, _LONGEST_STEP).values())
+
+
+@safe_for_peers()
+@operation
+def stop(agent: Agent) -> list[dict[str, Any]]:
+    """Says how far each rank got, once they are all gone and their GPUs are free."""
+    members = agent.held("ranks").members
+    states = [{"stage": rank.stage, "error": rank.error} for rank in members]
+    agent.release("ranks")
+    return [{**state, "log": rank.log()} for state, rank in zip(states, members)]

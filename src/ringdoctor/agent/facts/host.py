@@ -1,0 +1,65 @@
+"""A node's identity, limits and shared memory."""
+
+from __future__ import annotations
+
+import os
+import re
+import resource
+import sys
+from typing import Any, Mapping
+
+from ..runtime import files
+
+
+def identity(environ: Mapping[str, str]) -> dict[str, Any]:
+    system = os.uname()
+    release = dict(re.findall(r'^(\w+)="?([^"\n]*)', files.read("/etc/os-release") or "", re.MULTILINE))
+    namespace = "/proc/self/ns/net"
+    return {
+        "hostname": system.nodename,
+        "boot_id": files.word("/proc/sys/kernel/random/boot_id"),
+        "network_namespace": os.stat(namespace).st_ino if os.path.exists(namespace) else None,
+        "kernel": system.release,
+        "machine": system.machine,
+        "distribution": release.get("ID"),
+        "distribution_version": release.get("VERSION_ID"),
+        "container": _container(environ),
+        "python": "{}.{}.{}".format(*sys.version_info),
+        "python_path": sys.executable,
+    }
+
+
+def _container(environ: Mapping[str, str]) -> str | None:
+    signs = {
+        "kubernetes": "KUBERNETES_SERVICE_HOST" in environ or os.path.isdir("/var/run/secrets/kubernetes.io"),
+        "apptainer": os.path.isdir("/.singularity.d"),
+        "enroot": "ENROOT_PID" in environ
+        or "/enroot" in (files.read("/proc/self/mountinfo") or "").split("\n")[0],
+        "docker": os.path.exists("/.dockerenv"),
+        "podman": os.path.exists("/run/.containerenv"),
+    }
+    return next((name for name, present in signs.items() if present), None)
+
+
+def limit(which: int) -> dict[str, int | None]:
+    soft, hard = (None if value == resource.RLIM_INFINITY else value for value in resource.getrlimit(which))
+    return {"soft": soft, "hard": hard}
+
+
+def locks_freely() -> bool:
+    """Whether it has CAP_IPC_LOCK. One that is held only in a user namespace lifts no limit."""
+    granted = re.search(r"^CapEff:\s*([0-9a-f]+)", files.read("/proc/self/status") or "", re.MULTILINE)
+    outermost = (files.read("/proc/self/uid_map") or "0 0 4294967295").split() == ["0", "0", "4294967295"]
+    return bool(granted and int(granted[1], 16) >> 14 & 1 and outermost)
+
+
+def shared_memory() -> dict[str, Any]:
+    if not os.path.isdir("/dev/shm"):
+        return {"size": 0, "free": 0, "writable": False}
+    usage = os.statvfs("/dev/shm")
+    limited = usage.f_blocks > 0  # a tmpfs without a limit reports no blocks
+    return {
+        "size": usage.f_blocks * usage.f_frsize if limited else None,
+        "free": usage.f_bavail * usage.f_frsize if limited else None,
+        "writable": os.access("/dev/shm", os.W_OK),
+    }

@@ -1,0 +1,69 @@
+"""A node's interfaces and routes, and what names resolve to there."""
+
+from __future__ import annotations
+
+import functools
+import os
+import socket
+from itertools import islice
+from typing import Any, Iterable
+
+from ..runtime import files
+from ..runtime.threads import gather
+from . import netlink
+
+MOST_ROUTES = 256
+RESOLVER_SECONDS = 6  # long enough for glibc to give up on one name server and try the next
+
+
+def read() -> dict[str, Any]:
+    interfaces = netlink.links()
+    names = {interface["index"]: interface["name"] for interface in interfaces}
+    for interface in interfaces:
+        folder = f"/sys/class/net/{interface['name']}"
+        if files.number(f"{folder}/ifindex") == interface["index"]:  # else /sys shows another namespace
+            interface.update(hardware(folder))
+    ports = (files.word("/proc/sys/net/ipv4/ip_local_port_range") or "").split()
+    return {
+        "interfaces": interfaces,
+        "addresses": netlink.addresses(names),
+        "routes": list(islice(netlink.routes(names), MOST_ROUTES)),
+        "port_range": [int(port) for port in ports] or None,
+        "mtu_probing": bool(files.number("/proc/sys/net/ipv4/tcp_mtu_probing")),
+    }
+
+
+def hardware(folder: str) -> dict[str, Any]:
+    speed = files.number(f"{folder}/speed")
+    devices, driver = _devices(folder), f"{folder}/device/driver"
+    return {
+        "speed": speed if speed and 0 < speed < 0xFFFFFFFF else None,
+        "physical": bool(devices),
+        "usb": any("/usb" in device for device in devices),
+        **({"driver": os.path.basename(os.path.realpath(driver))} if os.path.exists(driver) else {}),
+    }
+
+
+def _devices(folder: str, depth: int = 0) -> list[str]:
+    """The hardware under an interface. A bond, VLAN or bridge has that of its members."""
+    if os.path.exists(f"{folder}/device"):
+        return [os.path.realpath(f"{folder}/device")]
+    try:
+        members = [name for name in os.listdir(folder) if name.startswith("lower_") and depth < 4]
+    except OSError:
+        return []
+    return [device for member in members for device in _devices(f"{folder}/{member}", depth + 1)]
+
+
+def resolve(names: Iterable[str]) -> dict[str, list[str] | None]:
+    """Each name's addresses in the resolver's order: empty when it has none, None when no answer came."""
+    answers = gather({name: functools.partial(_addresses_of, name) for name in names}, RESOLVER_SECONDS)
+    return {name: None if isinstance(answer, Exception) else answer for name, answer in answers.items()}
+
+
+def _addresses_of(name: str) -> list[str]:
+    try:
+        entries = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
+    except (socket.gaierror, ValueError):
+        return []
+    return list(dict.fromkeys(str(entry[4][0]).partition("%")[0] for entry in entries))

@@ -1,0 +1,1 @@
+"""Reads and drives GPUs through their vendor's libraries."""

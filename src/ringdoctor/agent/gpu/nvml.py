@@ -1,0 +1,145 @@
+"""GPUs and their driver, through NVML. It runs in a child, because a sick GPU can block these calls."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from ..runtime.core import Agent, operation
+
+LIBRARY = "libnvidia-ml.so.1"
+_TOO_SMALL, _LOST = 7, 15
+_MOST_LINKS = 18
+_UNCORRECTED, _SINCE_LOADING = 1, 0
+_CUDA_ATTRIBUTES = {"gdr": 116, "dmabuf": 124}
+
+
+class _PciInfo(ctypes.Structure):
+    _fields_ = (
+        ("legacy_id", ctypes.c_char * 16),
+        ("numbers", ctypes.c_uint * 5),
+        ("bus_id", ctypes.c_char * 32),
+    )
+
+
+class _Process(ctypes.Structure):
+    _fields_ = (("pid", ctypes.c_uint), ("memory", ctypes.c_ulonglong), ("instance", ctypes.c_uint * 2))
+
+
+class _Fabric(ctypes.Structure):
+    _fields_ = (
+        ("cluster", ctypes.c_ubyte * 16),
+        ("status", ctypes.c_int),
+        ("clique", ctypes.c_uint),
+        ("state", ctypes.c_ubyte),
+    )
+
+
+class Nvml:
+    def __init__(self) -> None:
+        self.library = ctypes.CDLL(LIBRARY)
+        self.library.nvmlErrorString.restype = ctypes.c_char_p
+
+    def call(self, name: str, *args: Any) -> int:
+        """NVML's status: 0 is success. A function that this driver lacks gives 13, as in NVML itself."""
+        function = getattr(self.library, name, None)
+        return int(function(*args)) if function else 13
+
+    def explain(self, status: int) -> str:
+        return str(self.library.nvmlErrorString(status).decode())
+
+    def text(self, name: str, *args: Any) -> str | None:
+        buffer = ctypes.create_string_buffer(128)
+        return None if self.call(name, *args, buffer, len(buffer)) else buffer.value.decode(errors="replace")
+
+    def number(self, name: str, *args: Any) -> int | None:
+        value = ctypes.c_uint()
+        return None if self.call(name, *args, ctypes.byref(value)) else value.value
+
+
+@operation
+def read(agent: Agent, own_pid: int) -> dict[str, Any]:
+    nvml = Nvml()
+    status = nvml.call("nvmlInit_v2")
+    if status:
+        return {"status": status, "error": nvml.explain(status)}
+    cuda = nvml.number("nvmlSystemGetCudaDriverVersion")
+    return {
+        "driver": nvml.text("nvmlSystemGetDriverVersion"),
+        "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+        "devices": [
+            _device(nvml, index, own_pid) for index in range(nvml.number("nvmlDeviceGetCount_v2") or 0)
+        ],
+    }
+
+
+def _device(nvml: Nvml, index: int, own_pid: int) -> dict[str, Any]:
+    handle = ctypes.c_void_p()
+    status = nvml.call("nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(handle))
+    if status:
+        return {"index": index, "status": status, "error": nvml.explain(status)}
+    pci, memory = _PciInfo(), (ctypes.c_ulonglong * 3)()
+    has_pci = nvml.call("nvmlDeviceGetPciInfo_v3", handle, ctypes.byref(pci)) == 0
+    status = nvml.call("nvmlDeviceGetMemoryInfo", handle, memory)
+    if status == _LOST:
+        return {"index": index, "status": status, "error": nvml.explain(status)}
+    has_memory = status == 0
+    return {
+        "index": index,
+        "name": nvml.text("nvmlDeviceGetName", handle),
+        "uuid": nvml.text("nvmlDeviceGetUUID", handle),
+        "bus_id": pci.bus_id.decode().lower()[-12:] if has_pci else None,
+        "memory": memory[0] if has_memory else None,
+        "memory_used": memory[2] if has_memory else None,
+        "processes": _other_processes(nvml, handle, own_pid),
+        **_health(nvml, handle),
+    }
+
+
+def _health(nvml: Nvml, handle: ctypes.c_void_p) -> dict[str, Any]:
+    """Only what this GPU supports."""
+    found: dict[str, Any] = {}
+    links = [nvml.number("nvmlDeviceGetNvLinkState", handle, link) for link in range(_MOST_LINKS)]
+    if any(link is not None for link in links):
+        found["nvlinks"] = links.count(1)
+    errors = ctypes.c_ulonglong()
+    if not nvml.call(
+        "nvmlDeviceGetTotalEccErrors", handle, _UNCORRECTED, _SINCE_LOADING, ctypes.byref(errors)
+    ):
+        found["ecc_errors"] = errors.value
+    rows = [ctypes.c_uint() for _ in range(4)]
+    if not nvml.call("nvmlDeviceGetRemappedRows", handle, *map(ctypes.byref, rows)):
+        found["repair"] = "failed" if rows[3].value else "pending" if rows[2].value else None
+    elif nvml.number("nvmlDeviceGetRetiredPagesPendingStatus", handle):
+        found["repair"] = "pending"
+    fabric = _Fabric()
+    if not nvml.call("nvmlDeviceGetGpuFabricInfo", handle, ctypes.byref(fabric)) and fabric.state:
+        found["fabric"] = "waiting" if fabric.state != 3 else "failed" if fabric.status else "ready"
+    return found
+
+
+@operation
+def abilities(agent: Agent) -> tuple[int, dict[str, Any]]:
+    """cuInit's status, and by bus id what each GPU offers to adapters. No context is made."""
+    cuda = ctypes.CDLL("libcuda.so.1")
+    status, count, device, value = cuda.cuInit(0), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    found = {}
+    for ordinal in range(0 if status or cuda.cuDeviceGetCount(ctypes.byref(count)) else count.value):
+        bus_id = ctypes.create_string_buffer(32)
+        if cuda.cuDeviceGet(ctypes.byref(device), ordinal) or cuda.cuDeviceGetPCIBusId(bus_id, 32, device):
+            continue
+        found[bus_id.value.decode().lower()[-12:]] = {
+            name: bool(value.value)
+            for name, attribute in _CUDA_ATTRIBUTES.items()
+            if not cuda.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
+        }
+    return status, found
+
+
+def _other_processes(nvml: Nvml, handle: ctypes.c_void_p, own_pid: int) -> int | None:
+    processes = (_Process * 256)()
+    count = ctypes.c_uint(len(processes))
+    status = nvml.call("nvmlDeviceGetComputeRunningProcesses_v2", handle, ctypes.byref(count), processes)
+    if status:
+        return count.value if status == _TOO_SMALL else None
+    return sum(process.pid != own_pid for process in processes[: count.value])

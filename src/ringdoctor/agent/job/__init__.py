@@ -1,0 +1,1 @@
+"""Starts, supervises and inspects one node's part of a job."""

@@ -1,0 +1,114 @@
+"""What can be learned of a silent job's ranks from outside: RAS, Flight Recorder dumps and stacks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import glob
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from typing import Any, Callable
+
+from ..runtime import files
+from ..runtime.core import Agent, describe, operation
+from ..runtime.threads import gather
+from . import process_tree
+from . import spool as spools
+
+SECONDS = 15
+_DUMP_SECONDS = 8
+
+
+@operation
+def examine(agent: Agent, spool: str, folder: str, ras: str | None) -> dict[str, Any]:
+    """The dumps follow in the journal, under `folder`. A part that cannot be had is given as its reason."""
+    plan = spools.load(spool, spools.PLAN)
+    pids = spools.load(spool, spools.RANKS)
+    states = {local: _state(pid) for local, pid in pids.items()}
+    parts: dict[str, Callable[[], Any]] = {
+        local: functools.partial(_stack, agent, pid) for local, pid in pids.items()
+    }
+    parts["dumps"] = lambda: _dump(spool, {**agent.environ, **plan["env"]}, plan["numbers"], folder)
+    if ras:
+        parts["ras"] = lambda: _ask_ras(ras)
+    found = gather(parts, SECONDS)
+    spools.tell(spool, "collect", folder=folder)
+    failed = {name: describe(value) for name, value in found.items() if isinstance(value, Exception)}
+    return {"states": states, "failed": failed, "found": {k: v for k, v in found.items() if k not in failed}}
+
+
+def _state(pid: int) -> dict[str, str]:
+    return {
+        "state": "".join(process_tree.status(pid)[:1]),
+        "waits_in": files.word(f"/proc/{pid}/wchan") or "",
+    }
+
+
+def _stack(agent: Agent, pid: int) -> list[list[Any]]:
+    """The main thread's function, file and line, innermost first."""
+    path = os.pathsep.join([os.path.dirname(sys.executable), agent.environ.get("PATH", "")])
+    program = shutil.which("py-spy", path=path)
+    if program is None:
+        raise RuntimeError("py-spy is not installed (pip install py-spy)")
+    argv = [program, "dump", "--nonblocking", "--json", "--pid", str(pid)]
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS - 1)
+    if done.returncode:
+        raise RuntimeError("py-spy: " + done.stderr.decode(errors="replace").strip().partition("\n")[0])
+    threads = json.loads(done.stdout)
+    main = next((one for one in threads if one.get("thread_name") == "MainThread"), threads[-1])
+    return [[frame["name"], frame["filename"], frame["line"]] for frame in main["frames"][:100]]
+
+
+def _ask_ras(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    with socket.create_connection((host.strip("[]") or "localhost", int(port)), SECONDS - 1) as link:
+        link.sendall(b"VERBOSE STATUS\n")
+        with link.makefile("rb") as answer:
+            return answer.read(4 << 20).decode(errors="replace")
+
+
+def _dump(spool: str, env: dict[str, Any], numbers: list[int], folder: str) -> int:
+    """Asks each rank for a dump, and copies those that come. Returns how many were asked."""
+    prefix = env.get("TORCH_FR_DUMP_TEMP_FILE") or env.get("TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
+    stem = env.get("TORCH_NCCL_DEBUG_INFO_PIPE_FILE")
+    if not (prefix and stem):
+        return 0
+    own = os.path.join(spool, spools.FILES)
+    before = {number: _version(f"{prefix}{number}") for number in numbers}
+    asked = [number for number in numbers if _poke(f"{stem}{number}.pipe")]
+    deadline, seen = time.monotonic() + _DUMP_SECONDS, before
+    while asked and time.monotonic() < deadline:
+        time.sleep(0.3)
+        earlier, seen = seen, {number: _version(f"{prefix}{number}") for number in numbers}
+        if seen == earlier and all(seen[number] not in (before[number], None) for number in asked):
+            break
+    os.makedirs(os.path.join(own, folder), exist_ok=True)
+    for number in asked:
+        if seen[number] not in (before[number], None):
+            shutil.copy(f"{prefix}{number}", os.path.join(own, folder, f"flight-recorder-{number}"))
+    for path in glob.glob(os.path.join(glob.escape(own), "flight-recorder-*")):
+        os.unlink(path)  # if the job recovers, these must not pass for its last state
+    return len(asked)
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        status = os.stat(path)
+        return (status.st_mtime_ns, status.st_size) if status.st_size else None
+    return None
+
+
+def _poke(path: str) -> bool:
+    try:
+        pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        return os.write(pipe, b"1\n") > 0
+    finally:
+        os.close(pipe)

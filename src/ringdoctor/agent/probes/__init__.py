@@ -1,0 +1,1 @@
+"""Sends and answers TCP probes, bulk transfers and RDMA writes."""

@@ -1,0 +1,164 @@
+"""Measures a link with bulk TCP. Only a peer that knows this run's token is sent to, or listened to."""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import socket
+import struct
+import threading
+import time
+from typing import Any, NamedTuple
+
+from ..runtime.core import Agent, describe, operation, safe_for_peers
+from . import listener, tcp
+
+_BLOCK = 1 << 20
+_WARM_UP_SECONDS = 0.3
+_CONNECT_SECONDS = 4
+_SILENCE_SECONDS = 15
+_MOST_UNKNOWN = 64
+_COUNTERS = struct.Struct("=120xQ40xQQ")  # of tcp_info: bytes_acked, busy_time and rwnd_limited
+
+
+class Sink:
+    """Throws away what peers send."""
+
+    def __init__(self, token: str, number: int) -> None:
+        self._greeting, self._answer = listener.greeting(token), listener.answer(token) + b"%d\n" % number
+        self._server = listener.bind()
+        self._clients: set[socket.socket] = set()
+        self._unknown: dict[socket.socket, None] = {}
+        """Those that have yet to send the token, the oldest first."""
+        self.port: int = self._server.getsockname()[1]
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def close(self) -> None:
+        for connection in (self._server, *self._clients.copy()):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        self._server.close()
+
+    def _serve(self) -> None:
+        self._server.settimeout(listener.LONGEST_LIFE)
+        with self._server, contextlib.suppress(OSError):
+            while True:
+                connection = self._server.accept()[0]
+                for oldest in list(self._unknown)[:-_MOST_UNKNOWN]:
+                    with contextlib.suppress(OSError):
+                        oldest.shutdown(socket.SHUT_RDWR)
+                self._clients.add(connection)
+                self._unknown[connection] = None
+                threading.Thread(target=self._drain, args=(connection,), daemon=True).start()
+
+    def _drain(self, connection: socket.socket) -> None:
+        with connection, contextlib.suppress(OSError):
+            connection.settimeout(_SILENCE_SECONDS)
+            with connection.makefile("rb") as stream:
+                known = hmac.compare_digest(stream.read(len(self._greeting)), self._greeting)
+            if known:
+                del self._unknown[connection]
+                connection.sendall(self._answer)
+                room = bytearray(_BLOCK)
+                while connection.recv_into(room, _BLOCK, socket.MSG_TRUNC):  # discards without copying
+                    pass
+        self._clients.discard(connection)
+        self._unknown.pop(connection, None)
+
+
+class _Reading(NamedTuple):
+    delivered: int
+    on_the_wire: float | None
+    """Seconds in which there was data to send and room to receive it. Linux counts them since 4.10."""
+
+
+class _Stream:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._written = 0
+        self.error: OSError | None = None
+        self.thread = threading.Thread(target=self._pour, daemon=True)
+
+    def _pour(self) -> None:
+        block = bytes(_BLOCK)
+        try:
+            self._connection.settimeout(3600)
+            while True:
+                self._written += self._connection.send(block)
+        except OSError as error:
+            self.error = error
+
+    def read(self) -> _Reading:
+        """From the kernel's counters, which are right however late this thread is scheduled."""
+        info = self._connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _COUNTERS.size)
+        acknowledged, busy, refused = _COUNTERS.unpack(info.ljust(_COUNTERS.size, b"\0"))
+        if len(info) < _COUNTERS.size or not acknowledged:
+            return _Reading(self._written, None)
+        return _Reading(acknowledged, (busy - refused) / 1e6)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+        if self.thread.is_alive():
+            self.thread.join(2)
+        self._connection.close()  # with a reset, so that nothing queued spills into the next measurement
+
+
+@safe_for_peers(token="token")
+@operation
+def listen(agent: Agent, token: str, number: int) -> int:
+    return agent.hold("sink", Sink(token, number)).port
+
+
+@safe_for_peers()
+@operation
+def stop(agent: Agent) -> None:
+    agent.release("sink")
+
+
+@safe_for_peers(token="token", targets="targets")
+@operation
+def send(agent: Agent, token: str, number: int, targets: list[dict[str, Any]], seconds: float) -> Any:
+    """One stream per target, all to the node `number`. Gives their total rate, or an error."""
+    with contextlib.ExitStack() as stack:
+        try:
+            streams = []
+            for target in targets:
+                connection = tcp.connect(target, _CONNECT_SECONDS)
+                streams.append(stack.enter_context(contextlib.closing(_Stream(connection))))
+                if tcp.greet(connection, token) != number:
+                    return {"error": "another machine answers"}
+            return _measure(streams, seconds)
+        except OSError as error:
+            return {"error": error.strerror or describe(error)}
+
+
+def _measure(streams: list[_Stream], seconds: float) -> dict[str, Any]:
+    for stream in streams:
+        stream.thread.start()
+    time.sleep(_WARM_UP_SECONDS)
+    start, before = _read(streams)
+    time.sleep(seconds)
+    end, after = _read(streams)
+    for stream in streams:
+        if stream.error:
+            raise stream.error
+    rate = sum(new.delivered - old.delivered for old, new in zip(before, after)) / (end - start)
+    shares = [
+        (new.on_the_wire - old.on_the_wire) / (end - start)
+        for old, new in zip(before, after)
+        if new.on_the_wire is not None and old.on_the_wire is not None
+    ]
+    host_bound = bool(shares) and sum(shares) / len(shares) < 0.8
+    if not rate and not host_bound:
+        return {"error": "the connection opened, and then nothing more arrived"}
+    return {"rate": rate, "host_bound": host_bound}
+
+
+def _read(streams: list[_Stream]) -> tuple[float, list[_Reading]]:
+    """Read again when this thread was interrupted between the clock and the counters."""
+    for _ in range(5):
+        now, readings = time.monotonic(), [stream.read() for stream in streams]
+        if time.monotonic() - now < 0.005:
+            break
+    return now, readings

@@ -1,0 +1,1 @@
+"""Starts the agent from memory, and serves its requests."""

@@ -1,0 +1,140 @@
+"""One node's agent: it takes requests, runs operations, and owns whatever they leave open.
+
+A request is `{"id": 1, "op": "module.function", "args": {...}}`. Its answer has the same id and a `result`
+or an `error`. An operation may also emit messages with an `event` key at any time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import threading
+from typing import Any, Callable, Mapping, NamedTuple, Protocol, TypeVar
+
+from .wire import Message
+
+MODULES = {
+    "bench_rank": "collectives.bench_rank",
+    "facts": "facts.collect",
+    "job": "job.control",
+    "job_remains": "job.remains",
+    "job_stall": "job.inspect",
+    "libnccl": "collectives.libnccl",
+    "listener": "probes.listener",
+    "nccl_rank": "collectives.nccl_rank",
+    "nvml": "gpu.nvml",
+    "plugins": "facts.plugins",
+    "probe": "probes.tcp",
+    "ranks": "collectives.ranks",
+    "stream": "probes.throughput",
+    "torch_rank": "collectives.torch_rank",
+    "verbs": "probes.verbs",
+    "writes": "probes.rdma_write",
+}
+"""The module that holds each family of operations."""
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Resource(Protocol):
+    def close(self) -> None: ...
+
+
+Held = TypeVar("Held", bound=Resource)
+
+
+def operation(function: Function) -> Function:
+    """Lets the controller call `function(agent, **args)`."""
+    vars(function)["is_operation"] = True
+    return function
+
+
+class Declaration(NamedTuple):
+    within: str | None
+    arguments: Mapping[str, str]
+
+
+SAFE_FOR_PEERS: dict[str, Declaration] = {}
+
+
+def safe_for_peers(within: str | None = None, **arguments: str) -> Callable[[Function], Function]:
+    """Lets a member of a group serve this operation, although a stranger may have asked for it.
+
+    `arguments` give the kind of each argument that is not a number, and the member's guard checks it. An
+    operation that belongs in a child is served only as a step of the operation `within`.
+    """
+
+    def declare(function: Function) -> Function:
+        family = next(name for name, module in MODULES.items() if function.__module__.endswith(f".{module}"))
+        SAFE_FOR_PEERS[f"{family}.{function.__name__}"] = Declaration(within, arguments)
+        return function
+
+    return declare
+
+
+class Agent:
+    def __init__(self, emit: Callable[[Message], None], environ: Mapping[str, str] | None = None) -> None:
+        """`emit` is called from several threads. `environ` is the job's, by default this process's."""
+        self.emit = emit
+        self.environ = dict(os.environ if environ is None else environ)
+        self._held: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def submit(self, request: Message) -> None:
+        """Answer in the background, so that a slow operation holds up no other."""
+        threading.Thread(target=self.answer, args=(request,), daemon=True).start()
+
+    def answer(self, request: Message) -> None:
+        try:
+            family, _, name = request["op"].rpartition(".")
+            function = getattr(importlib.import_module(f"..{MODULES[family]}", __package__), name)
+            if not getattr(function, "is_operation", False):
+                raise LookupError(f"{request['op']} is not an operation")
+            reply = {"result": function(self, **request.get("args", {}))}
+        except Exception as error:
+            reply = {"error": describe(error)}
+        self.emit({"id": request.get("id"), **reply})
+
+    def may_probe(self, address: str) -> bool:
+        """An agent that the user started trusts its controller. A member of a group does not."""
+        return True
+
+    def hold(self, name: str, resource: Held) -> Held:
+        """Keep a resource until `release(name)` or the agent's end, whichever is first."""
+        with self._lock:
+            closed, previous = self._closed, self._held.pop(name, None)
+            if not closed:
+                self._held[name] = resource
+        if previous is not None:
+            previous.close()
+        if closed:
+            resource.close()
+            raise RuntimeError("the agent is shutting down")
+        return resource
+
+    def held(self, name: str) -> Any:
+        return self._held[name]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._held)
+
+    def release(self, name: str) -> None:
+        with self._lock:
+            resource = self._held.pop(name, None)
+        if resource is not None:
+            resource.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for name in reversed(list(self._held)):
+            with contextlib.suppress(Exception):  # one failure must not leave the rest running
+                self.release(name)
+
+
+def describe(error: BaseException) -> str:
+    plain = type(error) is RuntimeError or isinstance(error, OSError)
+    return (str(error) if plain else f"{type(error).__name__}: {error}")[:4000]

@@ -8,7 +8,7 @@ import resource
 import time
 
 from ringdoctor.report import text
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from tests.rdma.machines import cluster
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from ringdoctor.lab import Lab, faults
 from ringdoctor.model import storage
 from ringdoctor.report import render
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from tests.bench.constructed import benched, checked
 from tests.bench.support import neighbour_shortage
 from tests.support.cli import COMMAND, alarms

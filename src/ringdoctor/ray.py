@@ -15,10 +15,11 @@ import ray.train.torch
 
 from ringdoctor.agent.facts import variables
 from ringdoctor.api.check import split_options
+from ringdoctor.causes import catalogue
 from ringdoctor.connectors.relay import RelayChannel, node_names
 from ringdoctor.connectors.startup import Startup
 from ringdoctor.launch.clearance import Clearance, clear
-from ringdoctor.model import catalogue, storage
+from ringdoctor.model import storage
 from ringdoctor.model.findings import Master, Report
 from ringdoctor.model.join_errors import ClusterError
 from ringdoctor.model.names import fold

@@ -2,12 +2,12 @@
 
 import random
 
+from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.lab.faults import COMPOSE_BRIDGE
 from ringdoctor.model.bench import KINDS, Bench, Options, Sweep, Timing, Transfer, bus_factor
 from ringdoctor.model.facts import Address, Interface, Software
 from ringdoctor.model.rdma import Write
 from ringdoctor.model.snapshot import Attempt, Probe, Rank, Rendezvous, Snapshot
-from ringdoctor.nccl.fabric import Fabric
 from ringdoctor.plan import make_plan
 from ringdoctor.survey import pairs, writes
 from ringdoctor.survey.bench.collectives import sizes

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from ringdoctor.model.bench import Sweep, Timing
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from tests.bench.constructed import benched, checked, localised
 from tests.support.needs import public_data
 

@@ -9,7 +9,7 @@ import pytest
 from ringdoctor.model import storage
 from ringdoctor.model.findings import Evidence, Finding, Matrix, NotChecked, Report, Table
 from ringdoctor.report import FORMATS, render
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from tests.bench.browser import inspect
 from tests.bench.constructed import benched, checked
 from tests.support.cli import ringdoctor

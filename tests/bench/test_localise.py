@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.rules.perf.localise import Localisation
 from ringdoctor.survey.bench import schedule
-from ringdoctor.survey.diagnosis import diagnose
 from tests.bench.constructed import checked, localised
 
 

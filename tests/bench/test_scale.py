@@ -8,8 +8,8 @@ import pytest
 from ringdoctor.lab import faults
 from ringdoctor.lab.hosts import tool
 from ringdoctor.model.names import fold
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey import pairs
-from ringdoctor.survey.diagnosis import diagnose
 from tests.bench.constructed import checked
 from tests.bench.support import neighbour_shortage
 from tests.support.cli import alarms, report_of, ringdoctor

@@ -7,9 +7,10 @@ import sys
 import pytest
 
 import ringdoctor
+from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model import storage
-from ringdoctor.nccl import environment, interfaces
-from ringdoctor.nccl.log import read_choices
+from ringdoctor.nccl import environment
+from ringdoctor.nccl.sockets import interfaces
 from tests.support.needs import need_libnccl
 
 VERSIONS = ["2.27.5", "2.32.7"]

@@ -10,7 +10,8 @@ import msgspec
 import pytest
 import yaml
 
-from ringdoctor.model import catalogue, storage
+from ringdoctor.causes import catalogue
+from ringdoctor.model import storage
 from ringdoctor.model.facts import SharedMemory
 from tests.support.cli import COMMAND, alarms, report_of, ringdoctor
 from tests.support.labs import check, target

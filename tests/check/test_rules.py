@@ -4,7 +4,7 @@ import pytest
 
 from ringdoctor.model.facts import Gpus, Limit, SharedMemory, Software
 from ringdoctor.model.snapshot import Attempt, Rank, with_placement
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.layout import choose_layout
 from tests.support.snapshots import cluster, node
 

@@ -3,8 +3,8 @@
 import pytest
 
 from ringdoctor.api.check import open_session, split_options
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey import gpudirect
-from ringdoctor.survey.diagnosis import diagnose
 from ringdoctor.survey.layout import choose_layout
 from ringdoctor.survey.rounds import survey
 from tests.support.gpu import need_gpu

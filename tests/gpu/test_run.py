@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ringdoctor.lab import faults
-from ringdoctor.logs import flight_recorder, ras
+from ringdoctor.logs.read import flight_recorder, ras
 from tests.support.gpu import need_gpu
 from tests.support.jobs import DDP, ODD_RANK, Running, write
 from tests.support.labs import eventually, processes, target

@@ -18,7 +18,7 @@ from ringdoctor.connectors.stores import open_store
 from ringdoctor.model import storage
 from ringdoctor.model.bench import TUNABLE
 from ringdoctor.model.derivable import is_derivable
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.session import Session
 
 HARMFUL = ["/missing/lib.so", "../../escaped", "LD_PRELOAD", "job.start", "plugins.load", "a\r\nSAVE\r\n"]

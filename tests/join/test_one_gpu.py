@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from ringdoctor.model import storage
 from ringdoctor.model.facts import Software
 from ringdoctor.model.snapshot import Attempt, Rank
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.layout import choose_layout
 from ringdoctor.survey.ranks import Layout
 from tests.support.members import Member, formed, results

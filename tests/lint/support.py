@@ -4,7 +4,7 @@ import textwrap
 
 from ringdoctor.lint.judge import judge
 from ringdoctor.lint.source import Source
-from ringdoctor.rules.env_problem import Versions
+from ringdoctor.rules.env.problem import Versions
 
 MARK = "# <-"
 

@@ -7,7 +7,7 @@ import pytest
 
 from ringdoctor.model.facts import ConfigFile, Facts, Software
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from tests.support.cli import alarms
 from tests.support.labs import check
 from tests.support.needs import ROOT

@@ -3,8 +3,8 @@
 import pytest
 
 from ringdoctor.nccl.variables import catalogue
-from ringdoctor.rules.env_judge import MUST_AGREE, judge
-from ringdoctor.rules.env_problem import Versions
+from ringdoctor.rules.env.judge import MUST_AGREE, judge
+from ringdoctor.rules.env.problem import Versions
 from tests.lint.support import findings, found
 
 POD = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - image: trainer\n"

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from ringdoctor.model import catalogue
+from ringdoctor.causes import catalogue
 from ringdoctor.model.findings import Job
 from tests.logs.cases import CASES, TCP
 from tests.logs.writing import (

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from ringdoctor.api.explain import explain
-from ringdoctor.logs import flight_recorder
+from ringdoctor.logs.read import flight_recorder
 from ringdoctor.model.errors import InputError
 from tests.logs.writing import answer, connected, explained
 

@@ -8,8 +8,10 @@ import re
 
 import pytest
 
+from ringdoctor import messages
 from ringdoctor.api.explain import explain
-from ringdoctor.logs import events, messages, scan, sources
+from ringdoctor.logs import events
+from ringdoctor.logs.read import scan, sources
 from ringdoctor.model.errors import InputError
 from tests.logs.cases import CASES
 from tests.logs.writing import answer, both, connected, explained, info, steps, timeout, trained, warn

@@ -9,7 +9,7 @@ import random
 import pytest
 
 from ringdoctor.api.explain import explain
-from ringdoctor.logs.prefixes import peel
+from ringdoctor.logs.read.prefixes import peel
 from tests.logs.cases import CASES
 from tests.logs.writing import answer, explained
 

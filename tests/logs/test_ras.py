@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ringdoctor.api.explain import explain
-from ringdoctor.logs import ras
+from ringdoctor.logs.read import ras
 from ringdoctor.model.errors import InputError
 from tests.logs.writing import answer, connected, explained, steps
 

@@ -2,12 +2,12 @@
 
 import msgspec
 
+from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.model.facts import Address, Facts, Gpu, Gpus, Interface, Limit, Network, Software
 from ringdoctor.model.rdma import Adapter, Gid, Pci, Port, Rdma, Write
 from ringdoctor.model.snapshot import Attempt, Probe, Rank, Rendezvous, Request, Snapshot
-from ringdoctor.nccl.fabric import Fabric
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey import pairs, writes
-from ringdoctor.survey.diagnosis import diagnose
 
 BOTH = ["node01", "node02"]
 

@@ -12,7 +12,7 @@ from ringdoctor.agent.facts import plugins, rdma
 from ringdoctor.agent.probes import verbs_abi
 from ringdoctor.agent.runtime.core import Agent
 from ringdoctor.model.rdma import Gid, Port, Rdma
-from ringdoctor.nccl import addressing
+from ringdoctor.nccl.rdma import addressing
 from tests.rdma import trees
 from tests.support.needs import need, need_program, public_data
 

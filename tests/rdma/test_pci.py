@@ -10,7 +10,7 @@ import pytest
 
 from ringdoctor.agent.facts import pci
 from ringdoctor.model.rdma import Pci, Topology
-from ringdoctor.nccl.topology import distance
+from ringdoctor.nccl.rdma.topology import distance
 from tests.rdma import machines, trees
 from tests.support.needs import public_data
 

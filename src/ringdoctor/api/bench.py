@@ -13,9 +13,9 @@ from ringdoctor.model.findings import Report
 from ringdoctor.model.names import listing
 from ringdoctor.model.snapshot import Request, Snapshot
 from ringdoctor.model.units import parse_size, size_text
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.rules.perf.compare import digest
 from ringdoctor.survey.bench.rounds import benchmark
-from ringdoctor.survey.diagnosis import diagnose
 from ringdoctor.survey.session import Progress
 
 Path = str | os.PathLike[str]

@@ -15,7 +15,7 @@ from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.snapshot import LONGEST_TIMEOUT as LONGEST_TIMEOUT
 from ringdoctor.model.snapshot import Collective, Request, Snapshot
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Progress, Session
 

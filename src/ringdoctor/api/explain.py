@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from ringdoctor.logs.diagnosis import diagnose
-from ringdoctor.logs.reading import read
+from ringdoctor.logs.read.inputs import read
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 

@@ -5,17 +5,17 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from ringdoctor.causes import catalogue
 from ringdoctor.lint import files
 from ringdoctor.lint.judge import Result, judge
 from ringdoctor.lint.limits import Refused
 from ringdoctor.lint.rewrites import left_out, patch, preview, proven
 from ringdoctor.lint.source import Source
-from ringdoctor.model import catalogue
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import NotChecked, Report, verdict_of
 from ringdoctor.model.names import count
 from ringdoctor.nccl.version import Version, parse
-from ringdoctor.rules.env_problem import Versions
+from ringdoctor.rules.env.problem import Versions
 
 PathLike = str | os.PathLike[str]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ringdoctor.model import catalogue
+from ringdoctor.causes import catalogue
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.text import printable
 from ringdoctor.report import FORMATS, render
@@ -46,7 +46,7 @@ class Output:
     def conclude(self, snapshot: "Snapshot", save: str | None) -> int:
         """Print a snapshot's report, and save it. One redaction serves both, so their stand-ins agree."""
         from ringdoctor.model import storage
-        from ringdoctor.survey.diagnosis import diagnose
+        from ringdoctor.rules.diagnose import diagnose
 
         if self.redact:
             from ringdoctor.report.redact import Redactor

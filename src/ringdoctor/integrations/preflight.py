@@ -10,15 +10,16 @@ from msgspec.structs import replace
 from ringdoctor.api.check import LONGEST_TIMEOUT, require_valid, split_options
 from ringdoctor.api.meeting import explained, findings_text, log
 from ringdoctor.api.peers import placement
+from ringdoctor.causes import catalogue
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.master import master_port
 from ringdoctor.connectors.peers.seating import Seat
-from ringdoctor.model import catalogue, storage
+from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.plan import assignment
 from ringdoctor.model.snapshot import DEFAULT_TIMEOUT, Request, with_placement
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Session
 

@@ -8,7 +8,7 @@ from ringdoctor.model.names import fold, listing
 from ringdoctor.model.plan import commands
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl import environment
-from ringdoctor.survey.diagnosis import diagnose
+from ringdoctor.rules.diagnose import diagnose
 
 
 @dataclass(frozen=True)

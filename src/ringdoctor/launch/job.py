@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ringdoctor.model import catalogue
+from ringdoctor.causes import catalogue
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 

@@ -13,7 +13,7 @@ from ringdoctor.launch import failure
 from ringdoctor.launch.ranks import Rank
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.launch.tracebacks import fatal_error
-from ringdoctor.logs import flight_recorder, ras
+from ringdoctor.logs.read import flight_recorder, ras
 from ringdoctor.logs.wording import sentence
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Evidence, Finding, NotChecked, Report

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ringdoctor.launch.ranks import Rank
-from ringdoctor.logs.judge import exits
-from ringdoctor.logs.scan import Scanner
+from ringdoctor.logs.read.scan import Scanner
+from ringdoctor.logs.rules import exits
 from ringdoctor.model.text import printable
 
 _PREFIX = re.compile(r"\[rank(\d+)\]: ?")

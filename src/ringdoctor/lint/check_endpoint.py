@@ -9,7 +9,7 @@ from ringdoctor.lint.facts import KUBEFLOW, Facts, Launch, Remark
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.text import NODE_COUNT, NODE_LIST, OWN_HOST, OWN_RANDOM, Text
 from ringdoctor.model.findings import Severity
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.problem import Problem
 
 _LOOPBACK = re.compile(r"(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[?::1\]?)(?::.*)?")
 _INIT_METHOD = re.compile(r"--(?:dist[-_]url|init[-_]method)=tcp://(.*)")

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ringdoctor.lint.facts import Launch, Remark
 from ringdoctor.lint.text import UNEXPORTED, Text
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.problem import Problem
 
 _NAME = re.compile(r"\w+")
 _NEEDED = ("nnodes", "nproc_per_node", "node_rank", "master_addr", "master_port", "rdzv_endpoint")

@@ -9,7 +9,7 @@ from ringdoctor.lint.facts import Facts, Remark
 from ringdoctor.lint.source import ODD_SPACES, Source
 from ringdoctor.model.findings import Severity
 from ringdoctor.model.names import count
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.problem import Problem
 
 _PLAIN = {
     **dict.fromkeys(ODD_SPACES, "a plain space"),

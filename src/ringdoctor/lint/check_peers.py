@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from ringdoctor.lint.facts import Launch, Remark
 from ringdoctor.lint.text import Text
 from ringdoctor.model.findings import Severity
-from ringdoctor.rules.env_judge import MUST_AGREE, disagreements
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.judge import MUST_AGREE, disagreements
+from ringdoctor.rules.env.problem import Problem
 
 _REMOTE_ADDRESS = re.compile(r"(?!127\.|0\.)\d{1,3}(?:\.\d{1,3}){3}")
 

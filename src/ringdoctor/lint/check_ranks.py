@@ -7,7 +7,7 @@ from ringdoctor.lint.facts import Count, Edit, Facts, Launch, Remark, Resources
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.text import EARLY_RANK, LOCAL_RANK, UNKNOWN, Text
 from ringdoctor.model.findings import Severity
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.problem import Problem
 
 _LATE = "Let each task expand it:\n  srun bash -c 'torchrun --node-rank=$SLURM_NODEID ...'"
 # Other names may be meant for envsubst.

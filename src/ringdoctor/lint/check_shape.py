@@ -10,7 +10,7 @@ from ringdoctor.lint.text import EARLY_RANK, LOCAL_RANK, TASK_RANK, UNKNOWN, Tex
 from ringdoctor.lint.wrappers import ITSELF, SOMEWHERE
 from ringdoctor.model.findings import Severity
 from ringdoctor.model.names import count
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.problem import Problem
 
 
 def check_allocation(job: Resources) -> Iterator[Remark]:

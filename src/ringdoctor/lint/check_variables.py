@@ -11,10 +11,10 @@ from ringdoctor.lint.source import Source
 from ringdoctor.lint.templates import is_placeholder
 from ringdoctor.nccl import filters
 from ringdoctor.nccl.variables import catalogue
-from ringdoctor.rules.env_costs import disables_rdma
-from ringdoctor.rules.env_judge import MUST_AGREE, judge
-from ringdoctor.rules.env_problem import Problem, Versions
-from ringdoctor.rules.env_values import assignment
+from ringdoctor.rules.env.costs import disables_rdma
+from ringdoctor.rules.env.judge import MUST_AGREE, judge
+from ringdoctor.rules.env.problem import Problem, Versions
+from ringdoctor.rules.env.values import assignment
 
 _OTHER_FABRIC = re.compile(
     r"FI_PROVIDER|FI_EFA|FI_CXI|\bhsn|ofi-nccl|amazonaws\.com/efa|TCPX|FASTRAK|NCCL_NET_PLUGIN"

@@ -5,7 +5,7 @@ import re
 from ringdoctor.lint.facts import Context, Edit, Facts, Remark
 from ringdoctor.lint.text import Text
 from ringdoctor.nccl.variables import catalogue
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.problem import Problem
 
 _LINE = re.compile(r"(?P<lead>\s*(?:export\s+)?)(?P<name>\w+)(?P<gap>\s*)=(?P<value>.*)")
 _QUOTED = re.compile(r"\s*([\"'])(.*?)\1\s*(?:#.*)?")

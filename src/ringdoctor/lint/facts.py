@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ringdoctor.lint.limits import MOST_EFFORT, MOST_SETTINGS, MOST_UNKNOWN_NAMES, Refused
 from ringdoctor.lint.text import Text
 from ringdoctor.nccl.variables import catalogue
-from ringdoctor.rules.env_names import WATCHED
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.names import WATCHED
+from ringdoctor.rules.env.problem import Problem
 
 KUBEFLOW = ("PyTorchJob", "TrainJob")
 

@@ -14,7 +14,7 @@ from ringdoctor.lint.source import Source
 from ringdoctor.lint.suppress import Suppressions
 from ringdoctor.model.findings import SEVERITIES, Finding
 from ringdoctor.nccl.variables import catalogue
-from ringdoctor.rules.env_problem import Problem, Versions
+from ringdoctor.rules.env.problem import Problem, Versions
 
 
 class Result(NamedTuple):

@@ -11,8 +11,8 @@ from ringdoctor.lint.templates import unfilled
 from ringdoctor.lint.text import UNKNOWN, Text
 from ringdoctor.lint.words import Command
 from ringdoctor.lint.yamltree import Node, documents
-from ringdoctor.rules.env_names import WATCHED
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.names import WATCHED
+from ringdoctor.rules.env.problem import Problem
 
 _PROSE = re.compile(
     r"(?i)description|doc\w*|help|notes?|comments?|summary|message|title|body|labels|annotations"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from ringdoctor.lint.limits import MOST_MENTIONS, Refused
-from ringdoctor.rules.env_names import WATCHED
+from ringdoctor.rules.env.names import WATCHED
 
 _NAME = re.compile(rf"(?<!\w)(?:{WATCHED.pattern})(?!\w)", re.ASCII)
 _COMMENT = re.compile(r"(?:^|\s)#")

@@ -11,7 +11,7 @@ from ringdoctor.lint import python_losses, readers
 from ringdoctor.lint.facts import Context, Edit, Facts, Launch, Loss, Remark, Setting
 from ringdoctor.lint.pytree import Tree, called, dotted
 from ringdoctor.lint.text import DEFAULTED, UNKNOWN, Text
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.problem import Problem
 
 _ENVIRON = re.compile(r"(?:\w+\.)?environ")
 _RUNS_A_SHELL = {

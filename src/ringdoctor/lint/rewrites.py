@@ -9,7 +9,7 @@ from ringdoctor.lint.masking import masked
 from ringdoctor.lint.source import Source
 from ringdoctor.model.secrets import without_secrets
 from ringdoctor.model.text import octal, printable, printable_output
-from ringdoctor.rules.env_problem import Versions
+from ringdoctor.rules.env.problem import Versions
 
 
 def proven(source: Source, results: list[Result], versions: Versions) -> list[Result]:

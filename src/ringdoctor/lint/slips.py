@@ -8,7 +8,7 @@ from ringdoctor.lint.text import Text
 from ringdoctor.lint.words import ASSIGNMENT, Command
 from ringdoctor.lint.wrappers import SPREADERS, program
 from ringdoctor.nccl.variables import catalogue
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.problem import Problem
 
 if TYPE_CHECKING:
     from ringdoctor.lint.shell import Shell

@@ -8,8 +8,8 @@ from ringdoctor.lint.facts import Context, Count, Facts, Loss, Remark, Resources
 from ringdoctor.lint.text import UNKNOWN, Text
 from ringdoctor.lint.yamltree import Node
 from ringdoctor.model.names import count
-from ringdoctor.rules.env_judge import disagreements
-from ringdoctor.rules.env_problem import Problem
+from ringdoctor.rules.env.judge import disagreements
+from ringdoctor.rules.env.problem import Problem
 
 
 def roles(document: Node, facts: Facts) -> dict[Node, Context]:

@@ -8,9 +8,11 @@ failed connections count against the network, because a dead peer causes those t
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from ringdoctor.logs import flight_recorder, overview, ras
+from ringdoctor.logs import overview
 from ringdoctor.logs.job import Picture
-from ringdoctor.logs.judge import (
+from ringdoctor.logs.read import flight_recorder, ras
+from ringdoctor.logs.read.inputs import Material
+from ringdoctor.logs.rules import (
     collectives,
     exits,
     hints,
@@ -23,7 +25,6 @@ from ringdoctor.logs.judge import (
     undecided,
     versions,
 )
-from ringdoctor.logs.reading import Material
 from ringdoctor.logs.wording import quotes
 from ringdoctor.model.findings import SEVERITIES, Finding, NotChecked, Report, Verdict, verdict_of
 from ringdoctor.model.names import count

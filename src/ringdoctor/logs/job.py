@@ -8,9 +8,9 @@ from functools import cached_property
 from msgspec import Struct, field
 
 from ringdoctor.logs.events import Event, Log
+from ringdoctor.messages.nccl_choices import endpoint
 from ringdoctor.model.findings import Job
 from ringdoctor.nccl import version
-from ringdoctor.nccl.log import endpoint
 
 WORK = ("progress", "tokens", "flops", "test-row", "serving", "finished")
 """Kinds that show the program doing what it was started for."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ringdoctor.logs.job import STEPS, Host, Picture
-from ringdoctor.logs.judge.addresses import is_address
+from ringdoctor.logs.rules.addresses import is_address
 from ringdoctor.logs.wording import quotes, ranges
 from ringdoctor.model.findings import Finding, Table
 from ringdoctor.model.names import count, fold, group

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.plan import Change, Plan
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Attempt, Snapshot
-from ringdoctor.nccl.selection import Selector
-from ringdoctor.plan import gloo, identity, interfaces, rendezvous, retreat, transport, tuning
+from ringdoctor.nccl.sockets.selection import Selector
+from ringdoctor.plan import fallbacks, gloo, identity, interfaces, rendezvous, transport, tuning
 
 
 def make_plan(snapshot: Snapshot, reach: Reach | None = None, select: Selector | None = None) -> Plan:
@@ -40,9 +40,9 @@ def _attempt_with(snapshot: Snapshot, plan: Plan) -> Attempt | None:
 
 def _steps_down(snapshot: Snapshot, reach: Reach, select: Selector, plan: Plan) -> Iterator[Plan]:
     attempt = _attempt_with(snapshot, plan)
-    for step in retreat.steps(attempt) if attempt and not attempt.passed else ():
-        if step != retreat.TCP:
-            yield Plan({**plan.changes, step: retreat.change(snapshot, step)}, plan.master)
+    for step in fallbacks.steps(attempt) if attempt and not attempt.passed else ():
+        if step != fallbacks.TCP:
+            yield Plan({**plan.changes, step: fallbacks.change(snapshot, step)}, plan.master)
         elif not snapshot.request.require_rdma:
             yield _plan(snapshot, reach, select, give_up_rdma=True)
 
@@ -52,7 +52,7 @@ def _plan(snapshot: Snapshot, reach: Reach, select: Selector, *, give_up_rdma: b
     plan = Plan(transport.changes(snapshot, give_up=give_up_rdma))
     steps: dict[str, Callable[[Snapshot, Reach, Plan], Change | None]] = {
         "host-identity": identity.change,
-        "gdr-level": retreat.forced_gdr,
+        "gdr-level": fallbacks.forced_gdr,
         "nccl-interface": partial(interfaces.nccl_change, select=select),
         "gloo-interface": partial(gloo.change, select=select),
         "tuning": tuning.change,

@@ -1,13 +1,14 @@
 """Interface settings for Gloo, where the address that it would take does not work."""
 
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.addresses import is_ipv6, is_loopback, needs_scope
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.plan import Change, Plan
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.nccl import environment, interfaces
-from ringdoctor.nccl.interfaces import Endpoint
-from ringdoctor.nccl.selection import Selector
+from ringdoctor.nccl import environment
+from ringdoctor.nccl.sockets import interfaces
+from ringdoctor.nccl.sockets.interfaces import Endpoint
+from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan.ranking import Ranking
 
 

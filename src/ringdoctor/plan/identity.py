@@ -1,8 +1,8 @@
 """Separate identities for nodes that NCCL would take for one."""
 
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.plan import Change, Plan
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl import devices
 

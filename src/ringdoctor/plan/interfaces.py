@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.plan import Change, Plan
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.nccl import interfaces
 from ringdoctor.nccl.environment import Changes
-from ringdoctor.nccl.interfaces import Endpoint
-from ringdoctor.nccl.selection import Selector
+from ringdoctor.nccl.sockets import interfaces
+from ringdoctor.nccl.sockets.interfaces import Endpoint
+from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan.ranking import Ranking
 
 Cost = tuple[int, ...]

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.addresses import Subnet, is_link_local, is_loopback, needs_scope, subnet
 from ringdoctor.model.facts import Interface
 from ringdoctor.model.names import listing
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.nccl.interfaces import Endpoint
+from ringdoctor.nccl.sockets.interfaces import Endpoint
 
 
 class Ranking:

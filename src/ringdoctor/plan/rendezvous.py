@@ -2,14 +2,14 @@
 
 from collections import Counter
 
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.addresses import is_loopback, needs_scope, with_port
 from ringdoctor.model.findings import Master, Settings
 from ringdoctor.model.master import stray_ports
 from ringdoctor.model.plan import Change, Plan
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Rendezvous, Snapshot
-from ringdoctor.nccl.interfaces import Endpoint
-from ringdoctor.nccl.selection import Selector
+from ringdoctor.nccl.sockets.interfaces import Endpoint
+from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan.ranking import Ranking
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
 
+from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.model.addresses import subnet
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.plan import Change
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Gid, Port
-from ringdoctor.nccl import addressing, topology, transport
-from ringdoctor.nccl.enabling import Values, hca_value, undo
-from ringdoctor.nccl.fabric import Fabric
-from ringdoctor.nccl.rails import View
+from ringdoctor.nccl.rdma import addressing, topology, transport
+from ringdoctor.nccl.rdma.rails import View
+from ringdoctor.plan.reenable_rdma import Values, hca_value, undo
 
 Ports = dict[str, list[Port]]
 """By node."""

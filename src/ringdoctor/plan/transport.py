@@ -3,14 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from ringdoctor.analysis.fabric import Fabric, matters
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.names import listing
 from ringdoctor.model.plan import Change, Plan
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.nccl import cost, enabling, environment, interfaces, transport
-from ringdoctor.nccl.fabric import Fabric, matters
-from ringdoctor.nccl.selection import Selector
+from ringdoctor.nccl import environment
+from ringdoctor.nccl.rdma import cost, transport
+from ringdoctor.nccl.sockets import interfaces
+from ringdoctor.nccl.sockets.selection import Selector
+from ringdoctor.plan import reenable_rdma
 from ringdoctor.plan.ranking import Ranking
 from ringdoctor.plan.repairs import REPAIRS, unfiltered
 
@@ -32,7 +35,7 @@ class Search:
 
 
 def search(snapshot: Snapshot) -> Search:
-    enabled, undone = enabling.enable(Fabric(snapshot))
+    enabled, undone = reenable_rdma.enable(Fabric(snapshot))
     found = Search(enabled, enabled, undone)
     if change := unfiltered(enabled):
         found.changes["rdma-idle"], found.best = change, enabled.changed(change.settings)

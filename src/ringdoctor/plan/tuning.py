@@ -1,8 +1,8 @@
 """The settings that `bench --tune` found to be faster."""
 
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.plan import Change, Plan
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Snapshot
 
 

@@ -3,8 +3,9 @@
 import re
 
 from ringdoctor.model.findings import Finding
-from ringdoctor.nccl import environment, interfaces
-from ringdoctor.rules.case import Case
+from ringdoctor.nccl import environment
+from ringdoctor.nccl.sockets import interfaces
+from ringdoctor.rules.context import Case
 
 _TRANSPORT_VARIABLE = re.compile(r"\bNCCL_(?:IB_\w+|NET|NET_PLUGIN|NET_GDR_LEVEL)\b")
 

@@ -1,13 +1,13 @@
 """Measure whether forcing GPUDirect across a CPU pays, where only the distance keeps it off."""
 
 from ringdoctor.agent.runtime.wire import Message
+from ringdoctor.analysis.fabric import Fabric
+from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.rdma import GdrTrial
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.nccl import gpudirect
-from ringdoctor.nccl.fabric import Fabric
-from ringdoctor.nccl.log import read_choices
-from ringdoctor.nccl.transport import SOCKET
+from ringdoctor.nccl.rdma import gpudirect
+from ringdoctor.nccl.rdma.transport import SOCKET
 from ringdoctor.survey.ranks import Layout, RankGroup
 from ringdoctor.survey.session import Session
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model import clock
 from ringdoctor.model.addresses import is_ipv6, is_link_local, is_loopback, needs_scope
 from ringdoctor.model.plan import Plan
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Probe, Snapshot
-from ringdoctor.nccl import environment, interfaces
-from ringdoctor.nccl.selection import Selector
+from ringdoctor.nccl import environment
+from ringdoctor.nccl.sockets import interfaces
+from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan import make_plan
 from ringdoctor.plan.rendezvous import best_address
 from ringdoctor.survey import pairs, rendezvous

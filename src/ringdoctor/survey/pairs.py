@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from ringdoctor.rules.coverage import ALL_PAIRS_UP_TO as ALL_PAIRS_UP_TO
+from ringdoctor.rules.socket.coverage import ALL_PAIRS_UP_TO as ALL_PAIRS_UP_TO
 
 MOST_FOLLOWED, MORE_PEERS = 16, 48
 

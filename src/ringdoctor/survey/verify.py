@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.findings import NotChecked, Report, Settings
 from ringdoctor.model.names import count
-from ringdoctor.model.reach import Reach
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.nccl.selection import Selector
+from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan import next_step_down
 from ringdoctor.plan.transport import FALLBACK
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey import gpudirect
-from ringdoctor.survey.diagnosis import diagnose
 from ringdoctor.survey.layout import choose_layout
 from ringdoctor.survey.ranks import Layout, RankGroup
 from ringdoctor.survey.session import Session

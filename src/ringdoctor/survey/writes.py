@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from ringdoctor.analysis.fabric import Fabric, matters, memlock_of
 from ringdoctor.model.rdma import End, Write, WriteOutcome
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl import filters
-from ringdoctor.nccl.fabric import Fabric, matters, memlock_of
 from ringdoctor.plan.transport import search
 from ringdoctor.survey import pairs
 from ringdoctor.survey.session import Session

@@ -43,7 +43,7 @@ def _diagnose_and_fix(hosts: list[str], via: str, output: Output, say: Callable[
     from ringdoctor.api.check import measure, split_options
     from ringdoctor.report.phrases import headline
     from ringdoctor.report.settings import render_settings
-    from ringdoctor.survey.diagnosis import diagnose
+    from ringdoctor.rules.diagnose import diagnose
 
     for name in travelling(os.environ):  # they describe the caller's own cluster
         del os.environ[name]

@@ -29,7 +29,7 @@ def command(target: "Target", request: "Request", path: str | None, node: str | 
     from ringdoctor.model.findings import ignoring
     from ringdoctor.report import render
     from ringdoctor.report.settings import render_settings
-    from ringdoctor.survey.diagnosis import diagnose
+    from ringdoctor.rules.diagnose import diagnose
 
     if path is not None:
         snapshot = storage.load(path)

@@ -4,8 +4,8 @@ import json
 
 import click
 
+from ringdoctor.causes import catalogue
 from ringdoctor.cli.output import echo
-from ringdoctor.model import catalogue
 from ringdoctor.report.phrases import aligned
 
 

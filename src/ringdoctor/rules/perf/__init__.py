@@ -1,8 +1,8 @@
 """Judges what `bench` measured. It runs after the other rules, whose findings can explain a shortfall."""
 
-from ringdoctor.model import catalogue
+from ringdoctor.causes import catalogue
 from ringdoctor.model.findings import Evidence, Finding, NotChecked, Report, Table, verdict_of
-from ringdoctor.rules.case import Case, Result
+from ringdoctor.rules.context import Case, Result
 from ringdoctor.rules.perf import compare, figures, shortfall, slow, tuning
 from ringdoctor.rules.perf.expect import Expectations, gpu_models
 from ringdoctor.rules.perf.localise import Insides, Localisation

@@ -10,7 +10,7 @@ from ringdoctor.model.secrets import HIDDEN
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.model.units import rate_text, size_text
 from ringdoctor.nccl import environment
-from ringdoctor.rules.case import Result
+from ringdoctor.rules.context import Result
 from ringdoctor.rules.perf.expect import gpu_models
 from ringdoctor.rules.perf.localise import Insides, Localisation
 

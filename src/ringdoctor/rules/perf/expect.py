@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.bench import Bench, Kind
 from ringdoctor.model.facts import Facts, Interface
 from ringdoctor.model.findings import Settings
@@ -11,9 +12,9 @@ from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.rdma import Port
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.model.units import rate_text
-from ringdoctor.nccl import devices, environment, filters, transport
-from ringdoctor.nccl.log import read_choices
-from ringdoctor.rules.case import Case
+from ringdoctor.nccl import devices, environment, filters
+from ringdoctor.nccl.rdma import transport
+from ringdoctor.rules.context import Case
 
 RDMA_EFFICIENCY = 0.96
 """NCCL's maintainers give 12 GB/s for a port of 100 Gbit/s, and 24 for one of 200."""

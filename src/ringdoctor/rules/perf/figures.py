@@ -6,7 +6,7 @@ from ringdoctor.model.bench import KINDS, Bench, Sweep
 from ringdoctor.model.findings import Curve, Matrix, NotChecked, Point, Table
 from ringdoctor.model.names import count
 from ringdoctor.model.units import figure, rate_text, size_text
-from ringdoctor.rules.case import Case, Result
+from ringdoctor.rules.context import Case, Result
 from ringdoctor.rules.perf.expect import Expectations
 from ringdoctor.rules.perf.localise import Localisation
 

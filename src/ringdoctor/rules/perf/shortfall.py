@@ -6,7 +6,7 @@ from ringdoctor.model.bench import Bench, Sweep
 from ringdoctor.model.findings import Evidence, Finding, NotChecked, Severity
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.units import rate_text, size_text
-from ringdoctor.rules.case import Result
+from ringdoctor.rules.context import Result
 from ringdoctor.rules.perf.expect import Expectation, Expectations
 from ringdoctor.rules.perf.localise import Insides, Localisation
 

@@ -8,7 +8,7 @@ from ringdoctor.model.bench import Bench, Transfer
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.units import rate_text
-from ringdoctor.rules.case import Case, Result
+from ringdoctor.rules.context import Case, Result
 from ringdoctor.rules.perf.localise import Insides, Link, Localisation
 
 _MOST_ROWS = 4

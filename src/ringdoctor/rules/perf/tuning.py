@@ -7,7 +7,7 @@ from ringdoctor.model.bench import Bench, Trial
 from ringdoctor.model.findings import NotChecked, Table
 from ringdoctor.model.names import count
 from ringdoctor.model.units import figure, rate_text, size_text
-from ringdoctor.rules.case import Result
+from ringdoctor.rules.context import Result
 
 
 def _span(rates: list[float]) -> str:

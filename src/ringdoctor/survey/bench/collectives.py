@@ -8,7 +8,7 @@ from ringdoctor.model.findings import Settings
 from ringdoctor.model.names import count
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl import devices, environment
-from ringdoctor.nccl.selection import Selector
+from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.rules.perf.expect import gpu_models, transport_of
 from ringdoctor.rules.perf.localise import Insides, Localisation
 from ringdoctor.survey.bench import tune

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ringdoctor.agent.runtime.wire import Message
+from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model import clock
 from ringdoctor.model.bench import Kind, Sweep, Timing
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.nccl.log import read_choices
 from ringdoctor.survey.ranks import LOADING_SECONDS
 from ringdoctor.survey.session import Session
 

@@ -8,7 +8,7 @@ from ringdoctor.model.addresses import needs_scope
 from ringdoctor.model.bench import Bench, Options, Transfer
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.nccl.selection import Selector
+from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.rules.perf.localise import Localisation
 from ringdoctor.survey.bench.schedule import Pair, localise
 from ringdoctor.survey.session import Session

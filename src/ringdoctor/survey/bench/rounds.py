@@ -6,9 +6,9 @@ from ringdoctor.model.bench import Bench, Options
 from ringdoctor.model.findings import NotChecked, Report
 from ringdoctor.model.names import fold
 from ringdoctor.model.snapshot import Request, Snapshot
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.bench.collectives import Collectives
 from ringdoctor.survey.bench.links import Links
-from ringdoctor.survey.diagnosis import diagnose
 from ringdoctor.survey.layout import choose_layout
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Session

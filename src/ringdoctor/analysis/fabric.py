@@ -1,0 +1,228 @@
+"""All nodes under one set of settings: their rails, and what the facts and the writes hold against them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from ringdoctor.model.findings import Settings
+from ringdoctor.model.rdma import ETHERNET, INFINIBAND, End, Port, Write
+from ringdoctor.model.snapshot import Snapshot
+from ringdoctor.nccl.rdma import addressing, plugins, rails
+from ringdoctor.nccl.rdma.rails import View
+
+Kind = Literal["layers", "pkey", "gid", "memlock", "writes", "uneven"]
+_WITNESSES = 4
+HOPELESS_MEMLOCK = 1 << 20
+"""NCCL pins more than this for a single connection."""
+
+
+class Fault(NamedTuple):
+    kind: Kind
+    rail: int
+    nodes: list[str]
+
+
+def memlock_of(view: View) -> int | None:
+    """None is unlimited."""
+    return None if view.facts.locks_freely or view.facts.memlock is None else view.facts.memlock.soft
+
+
+def matters(snapshot: Snapshot) -> bool:
+    """Whether any node has a fabric, or asks for one."""
+    return snapshot.request.require_rdma or any(
+        facts.rdma
+        or facts.plugins
+        or "NCCL_NET" in facts.env
+        or any("NCCL_NET" in file.variables for file in facts.config_files.values())
+        for facts in snapshot.facts.values()
+    )
+
+
+class Fabric:
+    def __init__(
+        self, snapshot: Snapshot, settings: Settings | None = None, views: dict[str, View] | None = None
+    ) -> None:
+        """It has no nodes where none has a fabric or asks for one. `views` spares working them out."""
+        self.snapshot, self.settings = snapshot, settings or {}
+        if views is None:
+            views = {
+                node: self._view(node, self.settings)
+                for node, facts in (snapshot.alive if matters(snapshot) else {}).items()
+                if "rdma" not in facts.unread and "plugins" not in facts.unread
+            }
+        self.views = views
+
+    def _view(self, node: str, settings: Settings) -> View:
+        ranks = self.snapshot.request.ranks_per_node
+        return rails.view_of(node, self.snapshot.facts[node], settings.get(node), ranks)
+
+    def changed(self, changes: Settings, only: Iterable[str] | None = None) -> "Fabric":
+        """With these changes on top. `only` cuts it down to some nodes."""
+        if not changes and only is None:
+            return self
+        merged = self.settings | {node: self.settings.get(node, {}) | own for node, own in changes.items()}
+        views = {
+            node: self._view(node, merged) if node in changes else self.views[node]
+            for node in (self.views if only is None else only)
+        }
+        return Fabric(self.snapshot, merged, views)
+
+    @cached_property
+    def model(self) -> View | None:
+        return rails.typical(self.views)
+
+    @cached_property
+    def ports(self) -> dict[str, dict[int, Port]]:
+        """By node, then rail."""
+        model = self.model
+        return {node: rails.arrange(view, model) for node, view in self.views.items() if model and view.used}
+
+    @cached_property
+    def rails(self) -> dict[int, dict[str, tuple[Port, End]]]:
+        """The InfiniBand and RoCE ports by rail, then node."""
+        found: dict[int, dict[str, tuple[Port, End]]] = {}
+        for node, own in self.ports.items():
+            view = self.views[node]
+            for rail, port in own.items() if view.verbs else ():
+                found.setdefault(rail, {})[node] = port, view.end(port)
+        return dict(sorted(found.items()))
+
+    @cached_property
+    def writes(self) -> dict[int | None, list[Write]]:
+        """Those made with these settings' GIDs and keys, by rail. Under None, those across rails."""
+        found: dict[int | None, list[Write]] = {}
+        rail_of = {end: rail for rail, members in self.rails.items() for _, end in members.values()}
+        for write in self.snapshot.writes:
+            one, other = rail_of.get(write.one), rail_of.get(write.other)
+            if one is not None and other is not None:
+                found.setdefault(one if one == other else None, []).append(write)
+        return found
+
+    @cached_property
+    def failures(self) -> list[Write]:
+        return [w for rail, writes in self.writes.items() if rail is not None for w in writes if w.failed]
+
+    @cached_property
+    def witnesses(self) -> list[tuple[str, str]]:
+        """A few pairs of nodes whose writes failed. Variants are tried between these first."""
+        return list(dict.fromkeys((write.one.node, write.other.node) for write in self.failures))[:_WITNESSES]
+
+    @cached_property
+    def isolated(self) -> bool:
+        """Each rail is a network of its own, which is a normal way to build one."""
+        suspect = {end for write in self.failures for end in (write.one, write.other)}
+        crossings = [w for w in self.writes.get(None, []) if not suspect.intersection((w.one, w.other))]
+        return bool(crossings) and all(write.failed for write in crossings)
+
+    @cached_property
+    def fast(self) -> list[str]:
+        return [node for node, view in self.views.items() if view.fast]
+
+    @cached_property
+    def split(self) -> bool:
+        """The nodes would take different networks, and so could not connect."""
+        started = [view for view in self.views.values() if view.network]
+        networks = {"ofi" if plugins.is_libfabric(view.network or "") else view.network for view in started}
+        return len(networks) > 1 or len({view.fast for view in started}) > 1
+
+    @cached_property
+    def passed_over(self) -> set[str]:
+        """The ports that a whole node has and does not use. Where one is used, it stands in for another."""
+        model = self.model
+        return {p.label for p in model.rdma.ports} - {p.label for p in model.used} if model else set()
+
+    @cached_property
+    def short(self) -> list[str]:
+        """The nodes that lack a port with which their peers work."""
+        model = self.model
+        if model is None:
+            return []
+        needed = {port.label for port in model.used}
+        alike = {node: view for node, view in self.views.items() if len(view.gpus) == len(model.gpus)}
+        whole = len(model.listed)
+        equipped = sum(len(v.listed) >= whole or len(v.listed + v.idle) >= whole for v in alike.values())
+
+        def lacks(view: View) -> bool:
+            fewer_up, fewer_used = len(view.listed) < whole, len(view.used) < len(needed)
+            if not (fewer_up or fewer_used):
+                return False
+            if (needed - rails.unmissed(view, model)).intersection(port.label for port in view.idle):
+                return True
+            # A port that is absent is missed only where most nodes have it.
+            if not fewer_up or 2 * equipped < len(alike) or needed <= {port.label for port in view.listed}:
+                return False
+            return fewer_used or (view.rate < model.rate and view.used[0].label in self.passed_over)
+
+        return [node for node, view in alike.items() if view.used and lacks(view)]
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        """What would stop a job on these rails."""
+        several = sum(view.verbs for view in self.views.values()) > 1
+        return [fault for rail in self.rails for fault in self._on(rail)] if several else []
+
+    @cached_property
+    def _starved(self) -> set[str]:
+        """The nodes that cannot pin memory."""
+        measured = {w.at for w in self.failures if w.outcome == "memlock" and w.at}
+        limits = ((node, memlock_of(self.views[node])) for node in self.fast)
+        return measured | {node for node, limit in limits if limit is not None and limit <= HOPELESS_MEMLOCK}
+
+    def _on(self, rail: int) -> Iterator[Fault]:
+        members, writes = self.rails[rail], self.writes.get(rail, [])
+        if starved := [node for node in members if node in self._starved]:
+            yield Fault("memlock", rail, starved)
+        failed = [write for write in writes if write.failed and write.outcome != "memlock"]
+        proven = {end.node for write in writes if write.outcome == "ok" for end in (write.one, write.other)}
+        in_doubt = len(members) > 1 and (failed or len(proven) < len(members))
+        if in_doubt and (foreseen := _foreseen(rail, members)):
+            yield self._stand_ins(rail, []) or foreseen
+        elif failed:
+            yield self._stand_ins(rail, failed) or Fault("writes", rail, _to_blame(writes, failed))
+        elif (lacking := [node for node in self.short if node not in members]) and self.isolated:
+            yield Fault("uneven", rail, lacking)
+
+    def _stand_ins(self, rail: int, failed: list[Write]) -> Fault | None:
+        """Where a rail fails only because some node puts another port in the place of one that it lacks."""
+        members = self.rails[rail]
+        odd = dict.fromkeys(n for n in self.short if n in members and members[n][0].label in self.passed_over)
+        rest = {node: member for node, member in members.items() if node not in odd}
+        others_fail = any(write.one.node in rest and write.other.node in rest for write in failed)
+        alone = odd and not others_fail and not _foreseen(rail, rest)
+        return Fault("uneven", rail, list(odd)) if alone else None
+
+
+def minority(values: Mapping[str, object]) -> list[str]:
+    """Without a majority, all of them."""
+    counts = Counter(values.values()).most_common(2)
+    if len(counts) < 2:
+        return []
+    return [node for node, value in values.items() if value != counts[0][0] or counts[0][1] == counts[1][1]]
+
+
+def _foreseen(rail: int, members: Mapping[str, tuple[Port, End]]) -> Fault | None:
+    layers = {node: port.link_layer or INFINIBAND for node, (port, _) in members.items()}
+    if odd := minority(layers):
+        return Fault("layers", rail, odd)
+    if ETHERNET not in layers.values():
+        keys = {node: addressing.pkey_at(port, end.pkey) for node, (port, end) in members.items()}
+        odd = addressing.outsiders({node: key for node, key in keys.items() if key is not None})
+        return Fault("pkey", rail, odd) if odd else None
+    gids = {node: port.gid(end.gid) for node, (port, end) in members.items() if port.gids is not None}
+    filled = {node: gid for node, gid in gids.items() if gid}
+    odd = (
+        [node for node in gids if node not in filled]
+        or minority({node: gid.family for node, gid in filled.items()})
+        or minority({node: gid.version for node, gid in filled.items() if gid.version})
+    )
+    return Fault("gid", rail, odd) if odd else None
+
+
+def _to_blame(writes: list[Write], failed: list[Write]) -> list[str]:
+    """The nodes that reach nobody while others do. Else those whose own device refused, else both ends."""
+    involved = list(dict.fromkeys(end.node for write in failed for end in (write.one, write.other)))
+    working = {end.node for write in writes if write.outcome == "ok" for end in (write.one, write.other)}
+    cut_off = [node for node in involved if node not in working] if working else []
+    local = [write.at for write in failed if write.at and write.outcome == "unusable"]
+    return cut_off or list(dict.fromkeys(local)) or involved

@@ -1,0 +1,1 @@
+"""The catalogue of causes, with a manual page for each."""

@@ -1,0 +1,1 @@
+"""Reads files, archives and dumps into events."""

@@ -1,0 +1,222 @@
+"""Lines to events, fast.
+
+A big log repeats a few hundred messages with other numbers. So each line is reduced to its shape, the
+line without its hexadecimal digits, and only one line of a shape is asked whether it could mean anything.
+No Python code runs for the lines of a dull shape, nor for those of a shape that has stopped telling news.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, compress, count
+
+from ringdoctor import messages
+from ringdoctor.logs.events import Event, Log
+from ringdoctor.logs.read.prefixes import Line, peel, unwrap
+from ringdoctor.logs.read.sources import shorten
+from ringdoctor.logs.read.wrapping import rejoin
+
+LONGEST_QUOTE = 400
+MOST_OF_A_SHAPE = 10_000
+"""Lines of one shape that are read from a file. Of the rest, the last is."""
+_PATIENCE = 400
+"""Repetitions in a row, after which only one line in each block is looked at for news."""
+
+_BARREN_COST = 100
+"""A line that tells nothing, or only that the job is running, counts as this many."""
+
+_PASTED = 1 << 17
+"""A file of fewer bytes may have been copied from a terminal."""
+
+_DIGITS = b"0123456789abcdef"
+_REDRAWN = b"\x01"
+_CACHE_BYTES = 32 << 20
+_ROUTINE = {"progress", "distributed"}
+_TIME = re.compile(r"(?:\b[EWIF]|\d{4}-| )(\d\d?)-?(\d\d)[T _](\d\d:\d\d:\d\d)")
+_BUILD_FOLDERS = re.compile(r"/\S{1,300}/(?=[\w.]{1,40}:\d{1,5} )")
+"""RCCL names the source of a warning by its whole path on the machine that built it."""
+_RANK = re.compile(r"\[(?:PG [^\]]{0,80})?[Rr]ank (\d{1,7})\]|\[rank(\d{1,7})\]")
+
+
+class _Shape:
+    """What one file's lines of one shape have told so far."""
+
+    __slots__ = ("left", "matters", "repeats", "told", "unread")
+
+    def __init__(self) -> None:
+        self.matters = False
+        self.left = MOST_OF_A_SHAPE
+        self.repeats = 0
+        self.told: set[bytes] = set()
+        self.unread: tuple[int, bytes] | None = None
+
+    @property
+    def awake(self) -> bool:
+        return self.left > 0 and self.repeats <= _PATIENCE
+
+    def told_of(self, kinds: set[str]) -> None:
+        self.matters = not kinds <= _ROUTINE
+        self.left -= 1 if self.matters else _BARREN_COST
+
+    def is_news(self, line: bytes) -> bool:
+        if self.left <= 0:
+            return False
+        gist = _gist(line)
+        if gist in self.told:
+            self.repeats += 1
+            return False
+        if gist:
+            self.told.add(gist)
+        self.repeats = 0
+        return True
+
+
+def _gist(line: bytes) -> bytes:
+    """An INFO line without what differs between a host's processes, channels and communicators."""
+    head, info, message = line.partition(b" NCCL INFO ")
+    if not info or len(message) > 2000 or message.find(b" NCCL ") >= 0:  # on bytes, `in` is much slower
+        return b""
+    if (route := message.rpartition(b" via "))[1]:
+        message = route[2].partition(b" comm ")[0]
+    elif (member := message.partition(b" rank "))[1]:
+        message = member[2][:36]
+    return head.rsplit(b":", 2)[0].rpartition(b" ")[2][-64:] + b" " + message
+
+
+class Scanner:
+    def __init__(self) -> None:
+        self.log = Log()
+        self._dull: set[bytes] = set()
+        self._shapes: dict[bytes, _Shape] = {}
+        self._hosts: dict[int, str] = {}
+        self._cached = 0
+        self._file = ""
+        self._speaker: str | None = None
+
+    def read(self, name: str, blocks: Iterable[bytes]) -> None:
+        self._file, self._speaker = name, None
+        lines = 0
+        for block in blocks:
+            lines = self._block(rejoin(block) if not lines and len(block) < _PASTED else block, lines)
+            if self._cached > _CACHE_BYTES:
+                self._catch_up()
+                self._dull.clear()
+                self._cached = 0
+        self._catch_up()
+        self.log.files[name] = lines
+
+    def _catch_up(self) -> None:
+        """Reads the last line of each shape, which shows how far the job got."""
+        for number, raw in sorted(shape.unread for shape in self._shapes.values() if shape.unread):
+            self._line(raw, number)
+        self.log.sampled |= any(shape.matters and shape.left <= 0 for shape in self._shapes.values())
+        self._shapes.clear()
+
+    def _block(self, block: bytes, before: int) -> int:
+        block, shapes, numbers = _split(block, before)
+        last = _last_places(shapes, set(shapes) - self._dull)
+        lines = _from(block, len(shapes), min([len(shapes) - 100, *last.values()]))
+        for key in last.keys() - self._shapes.keys():
+            self._judge(key, lines[last[key]])
+        known = {key: self._shapes[key] for key in last if key in self._shapes}
+        for key, shape in known.items():
+            shape.unread = (numbers[last[key]], shorten(lines[last[key]]))
+            if shape.repeats > _PATIENCE and _gist(shape.unread[1]) not in shape.told:
+                shape.repeats = 0
+        if awake := {key for key, shape in known.items() if shape.awake}:
+            lines = _from(block, len(shapes), 0)
+            for at in compress(count(), map(awake.__contains__, shapes)):
+                shape = known[shapes[at]]
+                if shape.is_news(lines[at]):
+                    self._cached += 200
+                    shape.told_of(self._line(lines[at], numbers[at]))
+                    shape.unread = None if at == last[shapes[at]] else shape.unread
+                elif shape.left <= 0:
+                    awake.discard(shapes[at])
+        for at in reversed(range(max(0, len(shapes) - 100), len(shapes))):
+            ours = shapes[at] in known or shapes[at].find(b"CCL") >= 0
+            if not ours and self._output(lines[at], numbers[at]):
+                break
+        return numbers[-1] - 1
+
+    def _judge(self, key: bytes, raw: bytes) -> None:
+        """Candidates are chosen by words alone, so the answer holds for every line of the shape."""
+        if any(map(messages.candidates, unwrap(_decode(raw)))):
+            self._shapes[key] = _Shape()
+            self._cached += 600 + len(raw)
+        else:
+            self._dull.add(key)
+        self._cached += 100 + len(key)
+
+    def _output(self, raw: bytes, number: int) -> bool:
+        """Notes the program's own last words, which show that it outlived NCCL's start."""
+        text = " ".join(line.text for printed in unwrap(_decode(raw)) for line in peel(printed))
+        if not any(map(str.isalpha, text)) or text.startswith("#"):
+            return False
+        self.log.add(Event("output", {}, text[:LONGEST_QUOTE], self._file, number))
+        return True
+
+    def _line(self, raw: bytes, number: int) -> set[str]:
+        """Returns the kinds of event that the line held."""
+        kinds = set()
+        for printed in unwrap(_decode(raw)):
+            for line in peel(printed, self._hosts):
+                if line.host and line.pid:
+                    self._hosts.setdefault(line.pid, line.host)
+                if line.host:
+                    self.log.names[line.host] = None
+                    self._speaker = line.host
+                for kind, match in messages.recognise(line.text):
+                    self.log.add(self._event(kind, match, line, printed, number))
+                    kinds.add(kind)
+        return kinds
+
+    def _event(self, kind: str, match: re.Match[str], line: Line, printed: str, number: int) -> Event:
+        values = {name: value for name, value in match.groupdict().items() if value}
+        start = max(0, min(match.start() - 100, match.end() - LONGEST_QUOTE + 100))
+        if line.pid and (folders := _BUILD_FOLDERS.match(line.text)):
+            start = max(start, min(folders.end(), match.start()))
+        text = line.text[start : start + LONGEST_QUOTE].replace("\t", " ")
+        host = values.get("host") or line.host or (self._speaker if kind == "version" else None)
+        event = Event(kind, values, text, self._file, number, host, line.rank, line.task, line.pid)
+        if kind not in messages.FACTS:
+            if time := _TIME.search(printed, 0, 200):
+                event.time = f"{time[1]:0>2}-{time[2]} {time[3]}"
+            if event.rank is None and (rank := _RANK.search(line.text)):
+                event.rank = int(rank[1] or rank[2])
+        return event
+
+
+def _split(block: bytes, before: int) -> tuple[bytes, list[bytes], Sequence[int]]:
+    """The block with one kind of line end, its lines' shapes, and their numbers and the next line's.
+
+    A line that a carriage return redraws keeps its number.
+    """
+    redrawn = False
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n")
+        if redrawn := b"\r" in block:
+            block = block.replace(_REDRAWN, b"").replace(b"\r", _REDRAWN + b"\n")
+    shapes = block.translate(None, _DIGITS).split(b"\n")
+    shapes.pop()
+    if not redrawn:
+        return block, shapes, range(before + 1, before + len(shapes) + 2)
+    ends = (not shape.endswith(_REDRAWN) for shape in shapes)
+    return block, shapes, list(accumulate(ends, initial=before + 1))
+
+
+def _last_places(shapes: list[bytes], wanted: set[bytes]) -> dict[bytes, int]:
+    """Where each wanted shape stands last. In a log that repeats itself, the block's end has them all."""
+    start = max(0, len(shapes) - 150)
+    places = dict(zip(shapes[start:], count(start), strict=False))
+    if not wanted <= places.keys():
+        places = dict(zip(shapes, count(), strict=False))
+    return {key: places[key] for key in wanted}
+
+
+def _from(block: bytes, size: int, first: int) -> list[bytes]:
+    """The block's lines by index. Those before `first` are not worth cutting out, and are not valid."""
+    return [b""] * (first - 1) + block.rsplit(b"\n", size - max(first, 0) + 1)
+
+
+def _decode(raw: bytes) -> str:
+    return shorten(raw).decode(errors="replace")

@@ -1,0 +1,221 @@
+"""Faults before the first collective: starting the ranks, and their meeting at the store."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ringdoctor.logs.events import Event
+from ringdoctor.logs.job import WORK, Picture
+from ringdoctor.logs.rules.addresses import is_loopback
+from ringdoctor.logs.wording import check_command, finding, first, rank_list, sentence, who, word
+from ringdoctor.model.findings import Finding
+
+# NCCL starts only after the rendezvous, so any of these shows that it ended well.
+_MET = (*WORK, "met", "bootstrap", "init", "network", "channel", "watchdog", "nccl-error", "gloo-connect")
+_EPHEMERAL = 32768
+
+
+def faults(job: Picture) -> Iterator[Finding]:
+    log = job.log
+    if events := job.fatal(log("variable-missing")):
+        yield finding(
+            "rendezvous.env-missing",
+            events,
+            f"The program needs {first(events, 'name', 'its rank and the world size')}, which its launcher "
+            "did not set.",
+            "Start it with torchrun, which sets RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT:\n"
+            "  torchrun --nproc-per-node=gpu SCRIPT.py",
+        )
+    yield from _port(job)
+    yield from _names(job)
+    if events := job.fatal(log("bad-setting")):
+        names = [
+            event for name in ("NCCL_ALGO", "NCCL_PROTO", "NCCL_COMM_ID") if (event := job.setting(name))
+        ]
+        unset = " ".join(event["name"] for event in names) or "NCCL_ALGO NCCL_PROTO"
+        summary = "NCCL cannot work with the value of one of its variables."
+        yield finding("env.bad-value", events, summary, f"Let NCCL choose:\n  unset {unset}", context=names)
+    if events := log("rank-clash"):
+        yield finding(
+            "launch.shape",
+            events,
+            "Two processes claim the same rank, or they disagree about how many ranks there are.",
+            "Give each node its own --node-rank and the same --nnodes, and end what is left of earlier runs.",
+            nodes=(),
+        )
+    if events := log("node-failed"):
+        fix = "Submit the job again. To see why the node left:\n  sinfo --list-reasons"
+        yield finding("node.unreachable", events, "The scheduler lost one of the job's nodes.", fix)
+    elif (events := log.standing(log("login-failed", "no-daemon"), *_MET)) and not log.has(
+        "unresolved", "mpi-filtered"
+    ):
+        node = first(events, "address")
+        yield finding(
+            "node.unreachable",
+            events,
+            f"The launcher could not log in to {node or 'a node'}, so its ranks never started.",
+            f"Make this succeed without a prompt:\n  ssh {word(node or 'NODE')} true",
+            nodes=[node],
+        )
+
+
+def _port(job: Picture) -> Iterator[Finding]:
+    log = job.log
+    events = _fatal(job, log("port-taken"))
+    if not events and not log.has("port-taken") and log.has("store-frame", "nccl-error"):
+        events = _fatal(job, log("address-taken"))
+    events = events or job.fatal([event for event in log("address-taken") if "Call to bind" in event.text])
+    if events and not log.has("open-files"):
+        port = first(events, "port")
+        yield finding(
+            "rendezvous.port-in-use",
+            events,
+            f"The store cannot listen on {f'port {port}' if port else 'the master port'}. "
+            "An earlier run may still hold it, or two processes both take themselves for the master.",
+            f"Choose another --master-port, or end the owner:\n  ss -ltnp 'sport = :{port or 29500}'",
+        )
+
+
+def _names(job: Picture) -> Iterator[Finding]:
+    log = job.log
+    events = _fatal(job, log("unresolved"))
+    events += _fatal(job, [event for event in log("store-retry") if event["address"].startswith("0.")])
+    if not log.has("download"):
+        events += _fatal(job, log("lookup-failed"))
+    if events:
+        name = first(events, "address")
+        numeric = name.startswith("0.")
+        yield finding(
+            "rendezvous.unresolvable",
+            events,
+            f"This node's name resolves to {name}, which none of its interfaces has."
+            if numeric or "find interface" in events[0].text
+            else f"{sentence(who(events, 'a process'))} cannot resolve "
+            f"{name or 'a host name that the job needs'}.",
+            "A host name of digits alone is read as an address. Rename the host, or set GLOO_SOCKET_IFNAME."
+            if numeric
+            else "Use the master's address in place of its name (with torchrun's c10d rendezvous, pass "
+            "--local-addr too), or add the name to /etc/hosts on every node. To test:\n"
+            f"  getent hosts {word(name or 'NAME')}",
+        )
+
+
+def _fatal(job: Picture, events: list[Event]) -> list[Event]:
+    """c10d retries, and warns each time. The warnings count only where the job got no further."""
+    warned = [] if job.started or job.worked else [event for event in events if "Error" not in event.text]
+    later = ("exception", "gpu-memory", "ranks-missing", "store-closed")
+    return job.fatal([event for event in events if "Error" in event.text]) + job.log.standing(
+        warned, *_MET, *later
+    )
+
+
+def unreached(job: Picture) -> Iterator[Finding]:
+    """A master that died looks the same, so these count only where no rank has an error of its own."""
+    log = job.log
+    events = _fatal(job, log("store-unreachable"))
+    if not events and log.has("store-frame"):
+        events = log("bare-connect-error")
+    if not events and not log.has("store-closed", "store-timeout", "ranks-missing", "watchdog", "exit"):
+        events = log.standing(log("rendezvous-lost", "store-retry"), *_MET) if not job.worked else []
+    if not events:
+        return
+    address, port = (first(events + log("store-retry"), key) for key in ("address", "port"))
+    # A launcher for one node picks a free port on loopback, and that is no mistake.
+    own_choice = not job.spread and not log.names and port.isdigit() and int(port) >= _EPHEMERAL
+    if is_loopback(address) and job.spread is not False and not (own_choice and address != "127.0.1.1"):
+        yield finding(
+            "rendezvous.loopback",
+            events,
+            f"{sentence(who(events, 'a process'))} looks for the master at {address}, which is its own "
+            "machine, "
+            "and no store listens there.",
+            "On several nodes, set --master-addr (or MASTER_ADDR) to an address of rank 0's node that the "
+            "others can reach. On one node, see why rank 0 did not start.",
+        )
+        return
+    target = f"{address}:{port}" if address and port else "its address"
+    options = f" --master-addr {word(address)} --master-port {word(port)}" if address and port else ""
+    yield finding(
+        "rendezvous.unreachable",
+        events,
+        f"{sentence(who(events, 'a process'))} could not connect to the master at {target}. "
+        "The address is not one that it can reach, the port is filtered, or no store was started there.",
+        "Test that address and port from every node:\n" + check_command(job.members) + options,
+    )
+
+
+def absentees(job: Picture) -> Iterator[Finding]:
+    log = job.log
+    fix = (
+        "Compare --nnodes and --nproc-per-node (or WORLD_SIZE) with what was started, give every node the "
+        "same master and its own rank, and read the first lines from the nodes that are missing."
+    )
+    events = job.fatal(log("ranks-missing")) or log.standing(log("ranks-awaited"), *_MET)[-1:]
+    if not events and log.has("store-frame") and not log.has("id-never-came", "store-closed", *_MET):
+        events = log("store-timeout")
+    if (
+        len({event["id"] for event in log("random-run-id")}) > 1
+        and not log.has(*_MET)
+        and log.has("traceback")
+    ):
+        yield finding(
+            "rendezvous.missing-ranks",
+            log("random-run-id"),
+            "Each node made up its own run id, so they wait in different rendezvous and never meet.",
+            "Give torchrun the same id on every node:\n  --rdzv-id=job1",
+            context=events,
+        )
+    elif events:
+        joined, expected = first(events, "joined"), first(events, "expected")
+        if joined and int(joined) > int(expected):
+            summary = (
+                f"{joined} processes joined a job of {expected}: ranks of an earlier attempt were counted "
+                "too."
+            )
+        else:
+            summary = (
+                f"Only {joined} of {expected} joined" if joined else "Not all of the job's processes joined"
+            )
+            summary += " the rendezvous in time. The others never started, failed earlier, or look elsewhere."
+        yield finding("rendezvous.missing-ranks", events, summary, fix, nodes=())
+    elif members := _unregistered(job):
+        ranks = [int(event["rank"]) for event in members]
+        twice = [rank for rank, times in Counter(ranks).items() if times > 1]
+        summary = (
+            f"Of {members[0]['ranks']} ranks, these logs show only {rank_list(ranks)} joining, and they wait."
+        )
+        summary += " Each appears twice, so two nodes have the same node rank." * (
+            len(twice) == len(set(ranks))
+        )
+        yield finding("rendezvous.missing-ranks", members, summary, fix, nodes=())
+    elif absent := _never_arrived(job):
+        hosts = Counter(job.host_of.values())
+        yield finding(
+            "rendezvous.missing-ranks",
+            job.world,
+            f"{sentence(rank_list(absent))} never began NCCL's initialisation, and the other "
+            f"{len(job.steps)} wait.",
+            f"See what {rank_list(absent)} did last. To see where a live process stands:\n"
+            "  py-spy dump --pid PID",
+            nodes=[host for host, ranks in hosts.items() if ranks < max(hosts.values())],
+        )
+
+
+def _unregistered(job: Picture) -> list[Event]:
+    """Lightning announces each rank, and then that all have joined."""
+    members = job.log("member")
+    complete = not members or len({event["rank"] for event in members}) >= int(members[0]["ranks"])
+    return [] if complete or job.log.has(*_MET, "exit", "wrapper") else members
+
+
+def _never_arrived(job: Picture) -> list[int]:
+    """Only where every host's log is at hand, and holds most of its ranks."""
+    hosts = Counter(job.host_of.values())
+    if not hosts or not job.ranks or job.log.sampled or set(job.steps.values()) != {"Init START"}:
+        return []
+    if job.log.has(
+        "bootstrapped", "communicator", "channel", "local-channel", "connect-failed", "nccl-warning"
+    ):
+        return []
+    if len(hosts) * max(hosts.values()) != job.ranks or len(hosts) < 2 or len(job.steps) < 0.75 * job.ranks:
+        return []
+    return [rank for rank in range(job.ranks) if rank not in job.steps]

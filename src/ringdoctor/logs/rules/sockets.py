@@ -1,0 +1,254 @@
+"""TCP between ranks: the interface that NCCL and Gloo chose, and whether peers could reach it."""
+
+from collections.abc import Iterator
+
+from ringdoctor.logs.events import Event
+from ringdoctor.logs.job import WORK, Host, Picture
+from ringdoctor.logs.rules.addresses import is_address, is_loopback, near, odd_address, odd_interface
+from ringdoctor.logs.rules.exits import COMMUNICATION
+from ringdoctor.logs.wording import check_command, exactly, finding, first, sentence, who, word
+from ringdoctor.model.findings import Finding, Severity
+from ringdoctor.model.names import group
+
+_REJECTED = ("no route to host", "permission denied", "operation not permitted")
+_UNANSWERED = ("connection timed out", "timeouts")
+_MASKED = "software caused connection abort"
+"""Before 2.24, NCCL's second attempt on the same socket gives this in place of the first one's error."""
+
+
+def faults(job: Picture) -> Iterator[Finding]:
+    log = job.log
+    if events := job.fatal(log("no-interface")):
+        value = job.value("NCCL_SOCKET_IFNAME")
+        yield finding(
+            "socket.no-interface",
+            events,
+            f"NCCL_SOCKET_IFNAME={value} matches no interface that has an address on this node."
+            if value
+            else "NCCL found no interface to use. Nearly always NCCL_SOCKET_IFNAME names one that the node "
+            "lacks.",
+            "Name one that `ip -brief address` shows where the job runs, or let NCCL choose:\n"
+            "  unset NCCL_SOCKET_IFNAME",
+            context=[job.setting("NCCL_SOCKET_IFNAME")],
+        )
+    elif events := log("gloo-no-interface"):
+        yield finding(
+            "socket.no-interface",
+            events,
+            f"Gloo finds no address on {events[0]['name']}. GLOO_SOCKET_IFNAME takes exact names, and each "
+            "must exist.",
+            "Name one that `ip -brief address` shows on that node, or let Gloo choose:\n"
+            "  unset GLOO_SOCKET_IFNAME",
+        )
+    if events := [event for event in job.fatal(log("mpi-connect")) if odd_address(event["address"])]:
+        address = events[0]["address"]
+        yield finding(
+            "socket.wrong-interface",
+            events,
+            f"Open MPI, not NCCL, tried to reach a peer at {address}, {odd_address(address)}.",
+            "Name the interface that leads to the other nodes:\n"
+            "  export OMPI_MCA_btl_tcp_if_include=INTERFACE",
+            nodes=(),
+        )
+    yield from _gloo(job)
+    if job.spread:
+        yield from wrong_choice(job)
+
+
+def failed_connections(job: Picture) -> list[Event]:
+    """NCCL retries at INFO level, and a slow peer makes it do so on healthy jobs."""
+    events = job.log("connect-failed")
+    retries = [event for event in events if "retrying" in event.text]
+    final = [event for event in events if "retrying" not in event.text]
+    return job.fatal(final) + job.log.standing(retries, *WORK, "connected", "ready")
+
+
+def _gloo(job: Picture) -> Iterator[Finding]:
+    log = job.log
+    failed = job.fatal(log("gloo-connect"))
+    fix = "Name the interface that leads to the other nodes, on each node:\n  export GLOO_SOCKET_IFNAME=" + (
+        word(next(iter(_sound_interfaces(job)), "INTERFACE"))
+    )
+    looped = [event for event in failed if is_loopback(event["address"])]
+    if job.spread is not False and (
+        looped or (log.has("gloo-loopback") and (failed or log.has("gloo-mesh")))
+    ):
+        yield finding(
+            "rendezvous.loopback",
+            looped or log("gloo-loopback"),
+            f"A rank told its Gloo peers to find it at {first(looped, 'address', 'loopback')}, "
+            "because its host name resolves to loopback or not at all. Each peer then calls itself.",
+            fix,
+            context=log("gloo-loopback", "gloo-mesh"),
+            nodes=(event.host for event in log("gloo-loopback")),
+        )
+    elif odd := [event for event in failed if odd_address(event["address"]) and event not in looped[:99]]:
+        address = odd[0]["address"]
+        summary = (
+            f"A rank told its Gloo peers to find it at {address}, {odd_address(address)}, and they cannot."
+        )
+        yield finding("socket.wrong-interface", odd, summary, fix, nodes=())
+    elif events := log("gloo-families"):
+        summary = "Gloo took an IPv4 address on one node and an IPv6 address on another."
+        yield finding("socket.wrong-interface", events, summary, fix, nodes=())
+
+
+def wrong_choice(job: Picture) -> Iterator[Finding]:
+    """A connection failed, and the address at one of its ends shows why. On one node any interface works."""
+    owners = {address: (name, host) for host in job.hosts.values() for name, address in _endpoints(host)}
+    failed = {(event.place, event["address"], event["why"]): event for event in failed_connections(job)}
+    for event in failed.values() if job.spread is not False else ():
+        target, host = event["address"].partition("%")[0], job.hosts.get(event.place)
+        name, owner = owners.get(target, ("", None))
+        if kind := odd_interface(name, target):
+            yield _wrong(job, [owner] if owner else [], name, target, kind, [event])
+        elif host and (odd := _odd_choice(host, target)):
+            yield _wrong(job, [host], *odd, [event])
+        elif owner and _shared(job, target):
+            yield _wrong(job, [owner], name, target, "an address that is not unique", [event])
+        elif _no_way(event, host, target):
+            yield _wrong(job, [owner] if owner else [], name, target, "on a network of its own", [event])
+        else:
+            continue
+        return
+
+
+def _shared(job: Picture, address: str) -> bool:
+    """Containers on one machine share its address too, but their connections to it do not fail."""
+    return is_address(address) and sum(address in dict(_endpoints(host)).values() for host in job.named) > 1
+
+
+def _no_way(event: Event, host: Host | None, target: str) -> bool:
+    why = event["why"].lower()
+    if why == _MASKED and host and (ends := _endpoints(host)):
+        return all(near(target, address, 16) is False for _, address in ends)
+    return why == "network is unreachable" or bool(host and _silent(event) and _aside(host, target))
+
+
+def _odd_choice(host: Host, target: str) -> tuple[str, str, str] | None:
+    """An odd interface of the caller's that the failed connection may have used."""
+    if host.bootstrap and (kind := odd_interface(*host.bootstrap)):
+        return (*host.bootstrap, kind)
+    spares = _odd_sockets(host, in_use=bool(host("channel")) and not target)
+    return next((spare for spare in spares if not target or near(target, spare[1], 24)), None)
+
+
+def _aside(host: Host, target: str) -> bool:
+    """Whether the target lies off the network over which the ranks found each other."""
+    first, *spares = [address for _, address in _endpoints(host)] or [""]
+    on_spare = not near(target, first, 24) and any(near(target, spare, 24) for spare in spares)
+    return on_spare or near(target, first, 16) is False
+
+
+def silent_choice(job: Picture) -> Iterator[Finding]:
+    """No connection is seen to fail, but the job stands still on an interface that cannot work."""
+    log = job.log
+    if job.worked or not job.spread or log.has("connected"):
+        return
+    severity: Severity = "error" if log.has(*COMMUNICATION, "connect-failed") else "warning"
+    if not (job.started or log.has("bootstrapped", "communicator", "channel", "local-channel")):
+        for end, names in group(job.hosts, lambda place: job.hosts[place].bootstrap).items():
+            # A link-local address on an ordinary interface works in some clusters, unless it is shared.
+            if end and (kind := odd_interface(*end)) and (len(names) > 1 or odd_interface(end[0], "")):
+                hosts = [job.hosts[name] for name in names]
+                yield _wrong(job, hosts, *end, kind, [], "error" if len(hosts) > 1 else severity)
+                return
+    if job.started and job.connects_at_start:
+        return
+    hosts = [host for host in job.hosts.values() if len(host.sockets) > 1]
+    spares = [(host, spare) for host in hosts for spare in _odd_sockets(host, in_use=job.started)]
+    if spares:
+        yield _wrong(job, [host for host, _ in spares], *spares[0][1], [], severity)
+
+
+def blocked(job: Picture) -> Iterator[Finding]:
+    failed = failed_connections(job) + job.fatal(job.log("gloo-connect"))
+    if events := [event for event in failed if _silent(event) and not is_loopback(event["address"])]:
+        address, why = first(events, "address"), events[0]["why"]
+        owners = [host.name for host in job.named if address in dict(_endpoints(host)).values()]
+        own = job.hosts.get(events[0].place)
+        sure = bool(own and own.bootstrap and near(address, own.bootstrap[1], 24))
+        yield finding(
+            "socket.blocked",
+            events,
+            f"The rendezvous worked, but connections from {who(events)} to {address or 'a peer'} on the "
+            f"ports that ranks pick are {'rejected' if why.lower() in _REJECTED else 'never answered'}. "
+            + (
+                "That is what a firewall does."
+                if sure
+                else "A firewall does that. So does an address on a network "
+                "that the nodes do not share, which this log cannot rule out."
+            ),
+            "Allow TCP between the nodes on all of net.ipv4.ip_local_port_range; the master port is not "
+            "enough. "
+            "To measure every interface in both directions:\n" + check_command(job.members),
+            context=own("bootstrap") if own else (),
+            nodes=owners,
+        )
+
+
+def _silent(event: Event) -> bool:
+    """A live host with a closed port refuses. These errors mean that the packet never got that far."""
+    return event["why"].lower() in _REJECTED + _UNANSWERED
+
+
+def _endpoints(host: Host) -> list[tuple[str, str]]:
+    return [*filter(None, [host.bootstrap]), *host.sockets]
+
+
+def _odd_sockets(host: Host, *, in_use: bool) -> list[tuple[str, str, str]]:
+    """Name, address and what is odd about it, for the interfaces that may carry data, or that do."""
+    used = {int(event["device"]) for event in host("channel")}
+    ends = [end for at, end in enumerate(host.sockets) if at in used or not in_use]
+    tcp = host.network in ("Socket", None)
+    return [(*end, kind) for end in ends if tcp and (kind := odd_interface(*end))]
+
+
+def _sound_interfaces(job: Picture) -> list[str]:
+    """The first ordinary interface of each host."""
+    sound = (
+        [name for name, at in _endpoints(host) if not odd_interface(name, at)] for host in job.hosts.values()
+    )
+    return list(dict.fromkeys(names[0] for names in sound if names))
+
+
+def _wrong(
+    job: Picture,
+    hosts: list[Host],
+    name: str,
+    address: str,
+    kind: str,
+    failed: list[Event],
+    severity: Severity = "error",
+) -> Finding:
+    hosts = [host for host in job.hosts.values() if (name, address) in _endpoints(host) or host in hosts[:8]]
+    shared = sum((name, address) in _endpoints(host) for host in hosts if host.name) > 1
+    used = (
+        f"NCCL uses {name} ({address})"
+        if name
+        else f"A rank told its peers to find it at {address or 'an address'}"
+    )
+    outcome = (
+        f"{sentence(who(failed, 'a peer'))} cannot connect."
+        if failed
+        else "The log ends before ranks connect."
+    )
+    sound = [other for other in _sound_interfaces(job) if other != name]
+    fix = "Measure which interface every node can reach:\n" + check_command(job.members)
+    if sound:
+        fix = (
+            "Name the interface that leads to the other nodes:\n"
+            f"  export NCCL_SOCKET_IFNAME={exactly(sound)}\n{fix}"
+        )
+    chosen = [
+        event for host in hosts for event in (host("bootstrap") + host("sockets")) if address in event.text
+    ]
+    return finding(
+        "socket.wrong-interface",
+        chosen or failed,
+        f"{used}, {kind}{', with the same address on several nodes' * shared}. {outcome}",
+        fix,
+        context=[*failed, job.setting("NCCL_SOCKET_IFNAME")],
+        severity=severity,
+        nodes=(host.name for host in hosts),
+    )

@@ -1,0 +1,271 @@
+"""The network that the job ended up on, where a faster one was there to be had."""
+
+import re
+from collections.abc import Iterator
+
+from ringdoctor.logs.events import Event
+from ringdoctor.logs.job import WORK, Host, Picture
+from ringdoctor.logs.rules.addresses import odd_interface
+from ringdoctor.logs.wording import check_command, finding, first, word
+from ringdoctor.model.findings import Finding, Severity
+from ringdoctor.model.names import listing
+from ringdoctor.nccl.filters import integer
+
+_INFINIBAND = re.compile(r"ib(?:[\d_-]|[psoP]\d|bond)|.*ipoib|bond\d?[_.-]?ib|rdma|roce|mlx")
+_SERVER_PORT = re.compile(r"\dnp\d")  # how the drivers of RDMA-capable Ethernet adapters name their ports
+_TCP_PROVIDERS = ("tcp", "sockets", "udp")
+_OWN_FABRIC = re.compile(r"hsn\d")
+
+
+def faults(job: Picture) -> Iterator[Finding]:
+    """The network that was demanded or chosen does not work."""
+    log = job.log
+    if (events := log("no-network")) and not log.has("no-interface"):
+        name = first(events, "name") or job.value("NCCL_NET")
+        demanded = f"NCCL_NET demands {name or 'a network'}, so the job stops."
+        # NCCL tries only the network that is demanded, so an attempt at verbs shows which that is.
+        tried_verbs = log.has("no-verbs", "no-adapter") and not log.has("plugin-start")
+        if name.lower().startswith("ib") or (not name and tried_verbs):
+            yield _no_rdma(job, events, demanded, "error")
+        else:
+            yield finding(
+                "plugin.failed",
+                events,
+                f"No network plugin{f' named {name}' if name else ''} could be started. {demanded}",
+                "Put the plugin and its libraries on LD_LIBRARY_PATH, or on other hardware:\n"
+                "  unset NCCL_NET",
+                context=[job.setting("NCCL_NET"), *log("plugin-start", "plugin-unusable", "no-plugin")],
+            )
+    elif not log.has("plugin-start", "memlock", "gpu-memory", "open-files"):
+        events = _plugin_errors(job)
+        if any("completed with error" not in event.text for event in events):
+            yield _plugin_broke(job, events)
+
+
+def plugin_transfers(job: Picture) -> Iterator[Finding]:
+    """Requests also fail when a peer dies, so this counts only where none is seen to."""
+    if (events := _plugin_errors(job)) and not job.log.has("plugin-start"):
+        yield _plugin_broke(job, events)
+    elif job.log.has("plugin-start") and job.log.has("nccl-error") and not job.log.has("network", "sockets"):
+        yield _plugin_broke(job, job.log("plugin-start") + events)
+
+
+def _plugin_errors(job: Picture) -> list[Event]:
+    events = job.log("plugin-error")
+    during = [event for event in events if "completed with error" in event.text]
+    return job.fatal(during) or job.log.standing(
+        events, *WORK, "network", "ready", *["output"] * (not job.failed)
+    )
+
+
+def _plugin_broke(job: Picture, events: list[Event]) -> Finding:
+    provider = first(job.log("provider"), "name")
+    name = first(events, "name", "OFI")
+    return finding(
+        "plugin.failed",
+        events,
+        f"The {name} network plugin{f' ({provider})' if provider else ''} reported an error of its own.",
+        "Use the plugin and libfabric versions, and the variables, that the site prescribes for this NCCL. "
+        "On EFA the security group must allow all traffic to and from itself. "
+        "For the provider's own account:\n"
+        "  export FI_LOG_LEVEL=warn"
+        if name == "OFI"
+        else "Use the plugin version and the variables that its maker prescribes for this NCCL and hardware.",
+        context=job.log("provider")[:1],
+    )
+
+
+def slowdowns(job: Picture) -> Iterator[Finding]:
+    if job.spread is False or (job.spread is None and job.log.has("local-channel")):
+        return
+    # NCCL 2.4 lists its sockets whatever network it goes on to choose.
+    undecided = "" if job.log.has("adapters", "network") else "Socket"
+    tcp = [
+        host for host in job.hosts.values() if (host.network or undecided * _may_use_tcp(host)) == "Socket"
+    ]
+    unseen = not any(host.network for host in job.hosts.values())
+    if unseen and _switched_off(job):
+        tcp = list(job.hosts.values())
+    if tcp or (unseen and job.log.has("plugin-start", "no-provider", "adapter-closed")):
+        yield from _fallback(job, tcp)
+    elif events := [e for e in job.log("provider") if e["name"].partition(";")[0] in _TCP_PROVIDERS]:
+        yield finding(
+            "plugin.failed",
+            events,
+            f"The OFI plugin runs on libfabric's {events[0]['name']} provider, and not on a fast fabric.",
+            "Give the job the fabric's devices, and see FI_PROVIDER. To list them:\n  fi_info -l",
+            severity="warning",
+        )
+    else:
+        yield from _gpudirect(job)
+
+
+def _may_use_tcp(host: Host) -> bool:
+    return bool(host.sockets or host("no-adapter") or host("no-verbs"))
+
+
+def _fallback(job: Picture, tcp: list[Host]) -> Iterator[Finding]:
+    log = job.log
+    lines = [event for host in tcp for event in (host("sockets") or host("network") or host("channel"))[:1]]
+    names = [name for host in tcp for name, _ in [*host.sockets, *filter(None, [host.bootstrap])]]
+    over = f" over {listing(name for host in tcp for name, _ in host.sockets)}" * any(
+        host.sockets for host in tcp
+    )
+    outcome = f"Traffic between nodes goes through TCP{over}, often several times slower."
+    hardware = (
+        any(map(_INFINIBAND.match, names))
+        or log.has("adapter-closed", "no-provider", "adapters")
+        or bool(
+            job.value("NCCL_IB_HCA")
+            .lstrip("=")
+            .startswith(("mlx", "hfi", "bnxt", "irdma", "ib", "roce", "ionic"))
+        )
+    )
+    own_fabric = any(map(_OWN_FABRIC.match, names)) or log.has("fabric-setting", "platform")
+    excerpt = _asks_about_tcp(job, tcp, names)
+    if not log.has("plugin-start") and (switch := _switched_off(job)):
+        name = switch["name"] or f"NCCL_{switch['short']}"
+        yield finding(
+            "rdma.disabled",
+            [switch],
+            f"{name}={job.value(name)} turns RDMA off. {outcome}" + _unless(hardware or own_fabric),
+            f"Remove it from the job and from nccl.conf:\n  unset {name}",
+            context=lines,
+            # NCCL then looks for no adapters, so the log cannot show them. The setting is useless or costly.
+            severity="warning"
+            if hardware or own_fabric or excerpt or (job.spread and job.started)
+            else "note",
+        )
+    elif own_fabric or log.has("plugin-start", "plugin-unusable"):
+        events = log("plugin-start", "plugin-unusable")
+        yield finding(
+            "plugin.failed",
+            events or log("no-plugin") or lines,
+            (
+                "The network plugin could not start. "
+                if events
+                else "The nodes have a fabric that needs a plugin, and none was loaded. "
+            )
+            + outcome,
+            "Put the site's plugin (aws-ofi-nccl for EFA and Slingshot) and its libfabric on "
+            "LD_LIBRARY_PATH, and give the container the devices. This must list them:\n"
+            "  fi_info -l",
+            context=lines,
+            severity="warning",
+        )
+    elif hardware:
+        yield _no_rdma(job, lines, outcome, "warning")
+    elif log.has("no-verbs", "no-adapter") and (job.spread or excerpt):
+        yield _no_rdma(job, lines, outcome + _unless(False), "warning" if excerpt else "note")
+
+
+def _asks_about_tcp(job: Picture, tcp: list[Host], names: list[str]) -> bool:
+    """Whether this is only an excerpt of NCCL's choice of TCP, with a sign that the choice matters."""
+    log = job.log
+    if job.worked or log.has("init", "communicator", "connected"):
+        return False
+    if any(odd_interface(*host.bootstrap) for host in tcp if host.bootstrap):
+        return False
+    spares = any(odd_interface(*end) for host in tcp for end in host.sockets)
+    warned = not spares and any(" WARN " in event.text for event in log("no-verbs"))
+    wanted = job.value("NCCL_IB_DISABLE") == "0" or bool(job.setting("NCCL_IB_GID_INDEX"))
+    refused = bool(job.spread and _switched_off(job))
+    return warned or wanted or refused or any(map(_SERVER_PORT.search, names))
+
+
+def _unless(hardware: bool) -> str:
+    return (
+        ""
+        if hardware
+        else " That is as it should be if the nodes have no RDMA adapters, and the log shows none."
+    )
+
+
+def _switched_off(job: Picture) -> Event | None:
+    if integer(job.value("NCCL_IB_DISABLE"), 0) and not job.log.has("no-adapter", "no-verbs"):
+        return job.setting("NCCL_IB_DISABLE")
+    return job.setting("NCCL_NET") if job.value("NCCL_NET").lower() == "socket" else None
+
+
+def _no_rdma(job: Picture, lines: list[Event], outcome: str, severity: Severity) -> Finding:
+    log = job.log
+    if events := log("no-verbs", "no-provider"):
+        lacking = "libibverbs" if log.has("no-verbs") else "the adapter's provider for libibverbs"
+        return finding(
+            "rdma.library-missing",
+            events,
+            f"NCCL cannot load {lacking}. {outcome}",
+            "Install both where the job runs (rdma-core on Red Hat):\n"
+            "  apt-get install libibverbs1 ibverbs-providers",
+            context=lines,
+            severity=severity,
+        )
+    chosen = job.value("NCCL_IB_HCA")
+    reason = f"finds no active RDMA port{f' that NCCL_IB_HCA={chosen} selects' if chosen else ''}"
+    if log.has("adapter-closed"):
+        reason = f"sees {first(log('adapter-closed'), 'device')} but cannot open it"
+    return finding(
+        "rdma.no-device",
+        log("adapter-closed", "no-adapter") or lines,
+        f"NCCL {reason}. {outcome}",
+        "A container needs /dev/infiniband and the package ibverbs-providers. To see which piece is "
+        "missing:\n"
+        + check_command(job.members)
+        + (f" --env {word(f'NCCL_IB_HCA={chosen}')}" if chosen else ""),
+        context=[job.setting("NCCL_IB_HCA"), *lines],
+        severity=severity,
+    )
+
+
+def _gpudirect(job: Picture) -> Iterator[Finding]:
+    log = job.log
+    hosts = [
+        host
+        for host in job.hosts.values()
+        if host.gdr is False and "socket" not in (host.network or "").lower()
+    ]
+    refused = log("gdr-refused")
+    far = [event for event in refused if event["distance"]]
+    if job.gdr is None:  # no channel is logged, so only NCCL's reasons tell
+        unused = bool(refused) and not any(event["what"] == "GPU" for event in log("gdr-possible"))
+    else:
+        unused = (bool(hosts) and (job.started or not job.gdr)) or (not job.gdr and log.has("adapters"))
+    if not unused:
+        return
+    level, possible = job.setting("NCCL_NET_GDR_LEVEL"), log.has("gdr-possible")
+    if level and job.value("NCCL_NET_GDR_LEVEL") in ("0", "LOC"):
+        reason, fix = "NCCL_NET_GDR_LEVEL turns it off", "  unset NCCL_NET_GDR_LEVEL"
+    elif far:
+        reason = "the GPU is farther from the adapter than NCCL allows"
+        fix = (
+            "Pair each GPU with its nearest adapter (`nvidia-smi topo -m`), or measure with:\n"
+            "  export NCCL_NET_GDR_LEVEL=SYS"
+        )
+    elif log.has("gdr-lacking") and not job.gdr:
+        level, possible = None, False
+        reason = "the OFI plugin does not offer it here"
+        fix = f"Some machines have none. To see whether these could:\n{check_command(job.members)}"
+    else:
+        level = None
+        reason = (
+            "the other nodes use it"
+            if job.gdr
+            else "the GPUs support it"
+            if possible
+            else "the log does not show that it is available"
+        )
+        needs = (
+            "Look for an adapter that is far from its GPU, or whose driver lacks DMA-BUF"
+            if possible
+            else "It needs nvidia-peermem or DMA-BUF, and an adapter near the GPU"
+        )
+        fix = f"{needs}. To see which it is:\n{check_command(job.members)}"
+    available = bool(far or level or job.gdr or possible)
+    yield finding(
+        "rdma.gdr-off",
+        [host("channel")[0] for host in hosts] or refused or log("connected"),
+        f"Data between nodes is copied through main memory, without GPUDirect RDMA; {reason}.",
+        fix,
+        context=[level, *(far or log("gdr-lacking") or refused)[:1], *log("gdr-possible")[:1]],
+        severity="warning" if available else "note",
+    )

@@ -1,0 +1,184 @@
+"""What to say when the log names no cause: what it does show, the likely causes, and the next command."""
+
+from typing import NamedTuple
+
+from ringdoctor.logs.events import Event
+from ringdoctor.logs.job import WORK, Picture
+from ringdoctor.logs.rules.addresses import odd_interface
+from ringdoctor.logs.rules.collectives import RECORDER
+from ringdoctor.logs.rules.exits import CLOSED, COMMUNICATION, ENDED, TIMED_OUT, is_distributed
+from ringdoctor.logs.rules.sockets import failed_connections
+from ringdoctor.logs.wording import check_command, finding, rank_list, sentence, who
+from ringdoctor.model.findings import Finding
+
+_DEBUG = "Run it again with NCCL's own account, and pass the output of every node:\n  export NCCL_DEBUG=INFO"
+_GRAVE = (
+    *(
+        "quoted-exception",
+        "nccl-warning",
+        "verbs-failed",
+        "cuda-error",
+        "kernel-fault",
+        "traceback",
+        "exception",
+    ),
+    *("bare-connect-error", "address-taken", "lookup-failed", "download", "ras", "first-failure", "unwound"),
+)
+
+
+class Doubt(NamedTuple):
+    seen: str
+    likely: list[str]
+    events: list[Event]
+    step: str
+
+
+def trouble(job: Picture) -> list[Event]:
+    """Signs that the job failed. A warning that it outlived is not one."""
+    log = job.log
+    ends = [event for event in log(*ENDED) if event["code"] != "0"]
+    outlived = (*WORK, "connected", "init")
+    warnings = log.standing(log(*_GRAVE), *outlived)
+    if not log.has("plugin-start"):  # a plugin that cannot start leaves the job to the next network
+        warnings += log.standing(log("plugin-error"), *outlived, "network", "output")
+    if log.has("adapter-closed"):
+        warnings = [event for event in warnings if event["call"] != "ibv_open_device"]
+    return (
+        job.fatal(log.standing(log(*COMMUNICATION), "finished")) + failed_connections(job) + warnings + ends
+    )
+
+
+def ended_well(job: Picture) -> bool:
+    """Whether the job did its work, or at least made all of its connections."""
+    log = job.log
+    if job.worked:
+        return bool(job.hosts) or log.has(
+            "test-row", "world", "harmless", "tokens", "flops", "version-mentioned"
+        )
+    if log.has("test-start", "test-rank"):
+        return False  # nccl-tests prints a row within seconds
+    odd = job.spread and any(odd_interface(*host.bootstrap) for host in job.hosts.values() if host.bootstrap)
+    return (job.started and (log.has("connected") or (job.connects_at_start and not odd))) or outlived_start(
+        job
+    )
+
+
+def outlived_start(job: Picture) -> bool:
+    """Whether the program printed anything after NCCL was ready."""
+    log = job.log
+    ready = [event for event in job.world if event["step"].endswith("COMPLETE")] + log("connected")
+    return len(log.standing(ready, "output")) < len(ready)
+
+
+def explain(job: Picture, signs: list[Event], *, stuck: bool) -> Finding:
+    """`stuck` says that Flight Recorder dumps agree, and show a collective that never ended."""
+    foreign = not is_distributed(job) and all(event.kind in ("traceback", "exception") for event in signs)
+    doubt = _failure(job, signs) if signs and not foreign else _silence(job)
+    if stuck:
+        seen = "Every rank that left a dump entered the same collective, and it never ended."
+        likely = ["rdma.unreachable", "socket.mtu", "gpu.p2p", "gpu.hardware"]
+        doubt = Doubt(
+            seen, likely, doubt.events, "Test the network and the GPUs:\n" + check_command(job.members)
+        )
+    ranking = f" Likely causes, in order: {', '.join(doubt.likely)}." if doubt.likely else ""
+    return finding(
+        "job.undetermined", doubt.events, doubt.seen + ranking, doubt.step, severity="note", nodes=()
+    )
+
+
+def _failure(job: Picture, signs: list[Event]) -> Doubt:
+    log = job.log
+    check = "Test the network as the job sees it:\n" + check_command(job.members)
+    if events := failed_connections(job) + log("gloo-connect", "gloo-mesh"):
+        seen = (
+            "A rank could not connect to a peer. Either the peer had already died, or its address leads "
+            "elsewhere."
+        )
+        likely = ["job.rank-failed", "socket.wrong-interface", "socket.blocked"]
+        return Doubt(seen, ["rendezvous.loopback"] * log.has("gloo-mesh") + likely, events, check)
+    if events := [event for event in log("bootstrap-garbled") if "address  with" in event.text]:
+        seen = "A rank was to connect to an empty address, as when its peer found no interface."
+        return Doubt(seen, ["socket.no-interface", "nccl.version-mismatch"], events, check)
+    if events := log("bootstrap-garbled"):
+        seen = "A rank received a start-up message that it did not expect."
+        return Doubt(
+            seen,
+            ["nccl.version-mismatch", "rdma.mixed", "env.differs", "job.collective-mismatch"],
+            events,
+            check,
+        )
+    if events := log("completion"):
+        seen = (
+            "An RDMA transfer failed with a status that follows from an earlier error, here or at the peer."
+        )
+        return Doubt(
+            seen, ["job.rank-failed", "rdma.unreachable", "gpu.p2p"], events, f"Add the peer's log. {check}"
+        )
+    if events := log(*TIMED_OUT):
+        return _timeout(job, events, check)
+    if events := log(*CLOSED):
+        seen = (
+            "A peer closed its connection. That is the echo of a failure elsewhere, and no sign of a "
+            "network fault."
+        )
+        step = "Pass the output of every node, with stderr: the first rank to fail has the reason."
+        return Doubt(seen, ["job.rank-failed", "host.oom-killed"], events, step)
+    if events := log("time-limit", "cancelled", "stopped"):
+        if job.worked or not job.hosts:
+            return Doubt(
+                "The job was stopped from outside, with no error before that.",
+                [],
+                events,
+                _DEBUG * (not job.hosts),
+            )
+        return _silence(job)._replace(events=events)
+    step = check if job.hosts else _DEBUG
+    return Doubt("The job failed, and these lines do not say why.", [], log("nccl-warning") + signs, step)
+
+
+def _timeout(job: Picture, events: list[Event], check: str) -> Doubt:
+    seen = f"{sentence(who(events))} gave up waiting. A timeout says only that some rank did not take part."
+    waited = {event.rank for event in events if event.rank is not None}
+    if job.ranks and len(waited) < job.ranks <= 2 * len(waited):
+        seen += f" No timeout is logged for {rank_list(set(range(job.ranks)) - waited)}: look there first."
+    record = f"To learn which rank, run with this and give `ringdoctor explain` the dumps:\n{RECORDER}"
+    if job.worked or any(int(event["seq"] or 0) > 10 for event in events):
+        return Doubt(seen, ["job.collective-mismatch", "job.rank-failed", "gpu.hardware"], events, record)
+    early = ["gpu.p2p"] if job.spread is False else ["socket.wrong-interface", "socket.mtu", "gpu.p2p"]
+    return Doubt(seen, ["job.collective-mismatch", *early], events, f"{record}\n{check}")
+
+
+def _silence(job: Picture) -> Doubt:
+    log = job.log
+    check = "If the job hangs here, test the network as it sees it:\n" + check_command(job.members)
+    last = sorted(
+        log("init", "bootstrapped", "connected", "channel", "local-channel", "bootstrap"),
+        key=lambda e: -e.line,
+    )
+    last = list({event.place: event for event in reversed(last)}.values())
+    if not last and not job.hosts:
+        seen = (
+            "Nothing here shows how a distributed job went: no line from NCCL, and no error from torch or "
+            "a launcher."
+        )
+        return Doubt(seen, [], [], _DEBUG)
+    if job.spread is False or (not job.spread and log.has("local-channel")):
+        step = "If the job hangs here, see whether it runs with:\n  export NCCL_P2P_DISABLE=1"
+        seen = "The log ends while NCCL starts or just after, with no error and no sign of work."
+        return Doubt(seen, ["gpu.p2p", "job.collective-mismatch"], last, step)
+    if job.started or log.has("connected", "channel"):
+        seen = "NCCL started, and the log ends with no error and no sign that a collective finished."
+        return Doubt(
+            seen,
+            ["job.collective-mismatch", "socket.wrong-interface", "socket.mtu", "rdma.unreachable"],
+            last,
+            check,
+        )
+    if log.has("bootstrapped", "communicator"):
+        seen = "The ranks exchanged their first small messages, and the log ends at the first large one."
+        return Doubt(seen, ["socket.mtu", "socket.blocked"], last, check)
+    if job.ranks and len(job.steps) == job.ranks:
+        seen = "Every rank began NCCL's initialisation, and none got through its first connections."
+        return Doubt(seen, ["socket.blocked", "socket.wrong-interface"], last, check)
+    seen = "The log ends before NCCL has connected its ranks, with no error."
+    return Doubt(seen, ["rendezvous.missing-ranks", "socket.wrong-interface", "socket.blocked"], last, check)

@@ -1,0 +1,1 @@
+"""Which network, plugin, ports, GIDs and partition keys NCCL takes."""

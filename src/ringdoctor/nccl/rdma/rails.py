@@ -1,0 +1,156 @@
+"""One node's view of the fabric, and which of its ports meet which of its peers'."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from ringdoctor.model.facts import Facts, Gpu
+from ringdoctor.model.rdma import ETHERNET, End, Port, Rdma
+from ringdoctor.nccl import devices, environment, filters
+from ringdoctor.nccl.environment import Changes
+from ringdoctor.nccl.rdma import addressing, plugins, topology, transport
+from ringdoctor.nccl.rdma.transport import IB, SOCKET
+from ringdoctor.nccl.version import Version
+
+_NOTHING = Rdma()
+
+
+@dataclass(slots=True)
+class View:
+    """What NCCL would do on one node under some settings."""
+
+    node: str
+    facts: Facts
+    rdma: Rdma
+    env: dict[str, str]
+    version: Version
+    gpus: list[Gpu]
+    network: str | None
+    """None when NCCL_NET names one that does not start."""
+    listed: list[Port]
+    used: list[Port]
+    """The ports that carry the job's data, or would if nothing kept NCCL from them."""
+
+    @property
+    def verbs(self) -> bool:
+        """Its ports are InfiniBand or RoCE, and not EFA."""
+        return bool(self.used) and transport.has_verbs(self.used[0])
+
+    @property
+    def switches(self) -> list[str]:
+        """The variables that keep NCCL from ports that are up."""
+        if self.network not in (SOCKET, None):
+            return []
+        found = []
+        if filters.integer(self.env.get("NCCL_IB_DISABLE"), 0) and self.has_live_verbs_port:
+            found.append("NCCL_IB_DISABLE")
+        has_fabric = self.used or self.has_live_verbs_port or self.rdma.slingshot
+        if self.env.get("NCCL_NET", "").lower() == "socket" and has_fabric:
+            found.append("NCCL_NET")
+        return found
+
+    @property
+    def has_live_verbs_port(self) -> bool:
+        return any(port.active and transport.has_verbs(port) for port in self.rdma.ports)
+
+    @property
+    def fast(self) -> bool:
+        """It leaves TCP. A copied tree has no devices behind it, and is judged as its original would be."""
+        return self.network not in (SOCKET, None) or (self.rdma.copied and self.verbs and not self.switches)
+
+    @property
+    def rate(self) -> float:
+        return sum(port.rate or 0 for port in self.used)
+
+    @property
+    def idle(self) -> list[Port]:
+        """The ports that NCCL would list if they were up."""
+        wanted = transport.hca_filter(self.facts, self.env)
+        own = transport.own_ports(self.rdma) if self.verbs or not self.used else self.rdma.ports
+        return [p for p in own if not p.active and wanted.admits(p.device, p.number)]
+
+    def would_take(self, twin: Port) -> bool:
+        """Whether it would send on a port of its own, were that as good as `twin`, a peer's of that name."""
+        ports = [*(port for port in self.listed if port.label != twin.label), twin]
+        return twin in topology.carriers(self.facts, self.gpus, ports)
+
+    def end(self, port: Port) -> End:
+        if port.link_layer == ETHERNET:
+            return End(self.node, port.label, addressing.gid_index(port, self.env, self.version))
+        return End(self.node, port.label, None, addressing.pkey_index(port, self.env, self.version))
+
+
+def view_of(node: str, facts: Facts, changes: Changes | None, ranks: int | None) -> View:
+    env, rdma = environment.effective(facts, changes), facts.rdma or _NOTHING
+    network, gpus = transport.started(facts, env), devices.visible(facts)[:ranks]
+    own_transport = network in (None, SOCKET, IB) or plugins.uses_verbs(network or "")
+    listed = transport.listed(facts, env) if own_transport else []
+    used = topology.carriers(facts, gpus, listed)
+    if not listed:
+        listed = used = transport.efa_ports(rdma)
+    return View(node, facts, rdma, env, environment.version_on(facts), gpus, network, listed, used)
+
+
+def typical(views: Mapping[str, View]) -> View | None:
+    """The node that the others are compared with: of the best equipped ones, the most common kind."""
+    kinds = {
+        node: (len(view.listed), len(view.gpus), tuple(port.label for port in view.used), view.rate)
+        for node, view in views.items()
+        if view.used
+    }
+    often = Counter(kinds.values())
+    best = max(
+        kinds, key=lambda n: (kinds[n][0], len(kinds[n][2]), often[kinds[n]], kinds[n][3]), default=None
+    )
+    one_of_each = {kind: views[node] for node, kind in kinds.items()}
+    return None if best is None else _completed(views[best], one_of_each.values())
+
+
+def _card(view: View, port: Port) -> str:
+    pci = topology.of_port(view.facts, port)
+    return pci.bus_id[:-1] if pci else port.device
+
+
+def _completed(model: View, peers: Iterable[View]) -> View:
+    """Where no node is whole, the best one borrows from its peers the ports that are down or slow on it.
+
+    A peer that is cabled on another port of the same card, or on mostly other cards, is merely different.
+    """
+    own = {port.label: port for port in model.used}
+    cards = {_card(model, port) for port in model.used}
+    others = {p.label: p for p in [*model.listed, *model.idle] if _card(model, p) not in cards}
+    borrowed = {
+        port.label: port
+        for peer in peers
+        if len(peer.gpus) == len(model.gpus) and 2 * sum(p.label in own for p in peer.used) > len(own)
+        for port in peer.used
+        if (twin := others.get(port.label)) and (not twin.active or (twin.rate or 0) < (port.rate or 0))
+        if model.would_take(port)
+    }
+
+    def with_borrowed(ports: list[Port]) -> list[Port]:
+        merged = {port.label: port for port in ports} | borrowed
+        return [merged[port.label] for port in model.rdma.ports if port.label in merged]
+
+    return replace(model, used=with_borrowed(model.used), listed=with_borrowed(model.listed))
+
+
+def unmissed(view: View, model: View) -> set[str]:
+    """The model's ports that are down on a node whose GPUs, being others, would not take them anyway."""
+    down = {port.label for port in view.idle}
+    return {port.label for port in model.used if port.label in down and not view.would_take(port)}
+
+
+def arrange(view: View, model: View) -> dict[int, Port]:
+    """A node's ports by rail. They go by position, and by name where the node lacks some of the model's."""
+    fewer = len(model.listed) - len(view.listed)
+    if len(view.used) == len(model.used) and (fewer <= 0 or fewer <= len(unmissed(view, model))):
+        return dict(enumerate(view.used))
+    numbers = {port.label: rail for rail, port in enumerate(model.used)}
+    # A port that is merely slower than its neighbours still belongs to its rail.
+    ports = view.listed if len(view.gpus) == len(model.gpus) else view.used
+    rails = {numbers[port.label]: port for port in ports if port.label in numbers}
+    down = {numbers.get(port.label) for port in view.idle}
+    free = [rail for rail in numbers.values() if rail not in rails and rail not in down]
+    rails.update(zip(free, (port for port in view.used if port.label not in numbers), strict=False))
+    return dict(sorted(rails.items())) or dict(enumerate(view.used))

@@ -1,0 +1,1 @@
+"""Which interfaces and addresses NCCL and Gloo take for TCP."""

@@ -1,0 +1,113 @@
+"""What a rule gets to look at."""
+
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from importlib import import_module
+
+from msgspec.structs import replace
+
+from ringdoctor import rules
+from ringdoctor.analysis.fabric import Fabric
+from ringdoctor.analysis.reachability import Reach
+from ringdoctor.model.findings import Finding, Matrix, NotChecked, Table
+from ringdoctor.model.plan import Plan, commands
+from ringdoctor.model.snapshot import Attempt, Snapshot
+from ringdoctor.nccl.sockets.selection import Selector
+from ringdoctor.plan import reenable_rdma
+
+_MOST_COMMANDS = 8
+
+
+class Case:
+    def __init__(self, snapshot: Snapshot, plan: Plan, reach: Reach, select: Selector) -> None:
+        self.snapshot, self.plan, self.reach, self.select = snapshot, plan, reach, select
+        self.facts = snapshot.alive
+        self.networks = snapshot.networks
+        self.settings = plan.settings
+
+    @cached_property
+    def fabric(self) -> Fabric:
+        """RDMA as the job is configured. It has no nodes where none has adapters or asks for them."""
+        return Fabric(self.snapshot)
+
+    @cached_property
+    def enabled(self) -> Fabric:
+        """Without the settings that keep NCCL from RDMA, so that the faults behind them show too."""
+        return reenable_rdma.enable(self.fabric)[0]
+
+    @cached_property
+    def stages(self) -> list[tuple[Fabric, Fabric]]:
+        """The job's ports, then any that the plan moves it to: each without and with its keys and GIDs."""
+
+        def repaired(fabric: Fabric, *topics: str) -> Fabric:
+            changes = {topic: self.plan.changes[topic] for topic in topics if topic in self.plan.changes}
+            return fabric.changed(Plan(changes).settings)
+
+        fabrics = dict.fromkeys([self.enabled, repaired(self.enabled, "rdma-idle", "rdma-layer")])
+        return [(fabric, repaired(fabric, "rdma-pkey", "rdma-gid")) for fabric in fabrics]
+
+    @cached_property
+    def planned(self) -> Fabric:
+        return self.fabric.changed(self.settings)
+
+    @cached_property
+    def attempt(self) -> Attempt | None:
+        """The collective that ran with the plan's settings."""
+        for attempt in reversed(self.snapshot.attempts):
+            if attempt.settings == self.settings:
+                return attempt
+        return None
+
+    def cured(self, finding: Finding, topic: str) -> Finding:
+        """The finding with the plan's change on that topic at the head of its fix, if there is one."""
+        change = self.plan.changes.get(topic)
+        if change is None:
+            return finding
+        lines = commands(change.settings, list(self.facts))
+        if len(lines) > _MOST_COMMANDS:
+            lines[_MOST_COMMANDS - 1 :] = ["# ... `ringdoctor env` prints the lines for every node"]
+        fix = [*(f"  {line}" for line in lines), change.reason, finding.fix]
+        return replace(
+            finding, fix="\n".join(filter(None, fix)), fixed_by=[*finding.fixed_by, *change.variables]
+        )
+
+
+Result = Finding | NotChecked | Table | Matrix | str
+Rule = Callable[[Case], Iterable[Result]]
+RULES: list[Rule] = []
+
+ORDER = (
+    "job.collective",
+    "socket.coverage",
+    "env.live",
+    "env",
+    "gpu",
+    "rdma.gpudirect",
+    "host",
+    "rdma.plugin",
+    "rdma",
+    "rendezvous",
+    "job",
+    "socket",
+    "perf",
+)
+"""The order in which rules run, by module or else by package. Reports keep it among equal findings."""
+
+
+def rule(function: Rule) -> Rule:
+    RULES.append(function)
+    return function
+
+
+def judge(case: Case) -> Iterator[Result]:
+    """What every rule in this package says."""
+    for module in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}."):
+        import_module(module.name)
+    for function in sorted(RULES, key=_place_in_order):
+        yield from function(case)
+
+
+def _place_in_order(function: Rule) -> tuple[int, str]:
+    module = function.__module__.removeprefix(f"{rules.__name__}.")
+    return ORDER.index(module if module in ORDER else module.partition(".")[0]), module

@@ -1,0 +1,68 @@
+"""From a snapshot to its report. A live check and `ringdoctor report` both end here."""
+
+from ringdoctor.analysis.reachability import Reach
+from ringdoctor.causes import catalogue
+from ringdoctor.messages.nccl_choices import read_choices
+from ringdoctor.model.findings import Finding, Job, Matrix, NotChecked, Report, Table, Verified, verdict_of
+from ringdoctor.model.snapshot import Attempt, Snapshot
+from ringdoctor.nccl import devices, environment
+from ringdoctor.nccl.rdma import transport
+from ringdoctor.nccl.sockets.selection import Selector
+from ringdoctor.plan import make_plan
+from ringdoctor.rules import perf
+from ringdoctor.rules.consequences import without_consequences
+from ringdoctor.rules.context import Case, judge
+
+
+def diagnose(snapshot: Snapshot) -> Report:
+    reach, select = Reach(snapshot), Selector(snapshot)
+    plan = make_plan(snapshot, reach, select)
+    case = Case(snapshot, plan, reach, select)
+    results = list(judge(case))
+    found = without_consequences(case, [result for result in results if isinstance(result, Finding)])
+    findings = catalogue.root_cause_first(found)
+    gaps = [*snapshot.skipped, *(result for result in results if isinstance(result, NotChecked))]
+    report = Report(
+        verdict=verdict_of(findings, "healthy" if _paths_measured(snapshot) else "unknown"),
+        findings=findings,
+        settings=plan.settings,
+        not_checked=list(dict.fromkeys(gaps)),
+        job=_job(snapshot, case.attempt),
+        master=plan.master,
+        nodes=snapshot.names(),
+        details=[result for result in results if isinstance(result, str)],
+        tables=[result for result in results if isinstance(result, Table)],
+        matrices=[result for result in results if isinstance(result, Matrix)],
+    )
+    perf.extend(report, case)
+    report.verified = _verified(snapshot, case.attempt, report)
+    return report
+
+
+def _paths_measured(snapshot: Snapshot) -> bool:
+    reached = {probe.target for probe in snapshot.probes if probe.outcome == "ok" and not probe.master}
+    passed = any(attempt.passed for attempt in snapshot.attempts)
+    return passed or (bool(reached) and reached >= set(snapshot.alive))
+
+
+def _verified(snapshot: Snapshot, attempt: Attempt | None, report: Report) -> Verified | None:
+    """What proves that the nodes that answered work with the report's settings."""
+    if any(finding.id != "node.unreachable" for finding in report.unfixed):
+        return None
+    if attempt:
+        return attempt.backend if attempt.passed else None
+    return "probes" if _paths_measured(snapshot) else None
+
+
+def _job(snapshot: Snapshot, attempt: Attempt | None) -> Job:
+    alive = snapshot.alive
+    log = read_choices(line for rank in (attempt.ranks if attempt else []) for line in rank.log)
+    versions = {facts.software.nccl for facts in alive.values()}
+    networks = {transport.network_of(facts, environment.effective(facts)) for facts in alive.values()}
+    return Job(
+        nccl_version=log.version or (versions.pop() if len(versions) == 1 else None),
+        hosts=len(alive),
+        ranks=sum(devices.ranks_on(snapshot, node) for node in alive),
+        network=log.network or (networks.pop() if len(networks) == 1 else None),
+        gdr=log.gdr,
+    )

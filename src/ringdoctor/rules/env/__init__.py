@@ -1,0 +1,1 @@
+"""Rules on the variables that NCCL, PyTorch and Gloo read."""

@@ -1,0 +1,1 @@
+"""Rules on GPUs and their driver."""

@@ -1,0 +1,32 @@
+"""The NCCL build that each node loads."""
+
+from collections.abc import Iterator
+
+from ringdoctor.model.findings import Evidence, Finding, NotChecked
+from ringdoctor.model.names import fold, group, listing
+from ringdoctor.nccl.environment import version_on
+from ringdoctor.rules.context import Case, Result, rule
+
+
+@rule
+def version_mismatch(case: Case) -> Iterator[Result]:
+    software = {node: facts.software for node, facts in case.facts.items() if facts.software.nccl}
+    unknown = [node for node in case.facts if node not in software]
+    for version, nodes in group(unknown, lambda node: version_on(case.facts[node])).items():
+        assumed = ".".join(map(str, version))
+        yield NotChecked(f"NCCL's version on {fold(nodes)}", f"no libnccl was found, so {assumed} is assumed")
+    versions = group(software, lambda node: software[node].nccl or "")
+    if len(versions) < 2:
+        return
+    usual, *odd = versions
+    files = group(software, lambda node: (software[node].nccl, software[node].nccl_path))
+    yield Finding(
+        id="nccl.version-mismatch",
+        severity="error",
+        nodes=[node for node in software if software[node].nccl in odd],
+        summary=f"The nodes load NCCL {listing(versions)}. Ranks of different versions refuse each "
+        "other or hang.",
+        evidence=[Evidence(f"{fold(nodes)}\t{version}\t{path}") for (version, path), nodes in files.items()],
+        fix=f"Give every node the torch build of {fold(versions[usual])}, with NCCL {usual}. If they have it "
+        "already, look for an LD_PRELOAD or LD_LIBRARY_PATH that puts another libnccl first.",
+    )

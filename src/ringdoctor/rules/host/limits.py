@@ -1,0 +1,92 @@
+"""Limits of a node that a job runs into."""
+
+from collections.abc import Iterator
+
+from ringdoctor.model.findings import Evidence, Finding
+from ringdoctor.model.names import count
+from ringdoctor.nccl import devices
+from ringdoctor.rules.context import Case, Result, rule
+
+_SMALL_SHM, _NO_SHM = 128 << 20, 1 << 20
+
+_SHM_FIXES = {
+    "kubernetes": """Mount memory at /dev/shm in the pod:
+  volumes: [{name: shm, emptyDir: {medium: Memory}}]
+  volumeMounts: [{name: shm, mountPath: /dev/shm}]""",
+    "docker": "Start the container with more:\n  docker run --shm-size=16g ...",
+    "podman": "Start the container with more:\n  podman run --shm-size=16g ...",
+}
+_SHM_ON_A_HOST = """Remove what dead jobs left in /dev/shm. If it is small, the administrator can enlarge it:
+  mount -o remount,rw,size=50% /dev/shm
+In a container, use `docker run --shm-size=16g`."""
+
+
+@rule
+def shared_memory(case: Case) -> Iterator[Result]:
+    short = {
+        node: facts.shm
+        for node, facts in case.facts.items()
+        if facts.shm
+        and (not facts.shm.writable or (facts.shm.free is not None and facts.shm.free < _SMALL_SHM))
+    }
+    if not short:
+        return
+    useless = [node for node, shm in short.items() if not shm.writable or (shm.free or 0) < _NO_SHM]
+    fatal = any(devices.visible(case.facts[node]) for node in useless)
+    place = (
+        "kubernetes" if case.snapshot.launcher == "kubernetes" else case.facts[next(iter(short))].container
+    )
+    yield Finding(
+        id="host.shm",
+        severity="error" if fatal else "warning",
+        nodes=list(short),
+        summary="/dev/shm has little or no room. NCCL and torch's data loaders pass data through it, and "
+        'fail with a bus error or an "unhandled system error" when it fills.',
+        evidence=[
+            Evidence(
+                f"{(shm.free or 0) >> 20} MiB free of {(shm.size or 0) >> 20} MiB"
+                if shm.writable
+                else "not writable",
+                node,
+            )
+            for node, shm in short.items()
+        ],
+        fix=_SHM_FIXES.get(place or "", _SHM_ON_A_HOST),
+    )
+
+
+@rule
+def open_files(case: Case) -> Iterator[Result]:
+    ranks = sum(devices.ranks_on(case.snapshot, node) for node in case.facts)
+    wanted = 256 + 2 * ranks
+    low = {
+        node: limit
+        for node, facts in case.facts.items()
+        if (limit := facts.open_files) and limit.soft is not None and limit.soft < wanted
+    }
+    if not low:
+        return
+    host = case.snapshot.rendezvous.host if case.snapshot.rendezvous else None
+    fatal = host in low and (low[host].soft or 0) < ranks
+    ceiling = min(limit.hard or 1 << 30 for limit in low.values())
+    if ceiling >= wanted:
+        fix = (
+            "Raise it in the job's script, and in --setup. It needs no root:\n  ulimit -n "
+            f"{min(ceiling, max(65536, wanted))}"
+        )
+    else:
+        fix = (
+            "The hard limit is too low as well. In a container use `--ulimit nofile=65536`. Otherwise the "
+            "administrator must add this to /etc/security/limits.conf:\n  * - nofile 65536"
+        )
+    yield Finding(
+        id="host.open-files",
+        severity="error" if fatal else "warning",
+        nodes=list(low),
+        summary=f"A job of {count(ranks, 'rank')} can need about {wanted:,} open files in one process. "
+        'With fewer it fails with "Too many open files".',
+        evidence=[
+            Evidence(f"soft limit {n.soft}\thard limit {n.hard or 'none'}", node) for node, n in low.items()
+        ],
+        fix=fix,
+    )

@@ -1,0 +1,157 @@
+"""Nodes that did not answer, that could not be read whole, or that differ from the rest."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from ringdoctor.model.facts import Facts
+from ringdoctor.model.findings import Evidence, Finding, NotChecked, Severity, Table
+from ringdoctor.model.names import count, fold, group, listing
+from ringdoctor.nccl import devices
+from ringdoctor.rules.context import Case, Result, rule
+
+_ADVICE = {
+    r"Permission denied(?: \(|, please)|[Pp]assword|passphrase": "ringdoctor answers no prompts. Set up a "
+    "key with `ssh-copy-id`, and load it with `ssh-add`.",
+    r"Host key verification|IDENTIFICATION HAS CHANGED": "Log in by hand once, to check the host key.",
+    r"Could not resolve": "Check the spelling of the name.",
+    r"--python|needs Python|exec: |no Python frame": "Name a working Python 3.8 or newer with --python, "
+    "or load one with --setup.",
+    r"--setup failed": "Run the --setup commands on the node by hand, and correct them.",
+    r"without starting the agent": "Check that --via passes stdin on, and that --setup does not exit.",
+    r"no answer within|stopped answering": "If it is only slow, raise --timeout.",
+}
+_PARTS = {
+    "network": "interfaces and routes",
+    "resolved": "name resolution",
+    "config_files": "NCCL's configuration files",
+    "software": "torch and libnccl",
+    "gpus": "the GPUs",
+    "rdma": "the RDMA adapters",
+    "plugins": "NCCL's network plugins",
+    "topology": "NCCL's topology file",
+    "shm": "/dev/shm",
+}
+
+
+@rule
+def unreachable(case: Case) -> Iterator[Result]:
+    lost = {node: case.snapshot.lost[node] for node in case.snapshot.nodes if node in case.snapshot.lost}
+    if not lost:
+        return
+    advice = [text for sign, text in _ADVICE.items() if any(re.search(sign, why) for why in lost.values())]
+    yield Finding(
+        id="node.unreachable",
+        severity="error",
+        nodes=list(lost),
+        summary=f"ringdoctor could not run on {len(lost)} of {count(len(case.snapshot.nodes), 'node')}. "
+        "A launch would fail there too." + (" The others were checked." if case.facts else ""),
+        evidence=[Evidence(why, node) for node, why in lost.items()],
+        fix=" ".join(advice)
+        or f"Bring {fold(lost)} back, or leave {'it' if len(lost) == 1 else 'them'} out of the job.",
+    )
+    yield NotChecked(f"everything on {fold(lost)}", "no answer")
+
+
+@rule
+def unread(case: Case) -> Iterator[Result]:
+    gaps: dict[tuple[str, str], list[str]] = {}
+    for node, facts in case.facts.items():
+        for part, why in facts.unread.items():
+            gaps.setdefault((_PARTS.get(part, part.replace("_", " ")), why), []).append(node)
+        if facts.software.nccl_error:
+            gaps.setdefault((f"{facts.software.nccl_path}", facts.software.nccl_error), []).append(node)
+    for (what, why), nodes in gaps.items():
+        yield NotChecked(f"{what} on {fold(nodes)}", why)
+
+
+def _gpus(facts: Facts) -> str:
+    gpus = devices.visible(facts)
+    return f"{len(gpus)} x {listing(gpu.name or 'GPU' for gpu in gpus)}" if gpus else "none"
+
+
+def _firmware(facts: Facts) -> str:
+    adapters = facts.rdma.adapters.values() if facts.rdma else ()
+    return listing(sorted({adapter.firmware for adapter in adapters if adapter.firmware}))
+
+
+def _release(version: str | None, parts: int) -> str:
+    return ".".join((version or "none").split(".")[:parts])
+
+
+# What to show, and the part of it that must agree for a job to run.
+_COMPARED: dict[str, tuple[Callable[[Facts], str | None], Callable[[Facts], object]]] = {
+    "torch": (lambda facts: facts.software.torch, lambda facts: _release(facts.software.torch, 2)),
+    "CUDA": (lambda facts: facts.software.cuda, lambda facts: _release(facts.software.cuda, 1)),
+    "driver": (lambda facts: facts.gpus.driver if facts.gpus else None, lambda facts: None),
+    "GPUs": (_gpus, lambda facts: len(devices.visible(facts))),
+    "adapter firmware": (_firmware, lambda facts: None),
+    "Python": (lambda facts: _release(facts.python, 2), lambda facts: None),
+}
+
+
+def _differences(case: Case) -> Iterator[tuple[Severity, str, dict[str, list[str]]]]:
+    for what, (shown, essential) in _COMPARED.items():
+        # A part that could not be read, or a driver that does not start, is reported as that.
+        part = "gpus" if what in ("driver", "GPUs") else "software"
+        known = {
+            node: facts
+            for node, facts in case.facts.items()
+            if part not in facts.unread
+            and (what != "adapter firmware" or shown(facts))
+            and not (part == "gpus" and facts.gpus and facts.gpus.status == 18)
+        }
+        groups = group(known, {node: shown(facts) or "none" for node, facts in known.items()}.__getitem__)
+        if len(groups) > 1:
+            # Ranks that a scheduler spread unevenly have uneven shares of the GPUs by design.
+            by_design = what == "GPUs" and case.snapshot.request.placed
+            serious = len(set(map(essential, known.values()))) > 1 and not by_design
+            yield "warning" if serious else "note", what, groups
+
+
+@rule
+def differs(case: Case) -> Iterator[Result]:
+    differences = list(_differences(case))
+    for severity in ("warning", "note"):
+        own = {what: groups for level, what, groups in differences if level == severity}
+        if not own:
+            continue
+        odd = {node for groups in own.values() for nodes in list(groups.values())[1:] for node in nodes}
+        serious = severity == "warning"
+        yield Finding(
+            id="node.differs",
+            severity="warning" if serious else "note",
+            nodes=[node for node in case.facts if node in odd],
+            summary=f"The nodes differ in {listing(own)}. "
+            + ("Ranks that differ like this often hang or crash." if serious else "That rarely matters."),
+            evidence=[
+                Evidence(f"{fold(nodes)}\t{what}\t{value}")
+                for what, groups in own.items()
+                for value, nodes in groups.items()
+            ],
+            fix="Give every node the same environment or image, and the same number of GPUs."
+            if serious
+            else "",
+        )
+
+
+@rule
+def versions(case: Case) -> Iterator[Result]:
+    def row(node: str) -> tuple[str, ...]:
+        facts = case.facts[node]
+        software, driver = facts.software, facts.gpus.driver if facts.gpus else None
+        cells = (
+            facts.python,
+            software.torch,
+            software.cuda,
+            software.nccl,
+            driver,
+            _gpus(facts),
+            facts.container,
+        )
+        return tuple(cell or "-" for cell in cells)
+
+    if case.facts:
+        columns = ["nodes", "Python", "torch", "CUDA", "NCCL", "driver", "GPUs", "container"]
+        yield Table(
+            "Versions", columns, [[fold(nodes), *cells] for cells, nodes in group(case.facts, row).items()]
+        )

@@ -1,0 +1,1 @@
+"""Rules on what ranks did, in a test collective or in a job."""

@@ -1,0 +1,1 @@
+"""Rules on InfiniBand, RoCE, network plugins and GPUDirect."""

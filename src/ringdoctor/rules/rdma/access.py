@@ -1,0 +1,290 @@
+"""What keeps NCCL from adapters that are there: a setting, a missing library, hidden device files."""
+
+from collections.abc import Iterator
+
+from ringdoctor.analysis.fabric import minority
+from ringdoctor.model.findings import Finding
+from ringdoctor.model.names import fold, listing
+from ringdoctor.nccl.rdma import plugins, transport
+from ringdoctor.nccl.rdma.rails import View
+from ringdoctor.nccl.rdma.transport import SOCKET, Obstacle
+from ringdoctor.plan import reenable_rdma
+from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.rdma import fixes
+from ringdoctor.rules.rdma.fixes import on_tcp, rows, setting
+
+
+def _adapters(view: View) -> str:
+    live = [port for port in view.rdma.ports if port.active]
+    return listing((port.device for port in view.used or live or view.rdma.ports), 8)
+
+
+def _obstacles(case: Case, node: str) -> dict[Obstacle, list[str]]:
+    """With the adapters that each one hides. Those that the job can do without do not count."""
+    view, logged = case.enabled.views[node], case.select.logged(node)
+    if logged and logged.network not in (None, SOCKET):
+        return {}
+    found: dict[Obstacle, list[str]] = {}
+    rdma, ports = view.rdma, view.used or (view.idle if case.enabled.model else [])
+    if len(view.listed) < len(rdma.ports) and view.used:
+        unserved = [p for p in rdma.ports if p.active and transport.obstacles(rdma, p.device) == ["provider"]]
+        ports = unserved if sum(port.rate or 0 for port in unserved) > view.rate else ports
+    for port in ports:
+        for obstacle in transport.obstacles(rdma, port.device):
+            found.setdefault(obstacle, []).append(port.device)
+    return found
+
+
+@rule
+def disabled(case: Case) -> Iterator[Result]:
+    views = {node: view for node, view in case.fabric.views.items() if view.switches}
+    if not views:
+        return
+    names = listing(f"{name}={view.env[name]}" for view in views.values() for name in view.switches)
+    finding = Finding(
+        id="rdma.disabled",
+        severity="warning",
+        nodes=list(views),
+        summary=f"{names} turns RDMA off on nodes that have it.",
+        evidence=rows(
+            views, lambda n: f"{setting(case.facts[n], *views[n].switches)}\t{_adapters(views[n])} up"
+        ),
+        fix="Remove it from the job's script, image or configuration file as well.",
+    )
+    planned = "rdma-switch" in case.plan.changes
+    if not planned and len(case.facts) > 1:
+        finding.fix = (
+            "Repair the other RDMA findings first, and then remove it. Until then it keeps the job running."
+        )
+    finding = on_tcp(case, finding, "rdma-switch")
+    if not planned and case.enabled.faults and finding.severity == "warning":
+        finding.severity = "note"
+    yield finding
+
+
+@rule
+def out_of_reach(case: Case) -> Iterator[Result]:
+    blocked = {node: found for node in case.fabric.views if (found := _obstacles(case, node))}
+    if nodes := [node for node, found in blocked.items() if found.keys() & {"library", "provider"}]:
+        yield on_tcp(case, _library(case, nodes, blocked))
+    if nodes := [node for node, found in blocked.items() if found.keys() - {"library", "provider"}]:
+        yield on_tcp(case, _device_files(case, nodes, blocked))
+
+
+def _library(case: Case, nodes: list[str], blocked: dict[str, dict[Obstacle, list[str]]]) -> Finding:
+    def lack(node: str) -> str:
+        rdma, hidden = case.fabric.views[node].rdma, blocked[node]
+        if "library" in hidden:
+            why = rdma.library_error or "libibverbs.so.1 is not on the job's library path"
+            return f"{why}\tsysfs shows {listing(hidden['library'], 8)}"
+        needed = listing(transport.provider_of(rdma, name) or name for name in hidden["provider"])
+        return f"{rdma.library} has no provider for {needed}\tsysfs shows {listing(hidden['provider'], 8)}"
+
+    whole = any("library" in blocked[node] for node in nodes)
+    return Finding(
+        id="rdma.library-missing",
+        severity="warning",
+        nodes=nodes,
+        summary="The job cannot load libibverbs, through which NCCL reaches the adapters."
+        if whole
+        else "libibverbs lacks the provider for these adapters, so it lists none of them.",
+        evidence=rows(nodes, lack),
+        fix=fixes.per_place(case, nodes, lambda facts: fixes.library(case, facts)),
+    )
+
+
+def _device_files(case: Case, nodes: list[str], blocked: dict[str, dict[Obstacle, list[str]]]) -> Finding:
+    def lack(node: str) -> str:
+        adapters, hidden = case.fabric.views[node].rdma.adapters, blocked[node]
+        if "no-file" in hidden:
+            return f"no file in /dev/infiniband for {listing(hidden['no-file'], 8)}"
+        if "denied" in hidden:
+            return f"no permission on /dev/infiniband for {listing(hidden['denied'], 8)}"
+        return f"{listing(hidden['unopened'], 8)}\t{adapters[hidden['unopened'][0]].open_error}"
+
+    kinds = {obstacle for node in nodes for obstacle in blocked[node]}
+    efa = any(view.used and not view.verbs for view in map(case.enabled.views.__getitem__, nodes))
+    if kinds & {"no-file", "denied"}:
+        denied = "no-file" not in kinds
+        fix = fixes.per_place(
+            case, nodes, lambda facts: fixes.device_files(case, facts, efa=efa, denied=denied)
+        )
+    else:
+        fix = (
+            f"The provider may not fit the kernel's driver. "
+            f"The administrator should read `dmesg` on {fold(nodes)}."
+        )
+    return Finding(
+        id="rdma.no-device",
+        severity="warning",
+        nodes=nodes,
+        summary="The nodes have RDMA adapters, and the job cannot open them.",
+        evidence=rows(nodes, lack),
+        fix=fix,
+    )
+
+
+@rule
+def filtered_out(case: Case) -> Iterator[Result]:
+    views = case.fabric.views
+    if nodes := [node for node, view in views.items() if reenable_rdma.selects_nothing(view)]:
+        finding = Finding(
+            id="rdma.no-device",
+            severity="warning",
+            nodes=nodes,
+            summary="NCCL_IB_HCA selects none of the adapters.",
+            evidence=rows(
+                nodes,
+                lambda n: f"{setting(case.facts[n], 'NCCL_IB_HCA')}\tit has {_adapters(views[n])}",
+            ),
+            fix="It takes the names in /sys/class/infiniband, and no patterns.",
+        )
+        yield on_tcp(case, finding, "rdma-filter")
+
+
+@rule
+def prefix_trap(case: Case) -> Iterator[Result]:
+    views = case.fabric.views
+    caught = {
+        node: found for node, view in views.items() if view.used and (found := reenable_rdma.strays(view))
+    }
+    if not caught:
+        return
+    view = views[next(iter(caught))]
+    verb = "excludes" if transport.hca_filter(view.facts, view.env).exclude else "selects"
+    harmful = any(reenable_rdma.mended_filter(views[node]) for node in caught)
+    finding = Finding(
+        id="env.bad-value",
+        severity="warning" if harmful and len(case.facts) > 1 else "note",
+        nodes=list(caught),
+        summary=f"NCCL_IB_HCA holds prefixes, so it also {verb} "
+        f"{listing(n for own in caught.values() for n in own)}. "
+        + ("That changes which ports carry the job." if harmful else "A leading = makes the names exact."),
+        evidence=rows(
+            caught, lambda n: f"{setting(case.facts[n], 'NCCL_IB_HCA')}\tuses {_adapters(views[n])}"
+        ),
+    )
+    yield case.cured(finding, "rdma-filter")
+
+
+@rule
+def narrow_filter(case: Case) -> Iterator[Result]:
+    offered = {}
+    for node, view in case.enabled.views.items():
+        if view.verbs and "NCCL_IB_HCA" in view.env and not view.idle:
+            ports = transport.carriers(view.facts, transport.listed(view.facts, {}), len(view.gpus) or None)
+            if 0 < 2 * view.rate <= (rate := sum(port.rate or 0 for port in ports)):
+                offered[node] = rate
+    if offered and len(case.facts) > 1:
+        views = case.enabled.views
+        yield Finding(
+            id="env.costly",
+            severity="note",
+            nodes=list(offered),
+            summary="NCCL_IB_HCA leaves half or more of the adapters' bandwidth unused.",
+            evidence=rows(
+                offered,
+                lambda n: (
+                    f"{setting(case.facts[n], 'NCCL_IB_HCA')}\t{views[n].rate:,g} of {offered[n]:,g} Gbit/s"
+                ),
+            ),
+            fix="If the other ports belong to the same fabric, check again without it.",
+        )
+
+
+def _accounted_for(case: Case, node: str) -> bool:
+    """Another finding says why this node stays on TCP."""
+    view = case.fabric.views[node]
+    needs_plugin = (view.used and not view.verbs) or view.rdma.slingshot
+    return bool(
+        view.switches
+        or view.idle
+        or needs_plugin
+        or reenable_rdma.selects_nothing(view)
+        or _obstacles(case, node)
+    )
+
+
+@rule
+def no_adapter(case: Case) -> Iterator[Result]:
+    fabric = case.fabric
+    bare = [node for node, view in fabric.views.items() if not view.fast and not view.used]
+    nodes = [node for node in bare if not _accounted_for(case, node)]
+    demanding = [node for node in nodes if fabric.views[node].env.get("NCCL_NET", "").upper() == transport.IB]
+    hidden = [node for node in nodes if fabric.views[node].rdma.hidden]
+    several = len(case.snapshot.nodes) > 1
+    required = several and case.snapshot.request.require_rdma
+
+    def state(node: str) -> str:
+        found = fabric.views[node].rdma.hidden
+        return "/sys/class/infiniband shows no usable adapter" + (
+            f"\tPCI has {listing(found)}" if found else ""
+        )
+
+    driver = "The adapter's driver must be loaded, and a container must be given the adapter."
+    if nodes and fabric.split:
+        finding = Finding(
+            id="rdma.mixed",
+            severity="error",
+            nodes=nodes,
+            summary="These nodes have no RDMA adapter, and the others do.",
+            evidence=[*rows(nodes, state), *rows(fabric.fast, lambda node: _adapters(fabric.views[node]))],
+            fix=driver if hidden else f"To keep RDMA, leave {fold(nodes)} out of the job.",
+        )
+        yield on_tcp(case, finding)
+    elif nodes := nodes if required else demanding:
+        finding = Finding(
+            id="rdma.no-device",
+            severity="error",
+            nodes=nodes,
+            summary="RDMA is required, and these nodes have no adapter for it.",
+            evidence=rows(nodes, state),
+            fix=driver if hidden else "Use nodes with InfiniBand, RoCE or EFA, or allow TCP.",
+        )
+        yield on_tcp(case, finding)
+    elif hidden and several:
+        yield Finding(
+            id="rdma.no-device",
+            severity="note",
+            nodes=hidden,
+            summary="PCI shows InfiniBand or EFA hardware that the job has no access to, so NCCL will "
+            "use TCP.",
+            evidence=rows(hidden, state),
+            fix=driver,
+        )
+
+
+@rule
+def unproven(case: Case) -> Iterator[Result]:
+    if not case.snapshot.request.require_rdma or len(case.snapshot.nodes) == 1:
+        return
+    unread = {node: facts.unread["rdma"] for node, facts in case.facts.items() if "rdma" in facts.unread}
+    logs = {node: case.select.logged(node, case.settings.get(node)) for node in unread}
+    if nodes := [node for node, log in logs.items() if log is None or log.network in (None, SOCKET)]:
+        yield Finding(
+            id="rdma.no-device",
+            severity="error",
+            nodes=nodes,
+            summary="RDMA is required, and the adapters of these nodes could not be read.",
+            evidence=rows(nodes, unread.__getitem__),
+            fix="The job must be able to read /sys/class/infiniband and the folders that it links to.",
+        )
+
+
+@rule
+def different_networks(case: Case) -> Iterator[Result]:
+    views = {node: view for node, view in case.fabric.views.items() if view.network not in (SOCKET, None)}
+    kinds = {
+        node: "Libfabric" if plugins.is_libfabric(v.network or "") else v.network for node, v in views.items()
+    }
+    if odd := minority(kinds):
+        finding = Finding(
+            id="rdma.mixed",
+            severity="error",
+            nodes=odd,
+            summary="The nodes will take different networks. Ranks do not negotiate, so the job will fail "
+            "to connect.",
+            evidence=rows(views, lambda node: f"network {views[node].network}"),
+            fix="Give every node the same network plugin, or none.",
+        )
+        yield fixes.cured(case, finding)

@@ -1,0 +1,48 @@
+"""RoCE ports whose GID in use is empty, or leads nowhere."""
+
+from collections.abc import Iterator
+
+from ringdoctor.model.names import listing
+from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.rdma.fixes import rows, setting
+from ringdoctor.rules.rdma.rail_faults import Trouble, trouble
+
+
+def _addressless(found: Trouble) -> list[str]:
+    """The ports that have no IP address, where their peers do."""
+    names = []
+    for fault in found.faults:
+        ports = {node: port for node, (port, _) in found.members(fault).items()}
+        bare = [
+            f"{next(iter(port.netdevs), port.label)} on {node}"
+            for node, port in ports.items()
+            if port.gids is not None and all(gid.family == "link-local" for gid in port.gids)
+        ]
+        names += bare if len(bare) < len(ports) else []
+    return names
+
+
+@rule
+def gids(case: Case) -> Iterator[Result]:
+    found = trouble(case, "gid")
+    if found is None:
+        return
+    members = found.members()
+
+    def describe(node: str) -> str:
+        port, end = members[node]
+        gid = port.gid(end.gid)
+        held = f"{gid.address} (RoCE v{gid.version or '?'})" if gid else "empty"
+        others = listing(f"{other.index}: {other.address}" for other in port.gids or () if other is not gid)
+        chosen = setting(case.facts[node], "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE")
+        return f"{port.label}\tGID {end.gid} is {held}\t{chosen or 'by default'}\tothers: {others or 'none'}"
+
+    forced = any("NCCL_IB_GID_INDEX" in case.enabled.views[node].env for node in members)
+    who = "NCCL_IB_GID_INDEX forces" if forced else "NCCL will take"
+    summary = f"{who} a RoCE GID with which these ports cannot reach their peers."
+    fix = "A port's GIDs are the IP addresses of its interface. The administrator must give "
+    if bare := _addressless(found):
+        fix += f"one to {listing(bare)}."
+    else:
+        fix = "" if found.mended else f"{fix}every node's RoCE interface one that the others can reach."
+    yield found.finding("rdma.gid", summary, rows(members, describe), fix)

@@ -1,0 +1,119 @@
+"""Fabrics that need a network plugin, and plugins that do not load."""
+
+from collections.abc import Iterator
+
+from ringdoctor.model.findings import Finding, NotChecked
+from ringdoctor.model.names import fold, listing
+from ringdoctor.nccl.rdma import plugins
+from ringdoctor.nccl.rdma.rails import View
+from ringdoctor.nccl.rdma.transport import IB, SOCKET
+from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.rdma import fixes
+from ringdoctor.rules.rdma.fixes import rows, setting
+
+_TCP_PLUGINS = ("NCCL_FASTRAK_", "NCCL_GPUDIRECTTCPX_")
+
+
+def _fabric(view: View) -> str | None:
+    """The node's fabric, if only a plugin can drive it."""
+    return "Slingshot" if view.rdma.slingshot else "EFA" if view.used and not view.verbs else None
+
+
+def _loads(view: View) -> bool:
+    return any(not plugins.flaw(view.facts, plugin) for plugin in plugins.found(view.facts, view.env))
+
+
+def _state(view: View) -> str:
+    found = plugins.found(view.facts, view.env)
+    said = [f"{p.path}: {plugins.flaw(view.facts, p) or f'provides {p.name}'}" for p in found]
+    looked_for = listing(plugins.requested(view.facts, view.env))
+    absent = f"not on the job's library path: {looked_for}" if looked_for else "no plugin is loaded"
+    return "\t".join(filter(None, [setting(view.facts, "NCCL_NET_PLUGIN", "NCCL_NET"), *(said or [absent])]))
+
+
+def _fix(view: View) -> str:
+    if plugins.found(view.facts, view.env):
+        return "Put what the plugin needs on LD_LIBRARY_PATH, or install a build that fits this NCCL."
+    for name, plugin in view.facts.plugins.items():
+        folder, slash, file = name.rpartition("/")
+        if slash and not plugins.flaw(view.facts, plugin):
+            named = "" if file == plugins.DEFAULT else "\n  export NCCL_NET_PLUGIN=ofi"
+            path = f'  export LD_LIBRARY_PATH={folder}:"$LD_LIBRARY_PATH"'
+            return (
+                f"A plugin is installed out of NCCL's sight. Add this to the job, and to --setup:\n"
+                f"{path}{named}"
+            )
+    if _fabric(view) == "EFA":
+        return "Install aws-ofi-nccl and libfabric where the job runs. AWS's EFA installer brings both."
+    if _fabric(view):
+        return "Load the site's aws-ofi-nccl module, built on its libfabric, in the job and in --setup."
+    return "Install the plugin where the job runs, or remove the setting."
+
+
+def _finding(case: Case, nodes: list[str], summary: str) -> Finding:
+    views = case.fabric.views
+    return Finding(
+        id="plugin.failed",
+        severity="warning",
+        nodes=nodes,
+        summary=summary,
+        evidence=rows(nodes, lambda node: _state(views[node])),
+        fix=_fix(views[nodes[0]]),
+    )
+
+
+def _lacks_plugin(view: View) -> bool:
+    bypassed = view.env.get("NCCL_NET", "").upper() == IB
+    return bool(_fabric(view)) and view.network in (SOCKET, None) and (bypassed or not _loads(view))
+
+
+@rule
+def needed(case: Case) -> Iterator[Result]:
+    views = case.fabric.views
+    if nodes := [node for node, view in views.items() if _lacks_plugin(view)]:
+        name = _fabric(views[nodes[0]])
+        finding = _finding(case, nodes, f"NCCL reaches {name} only through a plugin, and will start none.")
+        if _loads(views[nodes[0]]):
+            finding.fix = "NCCL_NET=IB means NCCL's own transport, and bypasses the plugin."
+        yield fixes.on_tcp(case, finding, "plugin-name", "net-demand")
+
+
+@rule
+def demanded(case: Case) -> Iterator[Result]:
+    views = {node: view for node, view in case.fabric.views.items() if not _lacks_plugin(view)}
+    absent = [n for n, view in views.items() if view.network is None and view.env["NCCL_NET"].upper() != IB]
+    if absent:
+        summary = "NCCL_NET names a network that will not start, so the job will stop as it begins."
+        finding = _finding(case, absent, summary)
+        finding.severity = "error"
+        if not any(views[node].env["NCCL_NET"] for node in absent):
+            finding.summary = "NCCL takes an empty NCCL_NET for a name, so the job will stop as it begins."
+            finding.evidence = rows(absent, lambda node: setting(case.facts[node], "NCCL_NET"))
+            finding.fix = ""
+        yield fixes.cured(case, finding, "net-demand")
+    broken = [
+        node
+        for node, view in views.items()
+        if view.network in (IB, SOCKET)
+        and not _loads(view)
+        and (plugins.found(view.facts, view.env) or view.env.get("NCCL_NET_PLUGIN"))
+        and plugins.requested(view.facts, view.env)
+    ]
+    if broken and len(case.facts) > 1:
+        network = views[broken[0]].network
+        finding = _finding(
+            case, broken, f"The network plugin does not load, so NCCL will use its own {network}."
+        )
+        # Images name a plugin whatever they run on. Google's TCP plugins are the only way to their fabric.
+        needed = any(name.startswith(_TCP_PLUGINS) for node in broken for name in views[node].env)
+        finding.severity = "warning" if needed else "note"
+        yield finding
+
+
+@rule
+def unprobed(case: Case) -> Iterator[Result]:
+    nodes = [node for node, view in case.planned.views.items() if view.fast and not view.verbs]
+    proven = case.attempt and case.attempt.passed and case.attempt.backend == "nccl"
+    if nodes and not proven and len(case.facts) > 1:
+        what = f"traffic over {case.planned.views[nodes[0]].network} on {fold(nodes)}"
+        yield NotChecked(what, "only an NCCL collective exercises a plugin")

@@ -1,0 +1,183 @@
+"""Ports that the job needs and that are down, missing or out of its reach."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ringdoctor.analysis.fabric import Fabric
+from ringdoctor.model.findings import Finding
+from ringdoctor.model.names import fold, group, listing
+from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Port
+from ringdoctor.nccl.rdma import topology, transport
+from ringdoctor.nccl.rdma.rails import View
+from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.rdma import fixes
+from ringdoctor.rules.rdma.fixes import rows, setting
+
+_CABLED = ("INIT", "ARMED")
+
+
+def _states(ports: list[Port]) -> str:
+    states = {p.label: f"{p.state}" + (f" ({p.physical})" if p.physical else "") for p in ports}
+    alike = group(states, states.__getitem__)
+    return "; ".join(f"{listing(own)} {'are' if own[1:] else 'is'} {state}" for state, own in alike.items())
+
+
+def _advice(ports: list[Port], nodes: list[str]) -> str:
+    advice = {}
+    for port in ports:
+        if port.state in _CABLED:
+            advice["manager"] = (
+                "The link is up, and no subnet manager has configured it. One must run, such as opensm."
+            )
+        elif port.physical == "Disabled" and port.link_layer == ETHERNET and port.netdevs:
+            advice["off"] = f"The interface is off, or has no link:\n  ip link set {port.netdevs[0]} up"
+        elif port.physical == "Disabled":
+            advice["off"] = "The port is switched off, or has no cable."
+        else:
+            advice["cable"] = (
+                "The port finds nothing at the other end: check the cable and the switch's port."
+            )
+    guids = listing((port.guid for port in ports if port.guid and port.link_layer != ETHERNET), 8)
+    head = f"Tell the administrator of {fold(nodes)}" + (f", with the port GUIDs: {guids}." if guids else ".")
+    return "\n".join([head, *advice.values()])
+
+
+@rule
+def all_down(case: Case) -> Iterator[Result]:
+    fabric = case.enabled
+    idle = {node: ports for node, view in fabric.views.items() if not view.used and (ports := view.idle)}
+    if not idle:
+        return
+    ports = [port for own in idle.values() for port in own]
+    finding = Finding(
+        id="rdma.port-down",
+        severity="warning",
+        nodes=list(idle),
+        summary="No RDMA port that the job may use is active.",
+        evidence=rows(idle, lambda node: _states(idle[node])),
+        fix=_advice(ports, list(idle)),
+    )
+    if filtered := [node for node in idle if "NCCL_IB_HCA" in fabric.views[node].env]:
+        finding.evidence += rows(filtered, lambda node: setting(case.facts[node], "NCCL_IB_HCA"))
+    finding = fixes.on_tcp(case, finding, "rdma-idle", *(["rdma-ports"] if filtered else []))
+    # Many Ethernet cards can do RoCE. Where none is cabled anywhere, nobody meant to use it.
+    unmeant = fabric.model is None and all(port.link_layer == ETHERNET for port in ports)
+    if unmeant and finding.severity == "warning" and not filtered:
+        finding.severity = "note"
+    yield finding
+
+
+def _forgone(view: View) -> list[Port]:
+    """The idle ports that are no spares: cabled ones that NCCL would take, or a whole dark fabric."""
+    idle = view.idle
+    cabled = [port for port in idle if port.state in _CABLED]
+    wanted = topology.carriers(view.facts, view.gpus, [*view.listed, *cabled]) if cabled else []
+    dark = [port for port in idle if port.link_layer == INFINIBAND]
+    if len(dark) > 2 * len(view.used) and all(port.link_layer == ETHERNET for port in view.listed):
+        return dark
+    return [port for port in cabled if port in wanted]
+
+
+@rule
+def down_everywhere(case: Case) -> Iterator[Result]:
+    """No peer shows that these ports are missed, because NCCL does without them on every node."""
+    fabric = case.enabled
+    usual = {port.label for port in fabric.model.used} if fabric.model else set()
+    forgone = {
+        node: ports
+        for node, view in fabric.views.items()
+        if view.verbs and not all(port.active for port in view.rdma.ports)
+        if (ports := [port for port in _forgone(view) if port.label not in usual])
+    }
+    if len(forgone) < len(fabric.ports) or not forgone:
+        return
+    view = fabric.views[next(iter(forgone))]
+    rate = f", at {view.rate:,g} Gbit/s per node" if view.rate else ""
+    yield Finding(
+        id="rdma.port-down",
+        severity="warning" if len(case.snapshot.nodes) > 1 else "note",
+        nodes=list(forgone),
+        summary="Ports that NCCL would take are not active on any node. "
+        f"It will make do with {listing(port.device for port in view.used)}{rate}.",
+        evidence=rows(forgone, lambda node: _states(forgone[node])),
+        fix=_advice([port for own in forgone.values() for port in own], list(forgone))
+        + "\nIf these ports are not meant for the job, name the right ones in NCCL_IB_HCA.",
+    )
+
+
+class _Lack(NamedTuple):
+    """What became of the ports that a node's peers use."""
+
+    working: list[Port]
+    down: list[Port]
+    filtered: list[str]
+    closed: list[str]
+    missing: list[str]
+    stand_ins: list[Port]
+
+
+def _lack(fabric: Fabric, view: View, needed: list[str]) -> _Lack:
+    rails = fabric.ports[view.node].values()
+    stand_ins = [port for port in rails if port.label in fabric.passed_over]
+    working = [port for port in rails if port.label not in fabric.passed_over]
+    own = {port.label: port for port in view.rdma.ports}
+    if any(port.label not in needed for port in working):  # its names differ, so they say nothing
+        return _Lack(working, view.idle, [], [], [] if view.idle else ["an adapter"], stand_ins)
+    down = [port for port in view.idle if port.label in needed]
+    known = {port.label for port in [*view.listed, *down]}
+    rest = [own[label] for label in needed if label in own and label not in known]
+    wanted = transport.hca_filter(view.facts, view.env)
+    filtered = [port.label for port in rest if not wanted.admits(port.device, port.number)]
+    closed = [port.label for port in rest if port.label not in filtered]
+    return _Lack(working, down, filtered, closed, [label for label in needed if label not in own], stand_ins)
+
+
+def _shortfall(view: View, lack: _Lack, needed: int) -> str:
+    parts = [
+        f"{len(lack.working)} of {needed} ports work",
+        _states(lack.down),
+        lack.missing and f"{listing(lack.missing)} {'are' if lack.missing[1:] else 'is'} missing",
+        lack.filtered and f"{setting(view.facts, 'NCCL_IB_HCA')} leaves out {listing(lack.filtered)}",
+        lack.closed and f"the job cannot open {listing(lack.closed)}",
+        lack.stand_ins and f"NCCL takes {listing(port.label for port in lack.stand_ins)} instead",
+    ]
+    return "\t".join(part for part in parts if part)
+
+
+def _remedies(lacks: dict[str, _Lack]) -> Iterator[str]:
+    if nodes := [node for node, lack in lacks.items() if lack.down]:
+        yield _advice([port for lack in lacks.values() for port in lack.down], nodes)
+    if nodes := [node for node, lack in lacks.items() if lack.filtered]:
+        yield f"Let NCCL_IB_HCA select the same ports on {fold(nodes)} as on the other nodes."
+    if nodes := [node for node, lack in lacks.items() if lack.closed]:
+        yield f"On {fold(nodes)}, give the job each adapter's file in /dev/infiniband, and let it open them."
+    if nodes := [node for node, lack in lacks.items() if lack.missing]:
+        yield f"On {fold(nodes)}, the administrator should look for the adapters in `lspci` and `dmesg`."
+
+
+@rule
+def fewer_than_peers(case: Case) -> Iterator[Result]:
+    fabric, model = case.enabled, case.enabled.model
+    if model is None or not fabric.short:
+        return
+    needed = [port.label for port in model.used]
+    lacks = {node: _lack(fabric, fabric.views[node], needed) for node in fabric.short}
+    uneven = any(fault.kind == "uneven" for fault in fabric.faults)
+    fatal = uneven and bool(case.fabric.fast)
+    remedies = list(_remedies(lacks))
+    if uneven and 2 * len(lacks) < len(fabric.views):
+        remedies.append(f"For full speed meanwhile, leave {fold(lacks)} out of the job instead.")
+    finding = Finding(
+        id="rdma.port-down",
+        severity="error" if fatal else "warning",
+        nodes=fabric.short,
+        summary="These nodes lack RDMA ports that their peers use. "
+        + (
+            "NCCL will pair ports that cannot reach each other, and the job will hang or fail."
+            if fatal
+            else "Every collective runs at the pace of its slowest node."
+        ),
+        evidence=rows(lacks, lambda node: _shortfall(fabric.views[node], lacks[node], len(needed))),
+        fix="\n".join(remedies),
+    )
+    yield fixes.cured(case, finding, "rdma-layer", "rdma-ports") if uneven else finding

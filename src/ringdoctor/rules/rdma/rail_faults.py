@@ -1,0 +1,88 @@
+"""The rails that have one kind of fault, and the finding that they make."""
+
+from typing import NamedTuple
+
+from ringdoctor.analysis.fabric import Fabric, Fault, Kind
+from ringdoctor.model.findings import Evidence, Finding
+from ringdoctor.model.names import count
+from ringdoctor.model.rdma import End, Port, Write
+from ringdoctor.rules.context import Case
+from ringdoctor.rules.rdma import fixes
+
+_MOST_WRITES = 4
+_REPAIRS: dict[Kind, str] = {"layers": "rdma-layer", "pkey": "rdma-pkey", "gid": "rdma-gid"}
+_OUTCOMES = {
+    "unusable": "the port could not be set up",
+    "rejected": "the connection was refused locally",
+    "lost": "no write was acknowledged",
+    "large-lost": "small writes arrive and large ones do not",
+    "corrupt": "the data arrived damaged",
+}
+
+
+class Trouble(NamedTuple):
+    case: Case
+    kind: Kind
+    fabric: Fabric
+    """The one in which the faults show."""
+    faults: list[Fault]
+
+    def members(self, fault: Fault | None = None) -> dict[str, tuple[Port, End]]:
+        """The ports of a fault's rail, by default the first's. Those at fault come first."""
+        fault = fault or self.faults[0]
+        members = self.fabric.rails[fault.rail]
+        return {node: members[node] for node in fault.nodes if node in members} | members
+
+    @property
+    def failed(self) -> list[Write]:
+        writes = (write for fault in self.faults for write in self.fabric.writes.get(fault.rail, []))
+        return [write for write in writes if write.outcome in _OUTCOMES]
+
+    @property
+    def mended(self) -> bool:
+        """The plan cures it on every rail, and leaves none out for it."""
+        _, repaired = self.case.stages[-1]
+        planned = _REPAIRS.get(self.kind) in self.case.plan.changes
+        return planned and all(fault.kind != self.kind for fault in repaired.faults)
+
+    def finding(self, cause: str, summary: str, evidence: list[Evidence], fix: str) -> Finding:
+        case, failed = self.case, self.failed
+        guilty = {node for fault in self.faults for node in fault.nodes}
+        writes = [f"{between(w)}: {_OUTCOMES[w.outcome]}: {w.detail}" for w in failed[:_MOST_WRITES]]
+        if len(failed) > _MOST_WRITES:
+            writes.append(f"and {count(len(failed) - _MOST_WRITES, 'more connection')}")
+        stops = bool(case.fabric.fast)
+        ending = (
+            "The job will hang or fail in its first collective."
+            if stops
+            else "It will stop the job once RDMA is in use."
+        )
+        finding = Finding(
+            id=cause,
+            severity=fixes.severity(case, stops=stops),
+            nodes=[node for node in case.facts if node in guilty],
+            summary=f"{summary} {ending}",
+            evidence=[*evidence, *map(Evidence, writes)],
+            fix=fix,
+        )
+        own = [_REPAIRS[self.kind]] if self.kind in _REPAIRS else []
+        around = [] if self.mended else ["rdma-layer", "rdma-ports"]
+        return fixes.cured(case, finding, *dict.fromkeys([*own, *around]))
+
+
+def between(write: Write) -> str:
+    return f"{write.one.node} {write.one.port} and {write.other.node} {write.other.port}"
+
+
+def trouble(case: Case, kind: Kind) -> Trouble | None:
+    """Failed writes count as the fault whose repair made them work. What no repair helps is its own."""
+    cure = "gid" if "rdma-gid" in case.plan.changes else "pkey"
+    for before, after in case.stages:
+        left = {fault.rail for fault in after.faults}
+        cured = [fault for fault in before.faults if fault.kind == "writes" and fault.rail not in left]
+        own = [fault for fault in before.faults if fault.kind == kind != "writes"]
+        if faults := sorted(own + cured if kind == cure else own, key=lambda fault: fault.rail):
+            return Trouble(case, kind, before, faults)
+        if faults := [fault for fault in after.faults if fault.kind == kind]:
+            return Trouble(case, kind, after, faults)
+    return None

@@ -1,0 +1,1 @@
+"""Rules on how the ranks find their master and each other."""

@@ -1,0 +1,237 @@
+"""The master that ranks look for."""
+
+from collections.abc import Iterator
+
+from ringdoctor.model.addresses import is_loopback, with_port
+from ringdoctor.model.findings import Evidence, Finding
+from ringdoctor.model.master import stray_ports
+from ringdoctor.model.names import fold, group, listing
+from ringdoctor.model.snapshot import Probe, Rendezvous
+from ringdoctor.nccl import environment
+from ringdoctor.nccl.sockets import interfaces
+from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.socket.evidence import outcome, variable_rows
+
+
+def _given(case: Case) -> Rendezvous | None:
+    given = case.snapshot.rendezvous
+    return given if given and given.host in case.networks else None
+
+
+def _resolved(case: Case, given: Rendezvous) -> dict[str, list[str] | None]:
+    """What the master's name leads to on each node that was given one."""
+    known = (
+        node for node in given.addrs if node in case.networks and "resolved" not in case.facts[node].unread
+    )
+    return {node: case.facts[node].resolved.get(given.addrs[node]) for node in known}
+
+
+def _with_new_master(case: Case, finding: Finding, otherwise: str) -> Finding:
+    master = case.plan.master
+    if master and "master" in case.plan.changes:
+        flags = f"--master-addr {master.addr} --master-port {master.port}"
+        finding.fix = f"With torchrun, use `{flags}`. {finding.fix}".strip()
+        return case.cured(finding, "master")
+    finding.fix = f"{otherwise} {finding.fix}".strip()
+    return finding
+
+
+def _looks_at_itself(case: Case, given: Rendezvous) -> list[str]:
+    host = case.facts[given.host]
+    return [
+        node
+        for node, addresses in _resolved(case, given).items()
+        if addresses and all(map(is_loopback, addresses))
+        if node != given.host and not case.facts[node].shares_network_with(host)
+    ]
+
+
+@rule
+def master_unresolvable(case: Case) -> Iterator[Result]:
+    given = _given(case)
+    failing = {node: found for node, found in _resolved(case, given).items() if not found} if given else {}
+    if not given or not failing:
+        return
+    in_pods = case.snapshot.launcher == "kubernetes" or case.facts[given.host].container == "kubernetes"
+    finding = Finding(
+        id="rendezvous.unresolvable",
+        severity="error",
+        nodes=list(failing),
+        summary=f"The master's name, {listing(repr(given.addrs[node]) for node in failing)}, does not "
+        "resolve on "
+        f"{fold(failing)}. Ranks there will wait for it until they time out.",
+        evidence=[
+            Evidence("no such name" if found == [] else "the resolver did not answer", n)
+            for n, found in failing.items()
+        ],
+        fix=_naming_a_pod(case.snapshot.service_names.get(given.host)) if in_pods else "",
+    )
+    yield _with_new_master(case, finding, f"Use an address of {given.host} that every node can reach.")
+
+
+def _naming_a_pod(name: str | None) -> str:
+    return (
+        "A pod's name resolves only behind a headless service (clusterIP: None) that has the name of the "
+        f"pod's `subdomain`. With its namespace, the master is then {name or 'POD.SERVICE.NAMESPACE.svc'}."
+    )
+
+
+@rule
+def master_on_loopback(case: Case) -> Iterator[Result]:
+    given = _given(case)
+    nodes = _looks_at_itself(case, given) if given else []
+    if not given or not nodes:
+        return
+    resolved = _resolved(case, given)
+    finding = Finding(
+        id="rendezvous.loopback",
+        severity="error",
+        nodes=nodes,
+        summary=f"The master address {given.addrs[nodes[0]]!r} is loopback on {fold(nodes)}. Ranks "
+        "there will look "
+        f"for the master on their own node, and never find the one on {given.host}.",
+        evidence=[
+            Evidence(f"looks for the master at {listing(resolved[node] or [])}", node) for node in nodes
+        ],
+    )
+    yield _with_new_master(case, finding, f"Use an address of {given.host} that every node can reach.")
+
+
+@rule
+def master_port_taken(case: Case) -> Iterator[Result]:
+    given = _given(case)
+    if not given or not given.problem or given.by_check:
+        return
+    taken = given.problem == "in-use"
+    finding = Finding(
+        id="rendezvous.port-in-use",
+        severity="error",
+        nodes=[given.host],
+        summary=f"Rank 0 cannot listen on port {given.port} of {given.host}: "
+        + (
+            "another process holds it, perhaps an earlier run of this job."
+            if taken
+            else "it is reserved for root."
+        ),
+        evidence=[
+            Evidence(
+                f"bind to port {given.port}: {'address in use' if taken else 'permission denied'}", given.host
+            )
+        ],
+        fix=f"To see what holds it, on {given.host}:\n  ss -ltnp 'sport = :{given.port}'" if taken else "",
+    )
+    yield _with_new_master(case, finding, "Choose another port.")
+
+
+@rule
+def master_port_being_checked(case: Case) -> Iterator[Result]:
+    given = _given(case)
+    if not given or not given.by_check:
+        return
+    finding = Finding(
+        id="rendezvous.port-in-use",
+        severity="note",
+        nodes=[given.host],
+        summary=f"Another ringdoctor check is testing port {given.port} of {given.host}, so this one tested "
+        "another port. The port is free again when that check ends.",
+        evidence=[Evidence(f"port {given.port} is marked as a check's", given.host)],
+    )
+    yield _with_new_master(case, finding, "Check again then.")
+
+
+def _cut_off(case: Case, given: Rendezvous) -> list[Probe]:
+    """One failed probe for each node that no address of the master's name lets through."""
+    # Where the port is taken, those that stood in for it test only the address, and either will do.
+    ports = (given.bound_port, given.free_port) if given.problem else (given.port,)
+    resolved, astray = _resolved(case, given), set(_looks_at_itself(case, given))
+    tried: dict[str, list[Probe]] = {}
+    for probe in case.snapshot.probes:
+        named = probe.address in (resolved.get(probe.source) or []) or not given.addrs
+        if probe.master and probe.port in ports and named and probe.source in case.networks:
+            tried.setdefault(probe.source, []).append(probe)
+    return [
+        probes[0] for node, probes in tried.items() if node not in astray and all(p.failed for p in probes)
+    ]
+
+
+@rule
+def master_unreachable(case: Case) -> Iterator[Result]:
+    given = _given(case)
+    failed = _cut_off(case, given) if given else []
+    if not given or not failed:
+        return
+    broken = {
+        (p.source, p.address)
+        for p in case.snapshot.probes
+        if p.failed and not p.master and p.outcome != "stalled"
+    }
+    if case.plan.master is None and all((probe.source, probe.address) in broken for probe in failed):
+        return  # the nodes cannot talk at all, which a socket rule reports
+    open_elsewhere = {
+        (p.source, p.address) for p in case.snapshot.probes if p.target == given.host and p.outcome == "ok"
+    }
+    port_only = all((probe.source, probe.address) in open_elsewhere for probe in failed)
+    address, sources = failed[0].address, [probe.source for probe in failed]
+    owners = case.reach.owners(address)
+    nodes = [given.host] if set(sources) >= set(case.networks) - {given.host} else sources
+    if port_only:
+        reason = f"The address works, so a firewall filters port {given.port}."
+    elif not owners:
+        reason = f"None of these nodes has the address {address}."
+        nodes = [] if set(sources) == set(case.networks) else sources
+    elif given.host not in owners:
+        reason = f"There it leads to {fold(owners)}, and on other nodes to {given.host}."
+        nodes = sources
+    else:
+        reason = f"They cannot reach {given.host} at that address."
+    by_outcome = group(sources, {p.source: f"{p.address}: {outcome(case, p)}" for p in failed}.__getitem__)
+    finding = Finding(
+        id="rendezvous.unreachable",
+        severity="error",
+        nodes=nodes,
+        summary=f"{fold(sources)} cannot connect to the master at "
+        f"{with_port(given.addrs.get(sources[0], address), given.port or 0)}. {reason} torchrun will "
+        "wait for 15 minutes.",
+        evidence=[Evidence(f"from {fold(nodes)} to {what}") for what, nodes in by_outcome.items()],
+    )
+    yield _with_new_master(
+        case, finding, f"The administrator must let every node reach port {given.port} of {given.host}."
+    )
+
+
+@rule
+def master_port_astray(case: Case) -> Iterator[Result]:
+    given, ports = _given(case), stray_ports(case.snapshot)
+    if not given or not ports:
+        return
+    finding = Finding(
+        id="rendezvous.unreachable",
+        severity="error",
+        nodes=list(ports),
+        summary=f"MASTER_PORT on {fold(ports)} is not "
+        + (f"{given.port}, where the master listens." if given.port else "a port number.")
+        + " Ranks there will never find the master.",
+        evidence=[Evidence(f"MASTER_PORT is {text!r}", node) for node, text in ports.items()],
+    )
+    yield _with_new_master(case, finding, "Give every node the same number.")
+
+
+@rule
+def nccl_root_astray(case: Case) -> Iterator[Result]:
+    """NCCL_COMM_ID fixes the address of NCCL's own rendezvous, and rank 0 must listen on it."""
+
+    def astray(node: str) -> bool:
+        facts = case.facts[node]
+        root = interfaces.root_address(facts, environment.effective(facts, case.settings.get(node)))
+        return root is not None and not is_loopback(root) and not case.reach.owners(root)
+
+    nodes = [node for node in case.networks if astray(node)]
+    if nodes and len(case.networks) == len(case.snapshot.nodes) > 1:
+        yield Finding(
+            id="rendezvous.unreachable",
+            severity="error",
+            nodes=nodes,
+            summary="NCCL_COMM_ID names an address that none of these nodes has. NCCL cannot start.",
+            evidence=variable_rows(case, "NCCL_COMM_ID", nodes),
+            fix="torch does not need it:\n  unset NCCL_COMM_ID",
+        )

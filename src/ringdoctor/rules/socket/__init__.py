@@ -1,0 +1,1 @@
+"""Rules on TCP between the nodes: interfaces, firewalls and MTU."""

@@ -1,0 +1,136 @@
+"""Interface filters that match nothing, and a note of what was chosen and probed."""
+
+import re
+from collections.abc import Iterator
+
+from ringdoctor.model.findings import Evidence, Finding, NotChecked
+from ringdoctor.model.names import count, fold, group, listing
+from ringdoctor.nccl import environment
+from ringdoctor.nccl.sockets import interfaces
+from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.socket.evidence import variable_rows
+
+_LITERAL = {
+    r"[\"']": "quotes",
+    r"[*?\[\]|]": "wildcards",
+    r"\r": "a Windows line end",
+    r"[ \t]": "spaces",
+    r",[=^]|^=\^": "a marker that is not at the start",
+}
+
+
+def _available(case: Case, nodes: list[str]) -> list[Evidence]:
+    def names(node: str) -> str:
+        network = case.networks[node]
+        usable = {entry.interface for entry in network.addresses}
+        return listing(
+            (
+                item.name
+                + ("" if item.name in usable else " (no address)")
+                + ("" if item.running else " (no link)")
+                for item in sorted(network.interfaces, key=lambda item: item.name not in usable)
+            ),
+            8,
+        )
+
+    return [
+        Evidence(f"{fold(where)} {'has' if len(where) == 1 else 'have'} {text}")
+        for text, where in group(nodes, names).items()
+    ]
+
+
+@rule
+def nccl_finds_none(case: Case) -> Iterator[Result]:
+    nodes = [node for node in case.networks if case.select(node).bootstrap is None]
+    if not nodes:
+        return
+    env = environment.effective(case.facts[nodes[0]])
+    value = interfaces.name_filter(env)
+    if "NCCL_COMM_ID" in env:
+        summary = "No interface is on the subnet of NCCL_COMM_ID, which overrides NCCL_SOCKET_IFNAME."
+    elif value:
+        summary = "NCCL_SOCKET_IFNAME matches no usable interface, and NCCL has no fallback."
+        if literal := [what for sign, what in _LITERAL.items() if re.search(sign, value)]:
+            summary += f" It takes {listing(literal)} as part of a name."
+    else:
+        summary = "NCCL finds no interface with an address that it may use."
+    settings = ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_COMM_ID")
+    finding = Finding(
+        id="socket.no-interface",
+        severity="error",
+        nodes=nodes,
+        summary=f'{summary} The job will stop with "invalid usage" or a system error.',
+        evidence=[
+            *(row for name in settings for row in variable_rows(case, name, nodes)),
+            *_available(case, nodes),
+        ],
+    )
+    if all(case.select(node, case.settings.get(node)).bootstrap for node in nodes):
+        yield case.cured(finding, "nccl-interface")
+    else:
+        finding.fix = f"Remove the setting, or give {fold(nodes)} an address that the other nodes can reach."
+        yield finding
+
+
+@rule
+def gloo_finds_none(case: Case) -> Iterator[Result]:
+    def missing(node: str, planned: bool = False) -> list[str]:
+        facts = case.facts[node]
+        return interfaces.gloo(
+            facts, environment.process(facts, case.settings.get(node) if planned else None)
+        ).missing
+
+    nodes = [node for node in case.networks if missing(node)]
+    if not nodes:
+        return
+    finding = Finding(
+        id="socket.no-interface",
+        severity="error",
+        nodes=nodes,
+        summary="GLOO_SOCKET_IFNAME names "
+        f"{listing(repr(name) for node in nodes for name in missing(node))}, which "
+        "has no address there. Gloo takes exact names only, and every Gloo group "
+        'will stop with "Unable to find address".',
+        evidence=[*variable_rows(case, "GLOO_SOCKET_IFNAME", nodes), *_available(case, nodes)],
+    )
+    if any(missing(node, planned=True) for node in nodes):
+        finding.fix = "Unset it, or name an interface that exists on that node."
+        yield finding
+    else:
+        yield case.cured(finding, "gloo-interface")
+
+
+@rule
+def coverage(case: Case) -> Iterator[Result]:
+    probes = [probe for probe in case.snapshot.probes if not probe.master and probe.source != probe.target]
+    pairs = {
+        frozenset((p.source, p.target)) for p in probes if p.source in case.facts and p.target in case.facts
+    }
+    every = len(case.networks) * (len(case.networks) - 1) // 2
+    if len(case.snapshot.nodes) == 1:
+        yield NotChecked("the network between nodes", "there is only one. --hosts names more")
+    elif pairs:
+        extent = (
+            f"all {count(every, 'pair')}"
+            if len(pairs) == every
+            else f"{len(pairs):,} of {count(every, 'pair')}"
+        )
+        yield (
+            f"Probed {'the one pair' if every == 1 else extent} of nodes in both directions, with "
+            "full-size packets."
+        )
+    untested = [probe for probe in case.snapshot.probes if probe.outcome == "untested"]
+    if untested:
+        what = f"{count(len(untested), 'path')} from {fold(probe.source for probe in untested)}"
+        yield NotChecked(what, untested[0].detail or "the probe did not finish")
+
+
+@rule
+def choices(case: Case) -> Iterator[Result]:
+    def used(node: str) -> str:
+        return listing(endpoint.interface for endpoint in case.select(node).in_use)
+
+    if len(case.networks) > 1 and "nccl-interface" not in case.plan.changes:
+        groups = [f"{names} on {fold(nodes)}" for names, nodes in group(case.networks, used).items() if names]
+        if groups:
+            yield f"NCCL's sockets use {'; '.join(groups[:6])}{'; ...' if len(groups) > 6 else ''}."

@@ -1,0 +1,221 @@
+"""Addresses that NCCL or Gloo would use and that peers cannot: a wrong one, a firewall, a black hole."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ringdoctor.analysis.reachability import Fault
+from ringdoctor.model.addresses import is_ipv6, is_loopback
+from ringdoctor.model.findings import Evidence, Finding, Severity
+from ringdoctor.model.names import fold, group, listing
+from ringdoctor.model.snapshot import Probe
+from ringdoctor.nccl import environment
+from ringdoctor.nccl.environment import Changes
+from ringdoctor.nccl.sockets import interfaces
+from ringdoctor.nccl.sockets.interfaces import Endpoint
+from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.socket import advice
+from ringdoctor.rules.socket.evidence import cut_off, failure_rows, name_of, nature, variable_rows
+
+
+class _User(NamedTuple):
+    """A library that opens sockets."""
+
+    name: str
+    variable: str
+    topic: str
+    endpoints: Callable[[Case, str, Changes], list[Endpoint]]
+
+
+def _gloo_endpoints(case: Case, node: str, changes: Changes) -> list[Endpoint]:
+    env = environment.process(case.facts[node], changes)
+    found = interfaces.gloo(case.facts[node], env).endpoints
+    # A host name that leads to loopback is the rendezvous rules' to report.
+    named = interfaces.name_filter(env, "GLOO_SOCKET_IFNAME")
+    return [endpoint for endpoint in found if named or not is_loopback(endpoint.address)]
+
+
+_NCCL = _User("NCCL", "NCCL_SOCKET_IFNAME", "nccl-interface", lambda case, *args: case.select(*args).in_use)
+_GLOO = _User("Gloo", "GLOO_SOCKET_IFNAME", "gloo-interface", _gloo_endpoints)
+
+
+def _failures(case: Case, user: _User, fault: Fault, *, planned: bool) -> list[Probe]:
+    return [
+        probe
+        for node in case.networks
+        for endpoint in user.endpoints(case, node, case.settings.get(node, {}) if planned else {})
+        for probe in case.reach.failures(node, endpoint.address)
+        if case.reach.fault(probe) == fault
+    ]
+
+
+@rule
+def broken_paths(case: Case) -> Iterator[Result]:
+    builders: dict[Fault, Callable[[Case, _User, list[Probe], bool], Finding]] = {
+        "wrong": _wrong_interface,
+        "blocked": _blocked,
+        "mtu": _black_hole,
+    }
+    for fault, build in builders.items():
+        by_nccl: set[int] = set()
+        findings: list[Finding] = []
+        for user in (_NCCL, _GLOO):
+            remaining = _failures(case, user, fault, planned=True)
+            configured = _failures(case, user, fault, planned=False)
+            if apart := _left_behind(case, configured, remaining):
+                finding = build(case, user, list(apart.values()), True)
+                finding.severity = _severity(case, user, finding)
+                yield case.cured(finding, user.topic)
+            failed = {id(probe): probe for probe in [*configured, *remaining] if id(probe) not in apart}
+            if not failed:
+                continue
+            if failed.keys() <= by_nccl:  # one broken address, which both libraries would use
+                if findings[0].fixed_by and not remaining:
+                    findings[0] = case.cured(findings[0], user.topic)
+                continue
+            finding = build(case, user, list(failed.values()), not remaining)
+            if findings and remaining and not findings[0].fixed_by and finding.nodes == findings[0].nodes:
+                continue  # those nodes are cut off for both
+            finding.severity = _severity(case, user, finding)
+            findings.append(finding if remaining else case.cured(finding, user.topic))
+            by_nccl = set(failed)
+        yield from findings
+
+
+def _left_behind(case: Case, configured: list[Probe], remaining: list[Probe]) -> dict[int, Probe]:
+    """Failures on internal addresses that the plan avoids, where others remain: a fault of their own."""
+    if not remaining:
+        return {}
+    ends = {(p.target, p.address) for p in configured} - {(p.target, p.address) for p in remaining}
+    internal = {end for end in ends if case.reach.is_internal(*end)}
+    return {id(probe): probe for probe in configured if (probe.target, probe.address) in internal}
+
+
+def _severity(case: Case, user: _User, finding: Finding) -> Severity:
+    """Many GPU jobs never make a Gloo group. One that sets Gloo's variable does."""
+    optional = user is _GLOO and not any(_GLOO.variable in facts.env for facts in case.facts.values())
+    return "warning" if optional else finding.severity
+
+
+def _consequence(user: _User, when: str = "while it starts") -> str:
+    return "Any Gloo group will hang or fail." if user is _GLOO else f"The job will hang {when}."
+
+
+def _fix(cured: bool, remedy: str) -> str:
+    return ("To keep the present interface instead: " if cured else "No setting can help. ") + remedy
+
+
+def _wrong_interface(case: Case, user: _User, failed: list[Probe], cured: bool) -> Finding:
+    nodes = case.reach.culprits(failed)
+    guilty = set(nodes)
+    example = next((probe for probe in failed if probe.target in guilty), failed[0])
+    name = name_of(case.networks[example.target], example.address)
+    first = user.endpoints(case, example.target, {})[:1]
+    at_start = not first or first[0].address == example.address
+    choice = f"{name} ({example.address})"
+    if example.target in guilty:
+        culprit, verb = example.target, "use" if at_start else "also use"
+        summary = f"On {culprit}, {user.name} will {verb} {choice}, {nature(case, example)}"
+    else:
+        culprit = example.source
+        summary = f"{user.name} will use {choice} on {example.target}, which {culprit} cannot reach"
+    why = None if cured or summary.endswith("no link") else cut_off(case, culprit)
+    return Finding(
+        id="socket.wrong-interface",
+        severity="error",
+        nodes=nodes,
+        summary=(f"{summary}, because {why}. " if why else f"{summary}. ")
+        + _consequence(user, "while it starts" if at_start else "in its first collective"),
+        evidence=[*failure_rows(case, failed, nodes), *variable_rows(case, user.variable, nodes)],
+        fix="" if cured else advice.for_dead_ends(case, failed, nodes),
+    )
+
+
+def _blocked(case: Case, user: _User, failed: list[Probe], cured: bool) -> Finding:
+    nodes = case.reach.culprits(failed)
+    low, high = case.networks[nodes[0]].port_range or (32768, 60999)
+    chains = advice.filtered_chains(failed, nodes)
+    direction = " or ".join("to" if chain == "INPUT" else "from" for chain in chains)
+    return Finding(
+        id="socket.blocked",
+        severity="error",
+        nodes=nodes,
+        summary=f"A firewall stops TCP connections {direction} {fold(nodes)}, on ports from the range "
+        f"{low}-{high} that {user.name} uses between ranks. {_consequence(user)}",
+        evidence=failure_rows(case, failed, nodes),
+        fix=_fix(cured, advice.for_firewall(case, failed, nodes, (low, high))),
+    )
+
+
+def _black_hole(case: Case, user: _User, failed: list[Probe], cured: bool) -> Finding:
+    nodes = case.reach.culprits(failed)
+    lost = max(probe.packet or 0 for probe in failed)
+    recovers = all(case.networks[probe.source].mtu_probing for probe in failed)
+    slowly = "TCP's own probing recovers, after every connection has stalled for seconds."
+    return Finding(
+        id="socket.mtu",
+        severity="warning" if recovers else "error",
+        nodes=nodes,
+        summary=f"Connections open, but full-size packets of {lost} bytes vanish on the way to or from "
+        f"{fold(nodes)}. {slowly if recovers else _consequence(user, 'in its first large collective')}",
+        evidence=failure_rows(case, failed, nodes),
+        fix=_fix(cured, advice.for_black_hole(case, failed, nodes, lost)),
+    )
+
+
+@rule
+def gloo_mixes_families(case: Case) -> Iterator[Result]:
+    configured, planned = (interfaces.gloo_addresses(case.facts, each) for each in ({}, case.settings))
+    cured = not interfaces.mixes_families(planned)
+    addresses = configured if cured else planned
+    if not interfaces.mixes_families(addresses):
+        return
+    families = group(addresses, lambda node: is_ipv6(addresses[node]))
+    moved = [
+        node for node, address in addresses.items() if is_ipv6(address) != is_ipv6(planned.get(node, address))
+    ]
+    nodes = moved or list(families.values())[1]
+    finding = Finding(
+        id="socket.wrong-interface",
+        severity="error",
+        nodes=nodes,
+        summary=f"Gloo will take an IPv6 address on {fold(families[True])} and an IPv4 address on "
+        f"{fold(families[False])}, and it cannot mix them. Any Gloo group will fail.",
+        evidence=[
+            *(Evidence(f"{name_of(case.networks[n], addresses[n])}\t{addresses[n]}", n) for n in nodes),
+            *variable_rows(case, _GLOO.variable, nodes),
+        ],
+        fix="" if cured else "Give every node an address of one family, and its own name that address.",
+    )
+    finding.severity = _severity(case, _GLOO, finding)
+    yield case.cured(finding, _GLOO.topic) if cured else finding
+
+
+@rule
+def unreachable_spares(case: Case) -> Iterator[Result]:
+    if "nccl-interface" in case.plan.changes:
+        return
+    failed = [
+        p
+        for node in case.networks
+        for e in case.select(node).spares
+        for p in case.reach.failures(node, e.address)
+    ]
+    if not failed or any(
+        _failures(case, _NCCL, fault, planned=False) for fault in ("wrong", "blocked", "mtu")
+    ):
+        return
+    nodes = list(dict.fromkeys(probe.target for probe in failed))
+    names = listing(name_of(case.networks[probe.target], probe.address) for probe in failed)
+    proven = case.attempt and case.attempt.backend == "nccl" and case.attempt.passed
+    yield Finding(
+        id="socket.wrong-interface",
+        severity="note",
+        nodes=nodes,
+        summary=f"NCCL also lists {names}, which peers cannot reach. "
+        + (
+            "It went unused in a real all-reduce."
+            if proven
+            else "It prefers the faster interface, so this should not matter."
+        ),
+        evidence=failure_rows(case, failed, nodes),
+    )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ringdoctor.lint.judge import judge
 from ringdoctor.lint.limits import Refused
-from ringdoctor.lint.source import Source
+from ringdoctor.lint.text.source import Source
 from ringdoctor.rules.env.problem import Versions
 
 MOST_PER_SOURCE = 3

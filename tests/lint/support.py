@@ -3,7 +3,7 @@
 import textwrap
 
 from ringdoctor.lint.judge import judge
-from ringdoctor.lint.source import Source
+from ringdoctor.lint.text.source import Source
 from ringdoctor.rules.env.problem import Versions
 
 MARK = "# <-"

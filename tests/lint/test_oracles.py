@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from ringdoctor.lint import readers
 from ringdoctor.lint.facts import Facts
-from ringdoctor.lint.source import Source
-from ringdoctor.lint.text import EARLY_RANK, TASK_RANK
+from ringdoctor.lint.formats import registry
+from ringdoctor.lint.text.placed import EARLY_RANK, TASK_RANK
+from ringdoctor.lint.text.source import Source
 from ringdoctor.nccl.variables import TABLE
 from tests.support.needs import ROOT, need_module, need_program
 
@@ -38,7 +38,7 @@ SCRIPTS = [
 
 def launches(script):
     facts = Facts()
-    readers.read("shell", Source("job.sh", script.encode()).text, facts)
+    registry.read("shell", Source("job.sh", script.encode()).text, facts)
     return facts.launches
 
 

@@ -10,7 +10,7 @@ from ringdoctor.lint import files
 from ringdoctor.lint.judge import Result, judge
 from ringdoctor.lint.limits import Refused
 from ringdoctor.lint.rewrites import left_out, patch, preview, proven
-from ringdoctor.lint.source import Source
+from ringdoctor.lint.text.source import Source
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import NotChecked, Report, verdict_of
 from ringdoctor.model.names import count

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ringdoctor.lint.limits import MOST_EFFORT, MOST_SETTINGS, MOST_UNKNOWN_NAMES, Refused
-from ringdoctor.lint.text import Text
+from ringdoctor.lint.text.placed import Text
 from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env.names import WATCHED
 from ringdoctor.rules.env.problem import Problem

@@ -9,9 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ringdoctor.lint import readers
+from ringdoctor.lint.formats import registry
 from ringdoctor.lint.limits import LARGEST_FILE, Refused
-from ringdoctor.lint.source import Source
+from ringdoctor.lint.text.source import Source
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.text import decode
 
@@ -41,11 +41,11 @@ def _skipped(folder: Path) -> bool:
 
 def may_launch(path: str) -> bool:
     """By its name or its first line."""
-    if readers.by_name(os.path.basename(path)):
+    if registry.by_name(os.path.basename(path)):
         return not path.endswith(".json")
     try:
         with open(path, "rb") as file:
-            return readers.by_first_line(decode(file.read(256))) is not None
+            return registry.by_first_line(decode(file.read(256))) is not None
     except OSError:
         return False
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ringdoctor.lint import check_exports, check_pasted, check_peers, check_ranks, check_variables, readers
-from ringdoctor.lint.check_endpoint import Endpoints
-from ringdoctor.lint.check_shape import Shapes, check_allocation
 from ringdoctor.lint.facts import Edit, Facts, Remark
+from ringdoctor.lint.formats import registry
 from ringdoctor.lint.limits import Refused, limit_tokens
-from ringdoctor.lint.source import Source
-from ringdoctor.lint.suppress import Suppressions
+from ringdoctor.lint.rules import exports, pasted, per_node_commands, ranks, variables
+from ringdoctor.lint.rules.endpoint import Endpoints
+from ringdoctor.lint.rules.shape import Shapes, check_allocation
+from ringdoctor.lint.text.source import Source
+from ringdoctor.lint.text.suppress import Suppressions
 from ringdoctor.model.findings import SEVERITIES, Finding
 from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env.problem import Problem, Versions
@@ -42,18 +43,18 @@ def judge(source: Source, versions: Versions) -> list[Result]:
 
 
 def _remarks(source: Source, facts: Facts, versions: Versions) -> Iterator[Remark]:
-    format = readers.format_of(PurePath(source.name).name, source.content)
-    readers.read(format, source.text, facts)
-    yield from check_pasted.check(source, facts, format)
+    format = registry.format_of(PurePath(source.name).name, source.content)
+    registry.read(format, source.text, facts)
+    yield from pasted.check(source, facts, format)
     yield from facts.remarks
-    yield from check_variables.check(facts, source, versions)
+    yield from variables.check(facts, source, versions)
     for allocation in facts.allocations:
         yield from check_allocation(allocation)
-    yield from check_peers.check(facts.launches)
+    yield from per_node_commands.check(facts.launches)
     shapes, endpoints = Shapes(facts), Endpoints(facts, source.name)
     for launch in facts.launches:
-        yield from check_ranks.check(launch, facts)
-        yield from check_exports.check(launch, source.content)
+        yield from ranks.check(launch, facts)
+        yield from exports.check(launch, source.content)
         yield from shapes.check(launch)
         yield from endpoints.check(launch)
     if format == "shell" and (at := source.first_carriage_return) is not None:

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from ringdoctor.lint.facts import Context, Launch
-from ringdoctor.lint.text import UNKNOWN, Text
+from ringdoctor.lint.text.placed import UNKNOWN, Text
 
 MODULES = {
     "torch.distributed.run": "torchrun",

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from ringdoctor.lint.judge import Result, judge
 from ringdoctor.lint.limits import Refused
-from ringdoctor.lint.masking import masked
-from ringdoctor.lint.source import Source
+from ringdoctor.lint.text.masking import masked
+from ringdoctor.lint.text.source import Source
 from ringdoctor.model.secrets import without_secrets
 from ringdoctor.model.text import octal, printable, printable_output
 from ringdoctor.rules.env.problem import Versions

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ringdoctor.lint.facts import Count, Facts, Remark, Resources
 from ringdoctor.lint.launchers import runs_module
-from ringdoctor.lint.text import UNKNOWN, Text
+from ringdoctor.lint.text.placed import UNKNOWN, Text
 from ringdoctor.rules.env.problem import Problem
 
 _SHORT = {"N": "nodes", "n": "ntasks", "G": "gpus", "w": "nodelist", "r": "relative"}

@@ -37,7 +37,7 @@ def command(
     and nccl.conf. A PATH is a file, a folder or - for standard input.
     """
     from ringdoctor.api.lint import examine
-    from ringdoctor.lint import render
+    from ringdoctor.report import by_file
 
     if fix and "-" in paths and not diff:
         raise InputError("--fix cannot rewrite standard input. Use --diff.")
@@ -63,6 +63,6 @@ def command(
     if output.format not in ("text", "github"):
         return output.show(outcome.report)
     report = output.prepare(outcome.report)
-    if shown := render.text(report) if output.format == "text" else render.github(report):
+    if shown := by_file.text(report) if output.format == "text" else by_file.github(report):
         echo(shown)
     return report.exit_status(strict=output.strict)

@@ -1,0 +1,76 @@
+"""Dockerfiles: `ENV`, and the shell in `RUN`, `CMD` and `ENTRYPOINT`."""
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator
+
+from ringdoctor.lint.facts import Context, Facts, Loss
+from ringdoctor.lint.shell import commands
+from ringdoctor.lint.shell.interpreter import Shell
+from ringdoctor.lint.shell.scope import Variable, defaulted
+from ringdoctor.lint.shell.words import ASSIGNMENT, Command
+from ringdoctor.lint.text.placed import Text
+from ringdoctor.lint.text.templates import unfilled
+
+_INSTRUCTION = re.compile(r"^[ \t]*([A-Za-z]+)[ \t]+((?:[^\n]*\\[ \t]*\n(?:[ \t]*\n)*)*[^\n]*)", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
+
+
+def read(text: Text, facts: Facts, context: Context) -> None:
+    facts.spend(len(text.s) * text.s.count("<<") // 10)
+    shell = Shell(facts, context, ChainMap())
+    for keyword, body in _instructions(unfilled(text).masked(_COMMENT, " ")):
+        if keyword in ("ENV", "ARG"):
+            _variables(shell, keyword, body)
+        elif keyword == "RUN":
+            _build_step(shell, body)
+        elif keyword in ("CMD", "ENTRYPOINT") and body.s.startswith("["):
+            items = re.finditer(r'"((?:[^"\\]|\\.)*)"', body.s)
+            words = [body.group(item, 1).locate(re.sub(r"\\(.)", r"\1", item[1])) for item in items]
+            commands.run(shell, Command(words=words))
+        elif keyword in ("CMD", "ENTRYPOINT"):
+            with shell.within(context):
+                shell.script(body)
+    shell.finish()
+
+
+def _instructions(text: Text) -> Iterator[tuple[str, Text]]:
+    cursor = 0
+    while match := _INSTRUCTION.search(text.s, cursor):
+        cursor = match.end()
+        body = text.group(match, 2).masked(re.compile(r"\\[ \t]*\n\s*"), " ")
+        body = Text(body.s.replace("\n", " "), body.at)
+        if start := re.search(r"<<-?['\"]?(\w+)['\"]?", body.s):
+            end = re.compile(rf"^[ \t]*{start[1]}$", re.MULTILINE).search(text.s, cursor)
+            if end:
+                inside = body.s.strip() == start[0]
+                body = text[cursor : end.start()] if inside else body + text[cursor : end.end()]
+                cursor = end.end()
+        yield match[1].upper(), body.strip()
+
+
+def _variables(shell: Shell, keyword: str, body: Text) -> None:
+    if not ASSIGNMENT.match(body.s):
+        if keyword == "ENV" and (old_form := re.match(r"(\w+)\s+=?\s*", body.s)):
+            value = shell.lexer(body[old_form.end(1) :].strip()).value()
+            shell.facts.assign(body.group(old_form, 1), value)
+            shell.variables[old_form[1]] = Variable([value], True)
+        return
+    lexer = shell.lexer(body)
+    for command in iter(lexer.command, None):
+        for assignment in command.assignments:
+            if keyword == "ENV":
+                shell.assign(assignment, export=True)
+            else:
+                shell.variables[assignment.name.s] = Variable([defaulted(Text.join(assignment.values), 0)])
+
+
+def _build_step(shell: Shell, body: Text) -> None:
+    programs = shell.programs
+    with shell.within(shell.context) as changes:
+        shell.script(body[len(re.split(r"(?<!\S)(?!--)(?=\S)", body.s, maxsplit=1)[0]) :])
+    if shell.programs == programs:
+        why = "each RUN has a shell of its own, which ends with that step"
+        for variable in changes.values():
+            if variable.setting and variable.exported:
+                shell.facts.losses.append(Loss(variable.setting, body.start, why, "Set it with ENV."))

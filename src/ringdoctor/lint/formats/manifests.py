@@ -1,0 +1,138 @@
+"""Variables and shell in YAML: Kubernetes, Kubeflow, Compose, Ray, and any other that has the same shapes."""
+
+import re
+from collections import ChainMap
+from dataclasses import replace
+
+from ringdoctor.lint.facts import Context, Edit, Facts, Remark
+from ringdoctor.lint.formats import registry, workloads
+from ringdoctor.lint.formats.yamltree import Node, documents
+from ringdoctor.lint.shell import commands, interpreter, wrappers
+from ringdoctor.lint.shell.scope import Variable
+from ringdoctor.lint.shell.words import Command
+from ringdoctor.lint.text.placed import UNKNOWN, Text
+from ringdoctor.lint.text.templates import unfilled
+from ringdoctor.rules.env.names import WATCHED
+from ringdoctor.rules.env.problem import Problem
+
+_PROSE = re.compile(
+    r"(?i)description|doc\w*|help|notes?|comments?|summary|message|title|body|labels|annotations"
+)
+_SCRIPTS = re.compile(r"(?i)run|setup|.*(?:script|commands?|cmds?|entrypoint|args)")
+_NOT_A_STRING = re.compile(r"[-+]?\d+(?:\.\d+)?|(?i:true|false|yes|no|on|off)")
+
+
+def read(text: Text, facts: Facts, context: Context) -> None:
+    filled = unfilled(text)
+    for document in documents(filled, facts):
+        kubernetes = document.has("apiVersion") and document.has("kind")
+        _Reader(facts, workloads.roles(document, facts), kubernetes).walk(document, "", context)
+
+
+class _Reader:
+    def __init__(self, facts: Facts, roles: dict[Node, Context], kubernetes: bool) -> None:
+        self._facts, self._roles, self._kubernetes = facts, roles, kubernetes
+        self._seen: set[tuple[Node, Context]] = set()
+
+    def walk(self, node: Node, key: str, context: Context) -> None:
+        context = self._roles.get(node, context)
+        if (node, context) in self._seen or _PROSE.fullmatch(key):
+            return
+        self._seen.add((node, context))
+        if node.text:
+            self._scalar(node.text, key, context)
+        for item in node.items:
+            self.walk(item, key, context)
+        name, value = node.get("name").text, node.get("value")
+        if name and value.text and self._facts.assign(name, value.text) and self._kubernetes and key == "env":
+            self._require_string(name, value, "Kubernetes")
+        elif name and node.has("valueFrom"):
+            self._facts.assign(name, Text.made(UNKNOWN, name.start))
+        started = self._container(node, key, context)
+        for name, value in node.pairs:
+            if value.text and name.s.isupper() and self._facts.assign(name, _without_null(value)):
+                if key == "env_vars" and "runtime_env" in context.role:
+                    self._require_string(name, value, "Ray")
+            elif not (started and name.s in ("command", "args", "entrypoint")):
+                self.walk(
+                    value, name.s, replace(context, role=name.s) if name.s == "runtime_env" else context
+                )
+
+    def _scalar(self, text: Text, key: str, context: Context) -> None:
+        assignment = re.fullmatch(r"(\w+)=(.*)", text.s)
+        format = registry.by_name(key) if "." in key else None
+        if format and wrappers.WORTH_READING.search(text.s):
+            registry.read(format, text, self._facts, embedded=True)
+        elif assignment and not _SCRIPTS.fullmatch(key):
+            self._facts.assign(text.group(assignment, 1), text.group(assignment, 2))
+        elif re.fullmatch(r"(?:(?:NCCL_\w+=\S*|#.*)?\n)+", text.s + "\n"):
+            registry.read("dotenv", text, self._facts)
+        elif key.lower().startswith("runtimeenv"):
+            registry.read("yaml", text, self._facts, Context(role="runtime_env"), embedded=True)
+        elif (_SCRIPTS.fullmatch(key) and wrappers.WORTH_READING.search(text.s)) or re.search(
+            r"\A#!.*sh\b|^[ \t]*export (?:TORCH_)?NCCL_", text.s, re.MULTILINE
+        ):
+            registry.read("shell", _interpolated(text), self._facts, context, embedded=True)
+
+    def _container(self, node: Node, key: str, context: Context) -> bool:
+        """Read the command of something that has an image. Returns whether it was that."""
+        listed = key in ("containers", "initContainers") or (key == "trainer" and self._kubernetes)
+        if not (listed or node.has("image") or node.has("build")):
+            return False
+        parts = [node.get(name) for name in ("entrypoint", "command", "args")]
+        words = [_interpolated(item.text) for part in parts for item in part.items if item.text]
+        environment = workloads.environment(node)
+        context = workloads.with_gpus(context, node)
+        if lines := [_interpolated(part.text) for part in parts if part.text and part.s]:
+            # Compose splits a string into words, so its line breaks do not end the command.
+            line = Text.join(lines, " ")
+            flowing = not words and "\\\n" not in line.s and re.search(r"\n\s*--", line.s)
+            interpreter.read(
+                Text(line.s.replace("\n", " "), line.at) if flowing else line,
+                self._facts,
+                context,
+                environment,
+                quiet=True,
+            )
+        if words:
+            variables = {name: Variable([value], True) for name, value in environment.items()}
+            runner = interpreter.Shell(
+                self._facts, replace(context, direct=node.has("command")), ChainMap(variables)
+            )
+            if re.fullmatch(r"-[a-z]*c", words[0].s):
+                words.insert(0, Text.made("sh", words[0].start))
+            if re.search(r"\s", words[0].s):
+                runner.script(Text.join(words, "\n"))
+            else:
+                commands.run(runner, Command(words=[_substituted(word, environment) for word in words]))
+            runner.finish()
+        return True
+
+    def _require_string(self, name: Text, value: Node, reader: str) -> None:
+        if value.text and value.plain and _NOT_A_STRING.fullmatch(value.s) and WATCHED.fullmatch(name.s):
+            summary = f"{reader} refuses the value of {name.s}, because without quotes it is not a string."
+            problem = Problem("env.bad-value", "warning", summary, f'Write "{value.s}".')
+            # Through an anchor, the same text may also be a number that must stay one.
+            edits = () if value.anchored else (Edit(value.text.start, value.s, f'"{value.s}"'),)
+            self._facts.remarks.append(Remark(problem, name.start, (value.text.start,), edits))
+
+
+def _without_null(node: Node) -> Text:
+    return Text() if node.text is None or (node.plain and node.s in ("null", "~")) else node.text
+
+
+def _interpolated(text: Text) -> Text:
+    """Kubernetes and Compose both turn `$$` into `$`."""
+    return Text.join(text.group(match) for match in re.finditer(r"(?:[^$]|\$(?!\$))+", text.s))
+
+
+def _substituted(word: Text, environment: dict[str, Text]) -> Text:
+    """Kubernetes fills in `$(NAME)` from the container's variables. Other `$` are for a shell, if any."""
+    parts, cursor = [], 0
+    for match in re.finditer(r"\$\(([A-Z_][A-Z0-9_]*)\)", word.s):
+        parts += [
+            word[cursor : match.start()],
+            environment.get(match[1], Text.made(UNKNOWN, word.at[match.start()])),
+        ]
+        cursor = match.end()
+    return Text.join([*parts, word[cursor:]])

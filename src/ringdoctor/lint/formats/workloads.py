@@ -1,0 +1,179 @@
+"""The parts of a manifest that make up one job: how many replicas there are, and what each one gets."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ringdoctor.lint.facts import Context, Count, Facts, Loss, Remark, Resources, Setting
+from ringdoctor.lint.formats.yamltree import Node
+from ringdoctor.lint.text.placed import UNKNOWN, Text
+from ringdoctor.model.names import count
+from ringdoctor.rules.env.judge import disagreements
+from ringdoctor.rules.env.problem import Problem
+
+
+def roles(document: Node, facts: Facts) -> dict[Node, Context]:
+    """The context of each group of replicas. Groups that disagree with each other are remarked on."""
+    spec = document.get("spec")
+    if replicas := spec.get("pytorchReplicaSpecs").pairs:
+        counts = [
+            _count(node.get("replicas")) if node.has("replicas") else Count(1, name.start)
+            for name, node in replicas
+        ]
+        known = list(filter(None, counts))
+        fixed = len(known) == len(counts) and not spec.has("elasticPolicy")
+        nodes = Count(sum(group.value for group in known), known[-1].at) if fixed else None
+        _compare({name.s: _main(node) for name, node in replicas}, facts)
+        job = Resources("PyTorchJob", replicas[0][0].start, nodes)
+        facts.allocations.append(job)
+        return {node: Context(job, job, name.s) for name, node in replicas}
+    if document.get("kind").s == "TrainJob" and (nodes := _count(spec.get("trainer", "numNodes"))):
+        job = Resources("TrainJob", nodes.at, nodes)
+        facts.allocations.append(job)
+        return {spec: Context(job, job, "pod")}
+    if pods := _pods(document):
+        job = Resources(document.get("kind").s, pods.at, pods)
+        return {spec: Context(job, job, "pod")}
+    if spec.has("mpiReplicaSpecs"):
+        _mpi_job(spec, facts)
+        return {spec: Context(role="pod")}
+    _ray_cluster(spec, facts)
+    services = {name.s: node for name, node in document.get("services").pairs if _is_rank(node)}
+    _compare(services, facts)
+    if services:
+        return {
+            node: Context(background=True, own_loopback=not node.has("network_mode"))
+            for node in services.values()
+        }
+    return {document: Context(role="pod")} if document.has("kind") else {}
+
+
+def _pods(document: Node) -> Count | None:
+    """How many pods a workload runs side by side, where all of them run one command."""
+    kind, spec = document.get("kind").s, document.get("spec")
+    if kind == "StatefulSet":
+        replicas = _count(spec.get("replicas"))
+        return replicas if replicas and replicas.value > 1 else None
+    jobs = spec.get("replicatedJobs").items
+    if len(jobs) == 1 and jobs[0].get("replicas").s in ("", "1"):
+        return _count(jobs[0].get("template", "spec", "completions"))
+    return _count(spec.get("completions")) if spec.get("completionMode").s == "Indexed" else None
+
+
+def _mpi_job(spec: Node, facts: Facts) -> None:
+    launcher, worker = (spec.get("mpiReplicaSpecs", role) for role in ("Launcher", "Worker"))
+    workers = _count(worker.get("replicas"))
+    if workers and workers.value > 1:
+        facts.allocations.append(Resources("MPIJob", workers.at, workers))
+    command = _command(_main(launcher))
+    _mpi_slots(spec, _main(launcher), facts)
+    open_mpi = spec.get("mpiImplementation").s in ("", "OpenMPI") and "mpirun" in command
+    # A variable on the command line may hold more options.
+    hidden = re.search(r"env_list|\benv\b|printenv|(?:^|\s)\"?\$[{(]?\w*(?:ARGS|FLAGS|OPTS|VARS)", command)
+    if open_mpi and not hidden and "OMPI_MCA_mca_base_env_list" not in environment(_main(launcher)):
+        why = "the ranks run in the workers, and mpirun passes on only what -x names"
+        _left_behind(_main(launcher), [_main(worker)], command, (why, "Add -x {} to mpirun."), facts)
+
+
+def _mpi_slots(spec: Node, launcher: Node, facts: Facts) -> None:
+    workers, slots = (
+        _count(spec.get("mpiReplicaSpecs", "Worker", "replicas")),
+        _count(spec.get("slotsPerWorker")),
+    )
+    command = _command(launcher)
+    asked = re.search(r"\s--?np\s+(\d{1,9})(?!\S)", command)
+    other_slots = re.search(r"(?i)oversubscribe|\s--?(?:H|host|hostfile)\b", command)
+    if not (asked and workers and slots) or other_slots or spec.has("runLauncherAsWorker"):
+        return
+    if int(asked[1]) > (most := workers.value * slots.value):
+        summary = f"mpirun is asked for {asked[1]} ranks, but the workers have {count(most, 'slot')}."
+        problem = Problem("launch.shape", "warning", summary, "Make -np the replicas times slotsPerWorker.")
+        facts.remarks.append(Remark(problem, workers.at, (slots.at,)))
+
+
+def _ray_cluster(spec: Node, facts: Facts) -> None:
+    cluster = spec.get("rayClusterSpec") if spec.has("rayClusterSpec") else spec
+    head = _main(cluster.get("headGroupSpec"))
+    groups = {group.get("groupName").s: _main(group) for group in cluster.get("workerGroupSpecs").items}
+    workers = {name: container for name, container in groups.items() if _gpus(container)}
+    _compare({"head": head, **workers} if _gpus(head) else workers, facts)
+    if workers and not _gpus(head):
+        told = ("only the head has it, and the GPUs are on the workers", "Set {} in each worker group.")
+        _left_behind(head, list(workers.values()), spec.get("runtimeEnvYAML").s, told, facts)
+
+
+def _left_behind(home: Node, workers: list[Node], passed: str, told: tuple[str, str], facts: Facts) -> None:
+    if any(worker.has("envFrom") for worker in workers):
+        return
+    theirs = {name for worker in workers for name in environment(worker)}
+    for name, value in _variables(home):
+        if name.s not in theirs and name.s not in passed:
+            facts.losses.append(Loss(Setting(name, value), name.start, told[0], told[1].format(name.s)))
+
+
+def _command(container: Node) -> str:
+    parts = (container.get(key) for key in ("entrypoint", "command", "args"))
+    return " ".join(node.s for part in parts for node in [part, *part.items])
+
+
+def environment(container: Node) -> dict[str, Text]:
+    return {name.s: value for name, value in _variables(container)}
+
+
+def with_gpus(context: Context, container: Node) -> Context:
+    if not (gpus := _gpus(container)):
+        return context
+    job = replace(context.allocation or Resources("pod", gpus.at, counts_tasks=False), gpus_per_node=gpus)
+    return replace(context, allocation=job, step=job if context.step else None)
+
+
+def _count(node: Node) -> Count | None:
+    return Count(node.text.number, node.text.start) if node.text and node.text.number is not None else None
+
+
+def _main(group: Node) -> Node:
+    containers = group.get("template", "spec", "containers").items
+    return next((item for item in containers if item.get("name").s == "pytorch"), [*containers, Node()][0])
+
+
+def _gpus(container: Node) -> Count | None:
+    limits = container.get("resourcesPerNode" if container.has("resourcesPerNode") else "resources", "limits")
+    gpus = _count(limits.get("nvidia.com/gpu")) or _count(limits.get("amd.com/gpu"))
+    return gpus if gpus and gpus.value else None
+
+
+def _is_rank(service: Node) -> bool:
+    """A Compose service that is one node of a job, as far as it shows."""
+    command = _command(service)
+    in_job = re.search(r"--node[-_]rank|--rdzv[-_]endpoint", command) or "MASTER_ADDR" in environment(service)
+    return bool(in_job) and not service.has("profiles")
+
+
+def _variables(container: Node) -> Iterator[tuple[Text, Text]]:
+    for listed in (container.get("env"), container.get("environment")):
+        for name, node in listed.pairs:
+            yield name, _known(node.text, name)
+        for item in listed.items:
+            if item.text and (match := re.fullmatch(r"(\w+)=(.*)", item.s)):
+                yield item.text.group(match, 1), _known(item.text.group(match, 2), item.text)
+            elif named := item.text or item.get("name").text:
+                yield named, _known(item.get("value").text, named)
+
+
+def _known(value: Text | None, name: Text) -> Text:
+    return value if value and value.s and "$" not in value.s else Text.made(UNKNOWN, name.start)
+
+
+def _compare(containers: dict[str, Node], facts: Facts) -> None:
+    if len(containers) < 2 or any(c.has("envFrom") or c.has("env_file") for c in containers.values()):
+        return
+    found = {role: {name.s: (name, value) for name, value in _variables(c)} for role, c in containers.items()}
+    scripts = " ".join(map(_command, containers.values()))
+    values = {role: {name: pair[1].s for name, pair in pairs.items()} for role, pairs in found.items()}
+    for name, odd, problem in disagreements(values):
+        setters = [role for role in sorted(found, key=lambda role: role not in odd) if name in found[role]]
+        if name not in scripts and all(found[role][name][1].literal for role in setters):
+            shown = ", ".join(f"{role}: {values[role].get(name, 'unset')[:40]}" for role in values)
+            first, *others = (found[role][name][0].start for role in setters)
+            told = Problem(problem.id, problem.severity, f"{problem.summary} ({shown})", problem.fix)
+            facts.remarks.append(Remark(told, first, tuple(others)))

@@ -1,0 +1,1 @@
+"""Judges the facts of a launch file."""

@@ -1,0 +1,239 @@
+"""Launchers that start on too few nodes, and counts of nodes, tasks and GPUs that disagree."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ringdoctor.lint.facts import Count, Facts, Launch, Remark, Resources
+from ringdoctor.lint.launchers import TOOLS
+from ringdoctor.lint.shell.wrappers import ITSELF, SOMEWHERE
+from ringdoctor.lint.text.placed import EARLY_RANK, LOCAL_RANK, TASK_RANK, UNKNOWN, Text
+from ringdoctor.model.findings import Severity
+from ringdoctor.model.names import count
+from ringdoctor.rules.env.problem import Problem
+
+
+def check_allocation(job: Resources) -> Iterator[Remark]:
+    for (one, first), (other, second) in pairwise(job.gpu_requests):
+        if first.value != second.value:
+            summary = (
+                f"{one} asks for {count(first.value, 'GPU')} a node, and {other} for {second.value}. SLURM "
+                "refuses the job or its step, or gives the step the smaller number."
+            )
+            problem = Problem("launch.shape", "warning", summary, "Keep one of the two.")
+            yield Remark(problem, max(first.at, second.at), (min(first.at, second.at),))
+            break
+    if job.nodes and job.tasks:
+        most = job.nodes.value * job.tasks_per_node.value if job.tasks_per_node else job.tasks.value
+        asked = f"{count(job.tasks.value, 'task')} on {count(job.nodes.value, 'node')}"
+        fix = "Remove --ntasks, and let --nodes and --ntasks-per-node decide."
+        if job.tasks.value < job.nodes.value:
+            summary = f"The job asks for {asked}, so SLURM gives it only {count(job.tasks.value, 'node')}."
+            yield Remark(Problem("launch.shape", "warning", summary, fix), job.tasks.at, (job.nodes.at,))
+        elif job.tasks.value > most:
+            summary = f"The job asks for {asked}, but --ntasks-per-node allows only {most}."
+            yield Remark(Problem("launch.shape", "warning", summary, fix), job.tasks.at, (job.nodes.at,))
+
+
+class Shapes:
+    """The checks of one launch that depend on what else the file starts."""
+
+    def __init__(self, facts: Facts) -> None:
+        spread = [
+            launch
+            for launch in facts.launches
+            if (step := launch.context.step) and (step.scheduler != SOMEWHERE or launch.tool in TOOLS)
+        ]
+        self._alone = len({launch.at for launch in facts.launches if launch.tool in TOOLS}) == 1
+        self._spreads = bool(spread)
+        self._only = facts.launches[-1] if {launch.tool for launch in facts.launches} == {"python"} else None
+        self._starts_others = any(
+            launch.tool in TOOLS
+            or launch.context.background
+            or not launch.context.in_srun
+            or launch.program == ITSELF
+            for launch in spread
+        )
+
+    def check(self, launch: Launch) -> Iterator[Remark]:
+        checks = (
+            (self._missing_srun, _one_node, self._nodes, self._gpus)
+            if launch.tool in TOOLS
+            else (self._unspread, _tasks)
+        )
+        for remark in (remark for check in checks for remark in check(launch)):
+            # The branch may be for other counts than the directives', which sbatch's options override.
+            mild = remark._replace(problem=remark.problem._replace(severity="note"))
+            yield mild if launch.context.conditional else remark
+
+    def _missing_srun(self, launch: Launch) -> Iterator[Remark]:
+        job, nodes = launch.context.allocation, launch.count("nnodes")
+        if launch.context.step or not job or not job.nodes or job.nodes.value < 2 or self._starts_others:
+            return
+        configured = any("config" in option or "deepspeed" in option for option in launch.options)
+        if launch.tool == "deepspeed" or (
+            launch.tool == "accelerate" and "node_rank" not in launch.options and (configured or not nodes)
+        ):
+            return  # these may reach the other nodes by ssh
+        starter = "srun --ntasks-per-node=1" if job.scheduler == "sbatch" else "mpiexec, one process a node"
+        fix = f"Start it on every node with {starter}."
+        start = f"Like the batch script, {launch.tool} runs only on the first of {job.nodes.value} nodes"
+        if nodes and nodes.value > 1:
+            problem = Problem("launch.missing-srun", "error", f"{start} and waits for the others.", fix)
+        elif not self._spreads and (nodes or "nnodes" in launch.options or self._alone):
+            problem = Problem("launch.missing-srun", "warning", f"{start}.", fix)
+        else:
+            return
+        yield Remark(problem, launch.at, (job.nodes.at,))
+
+    def _unspread(self, launch: Launch) -> Iterator[Remark]:
+        """Python may start the other tasks itself, so this is only a note."""
+        job = launch.context.allocation
+        if launch is not self._only or self._spreads or not job or job.scheduler != "sbatch":
+            return
+        if job.nodes and job.nodes.value > 1 and job.gpus_per_node:
+            summary = f"Like the batch script, python runs only on the first of {job.nodes.value} nodes."
+            fix = "Start it with srun, unless it reaches the other nodes by itself."
+            yield Remark(Problem("launch.missing-srun", "note", summary, fix), launch.at, (job.nodes.at,))
+
+    def _nodes(self, launch: Launch) -> Iterator[Remark]:
+        step = launch.context.step
+        started = step.task_count if step else None
+        if step and started and launch.context.in_srun and self._piecemeal(launch, started):
+            yield from _beyond_the_job(launch)
+            return
+        if not step or not started:
+            return
+        wanted = launch.count("nnodes")
+        copies = f"{step.scheduler} starts {launch.tool} {count(started.value, 'time')}"
+        fix = "Start one launcher a node, and give it the number of nodes."
+        if launch.context.in_srun:
+            fix += "\n  #SBATCH --ntasks-per-node=1\n  srun torchrun --nnodes=$SLURM_NNODES ..."
+        places = (started.at, launch.at, step.at)
+        if wanted and wanted.value != started.value:
+            summary = f"{copies}, but it is told to expect {count(wanted.value, 'node')}."
+            severity: Severity = "error" if wanted.value > 1 else "warning"
+            yield Remark(Problem("launch.shape", severity, summary, fix), wanted.at, places)
+        elif launch.context.in_srun and started.value > 1 and _starts_every_node(launch):
+            summary = f"{copies}, and without --no_ssh each copy starts a whole job of its own."
+            fix = "Run it once with a host file, or give each copy --no_ssh and its own --node_rank."
+            yield Remark(Problem("launch.shape", "warning", summary, fix), launch.at, places)
+        elif launch.context.in_srun and not wanted and started.value > 1:
+            crowded = step.nodes and started.value > step.nodes.value
+            if crowded or ("nnodes" not in launch.options and not launch.open):
+                ending = (
+                    "more than once a node" if crowded else "but without --nnodes each is a job of its own"
+                )
+                yield Remark(
+                    Problem("launch.shape", "warning", f"{copies}, {ending}.", fix), launch.at, places
+                )
+
+    def _piecemeal(self, launch: Launch, started: Count) -> bool:
+        """Several sruns may make up one job, and one srun may start a job for each task."""
+        if launch.context.looped or launch.context.background or not self._alone:
+            wanted = launch.count("nnodes")
+            return not wanted or wanted.value > started.value
+        return "nnodes" not in launch.options and any(
+            TASK_RANK in w.s or LOCAL_RANK in w.s for w in launch.arguments
+        )
+
+    def _gpus(self, launch: Launch) -> Iterator[Remark]:
+        job = launch.context.step if launch.context.in_srun else launch.context.allocation
+        gpus, ranks = job.gpus_per_node if job else None, _ranks_per_node(launch)
+        visible = launch.environment.get("CUDA_VISIBLE_DEVICES", Text())
+        listed = re.fullmatch(r"\d+(?:,\d+)*", visible.s) and Count(visible.s.count(",") + 1, visible.start)
+        if not ranks:
+            return
+        each = f"{launch.tool} starts {count(ranks.value, 'rank')} a node"
+        fix = "Make the two agree. torchrun counts the GPUs itself with --nproc-per-node=gpu."
+        if launch.tool == "accelerate":
+            fix = "Make the two agree. --num_processes counts the ranks of all machines together."
+        limits = ((listed, 1, "CUDA_VISIBLE_DEVICES lists"), (gpus, _copies_per_node(launch), "a node gets"))
+        for limit, copies, how in limits:
+            if limit and copies * ranks.value > limit.value:
+                if copies > 1:
+                    each = f"{copies} copies of {launch.tool} start {copies * ranks.value} ranks a node"
+                    fix = "Start one launcher a node: --ntasks-per-node=1 and --nnodes=$SLURM_NNODES."
+                summary = f"{each}, but {how} {count(limit.value, 'GPU')}. NCCL needs one for each rank."
+                yield Remark(
+                    Problem("launch.shape", "warning", summary, fix), ranks.at, (limit.at, launch.at)
+                )
+                return
+        single = not job or not job.task_count or not job.nodes or job.task_count.value == job.nodes.value
+        if gpus and ranks.value < gpus.value and not visible.s and single and not launch.context.background:
+            summary = (
+                f"{each}, but a node gets {gpus.value} GPUs, so the rest are idle unless a rank uses several."
+            )
+            severity: Severity = (
+                "warning" if self._alone and ranks.value > 1 and gpus.value % ranks.value == 0 else "note"
+            )
+            yield Remark(Problem("launch.shape", severity, summary, fix), ranks.at, (gpus.at, launch.at))
+
+
+def _copies_per_node(launch: Launch) -> int:
+    """Where --nnodes counts every task as a node. Any other mismatch of the two is reported as such."""
+    step, wanted = launch.context.step, launch.count("nnodes")
+    if step and step.nodes and step.task_count and wanted and wanted.value == step.task_count.value:
+        return max(wanted.value // max(step.nodes.value, 1), 1)
+    return 1
+
+
+def _starts_every_node(launch: Launch) -> bool:
+    return launch.tool == "deepspeed" and not launch.options.keys() & {"no_ssh", "node_rank", UNKNOWN}
+
+
+def _one_node(launch: Launch) -> Iterator[Remark]:
+    job, wanted = launch.context.allocation, launch.count("nnodes")
+    if launch.context.step or not job or not wanted or wanted.value < 2:
+        return
+    from_slurm = EARLY_RANK in launch.options.get("node_rank", Text()).s
+    if not job.nodes and from_slurm:
+        summary = f"A batch script is task 0 on one node, so {launch.tool} starts only there and waits."
+        problem = Problem("launch.missing-srun", "warning", summary, "Start it on every node with srun.")
+        yield Remark(problem, launch.at, (wanted.at,))
+    elif job.nodes and job.nodes.value == 1:
+        # With a rank of its own, it may be one of several jobs that meet.
+        severity: Severity = "warning" if from_slurm else "note"
+        summary = f"The job has 1 node, but {launch.tool} waits for {wanted.value}."
+        problem = Problem("launch.shape", severity, summary, "Ask for that many nodes, and start it on each.")
+        yield Remark(problem, wanted.at, (job.nodes.at, launch.at))
+
+
+def _beyond_the_job(launch: Launch) -> Iterator[Remark]:
+    job, wanted = launch.context.allocation, launch.count("nnodes")
+    if job and wanted and (tasks := job.task_count) and wanted.value > tasks.value:
+        summary = (
+            f"The job has {count(tasks.value, 'task')}, but {launch.tool} waits for {wanted.value} nodes."
+        )
+        problem = Problem("launch.shape", "warning", summary, "Give it --nnodes=$SLURM_NNODES.")
+        yield Remark(problem, wanted.at, (tasks.at, launch.at))
+
+
+def _tasks(launch: Launch) -> Iterator[Remark]:
+    """A program that srun starts once for each rank."""
+    step = launch.context.step
+    if launch.tool != "python" or not launch.context.in_srun or "MASTER_ADDR" not in launch.environment:
+        return
+    if not (step and step.nodes and (tasks := step.task_count)):
+        return
+    gpus, world = step.gpus_per_node, launch.environment.get("WORLD_SIZE", Text())
+    every_gpu = step.nodes.value * gpus.value if gpus else None
+    if gpus and every_gpu and tasks.value > every_gpu:
+        summary = (
+            f"srun starts {tasks.value} tasks on {count(every_gpu, 'GPU')}. NCCL needs one for each rank."
+        )
+        problem = Problem("launch.shape", "warning", summary, "Ask for one task for each GPU.")
+        yield Remark(problem, tasks.at, (gpus.at, launch.at))
+    # A task may start a rank for each GPU, and some programs count nodes in WORLD_SIZE.
+    elif every_gpu and world.number not in (None, tasks.value, step.nodes.value, every_gpu):
+        started = f"{count(tasks.value, 'task')} on {count(every_gpu, 'GPU')}"
+        summary = f"WORLD_SIZE is {world.s}, but srun starts {started}."
+        problem = Problem("launch.shape", "warning", summary, "Write: export WORLD_SIZE=$SLURM_NTASKS")
+        yield Remark(problem, world.start, (tasks.at, launch.at))
+
+
+def _ranks_per_node(launch: Launch) -> Count | None:
+    total, nodes = launch.count("num_processes"), launch.count("nnodes")
+    if total and nodes and nodes.value:
+        return Count(total.value // nodes.value, total.at)
+    return launch.count("nproc_per_node")

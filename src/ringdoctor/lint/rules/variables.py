@@ -1,0 +1,172 @@
+"""The `env.*` rules and `rdma.disabled`, applied to what a file sets."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from ringdoctor.lint.facts import Edit, Facts, Launch, Loss, Remark, Setting
+from ringdoctor.lint.launchers import TOOLS
+from ringdoctor.lint.text.mentions import Mentions
+from ringdoctor.lint.text.source import Source
+from ringdoctor.lint.text.templates import is_placeholder
+from ringdoctor.nccl import filters
+from ringdoctor.nccl.variables import catalogue
+from ringdoctor.rules.env.costs import disables_rdma
+from ringdoctor.rules.env.judge import MUST_AGREE, judge
+from ringdoctor.rules.env.problem import Problem, Versions
+from ringdoctor.rules.env.values import assignment
+
+_OTHER_FABRIC = re.compile(
+    r"FI_PROVIDER|FI_EFA|FI_CXI|\bhsn|ofi-nccl|amazonaws\.com/efa|TCPX|FASTRAK|NCCL_NET_PLUGIN"
+)
+_EFA = re.compile(r"FI_PROVIDER\W{1,3}efa|FI_EFA_|amazonaws\.com/efa")
+_RCCL = re.compile(r"\b(?:RCCL|HSA|ROCR|ROCM|HIP)_[A-Z]")
+_CHOOSES_PATH = re.compile(r"IFNAME|FAMILY|HCA|GID|PKEY|_TC$|_SL$|DISABLE|LEVEL|PLUGIN|TOPO_FILE")
+_HANDY_NAME = re.compile(r"(?:NCCL|GLOO)_(?:IF_?NAME|HCA)")
+_NO_RDMA = re.compile(
+    r"(?i)\b(?:no|non|not have|n't have|without|lacks?)[-_ ]?(?:an? )?(?:ib|infini ?band|rdma)\b"
+    r"|ethernet[- ]only|(?:ib|infiniband|rdma) is(?: not |n't | un)available"
+)
+_ONE_NODE = re.compile(r"(?i)nnodes[= ]+[\"']?1\b|--standalone|(?:single|(?<!\d)1)[-_]?(?:node|gpu)\b")
+_SEVERAL_NODES = re.compile(r"(?i)host_?file|multi[-_]?node|node[-_]rank|nnodes|num_nodes|\bray\b|SLURM_")
+
+
+def check(facts: Facts, source: Source, versions: Versions) -> Iterator[Remark]:
+    mentions = Mentions(source.content, {setting.name.start for setting in facts.settings})
+    surroundings = _Surroundings(facts, source)
+    for setting in facts.settings:
+        name, at = setting.name.s, setting.name.start
+        value = setting.value.likely
+        if value is None or is_placeholder(value) or setting.overridden:
+            value = None
+        private = name in mentions.read or (
+            not setting.exported and (name in mentions.named or not name.isupper())
+        )
+        for problem in judge(name, value, versions):
+            if problem.id == "env.unknown" and (
+                private or (not setting.exported and problem.severity == "note")
+            ):
+                continue
+            if problem.rename and not mentions.may_use(name) and problem.rename not in surroundings.names:
+                yield Remark(problem, at, edits=(Edit(at, name, problem.rename),))
+            else:
+                moot = surroundings.excuses(setting, value, problem)
+                yield Remark(problem._replace(severity="note") if moot else problem, at, _elsewhere(setting))
+        if value is not None:
+            yield from surroundings.judge(setting, value)
+        if name not in mentions.named:
+            yield from surroundings.unseen(setting)
+    for loss in facts.losses:
+        if loss.setting.name.s not in mentions.read:
+            yield from _lost(loss)
+
+
+def _lost(loss: Loss) -> Iterator[Remark]:
+    name, value = loss.setting.name.s, loss.setting.value.literal
+    if not _is_read(name):
+        return
+    as_unset = value == (catalogue()[name].default or "0") and not loss.late
+    # Without a tuning or logging variable the job still works, on the same network.
+    matters = loss.late or name in MUST_AGREE or _CHOOSES_PATH.search(name)
+    summary = f"{name} does not reach the ranks: {loss.why}."
+    problem = Problem(
+        "env.not-forwarded",
+        "warning" if matters and loss.certain and not as_unset else "note",
+        summary,
+        loss.fix,
+    )
+    yield Remark(problem, loss.setting.name.start, (loss.at,))
+
+
+def _elsewhere(setting: Setting) -> tuple[int, ...]:
+    return (setting.value.start,) if setting.value.s else ()
+
+
+def _is_read(name: str) -> bool:
+    variable = catalogue().get(name)
+    return variable is not None and variable.owner in ("nccl", "torch", "gloo", "cuda") and not variable.last
+
+
+def _node_count(launch: Launch) -> int | None:
+    if nodes := launch.count("nnodes"):
+        return nodes.value
+    alone = launch.tool == "torchrun" and "nnodes" not in launch.options and not launch.open
+    return 1 if alone and not launch.context.role else None
+
+
+class _Surroundings:
+    """What the rest of the file says about a setting."""
+
+    def __init__(self, facts: Facts, source: Source) -> None:
+        self.names = {setting.name.s for setting in facts.settings}
+        self._last_launch = max(
+            (launch.at for launch in facts.launches if launch.tool != "script"), default=-1
+        )
+        launchers = [launch for launch in facts.launches if launch.tool in TOOLS]
+        counts = list(map(_node_count, launchers))
+        asked = [allocation.nodes.value for allocation in facts.allocations if allocation.nodes]
+        code = re.sub(r"(?m)^[ \t]*#.*", "", source.content)
+        self._several = any(count and count > 1 for count in [*counts, *asked])
+        local = set(counts) == {1} or set(asked) == {1}
+        local |= (
+            any(not job.nodes and not job.tasks for job in facts.allocations if job.scheduler == "sbatch")
+            and None not in counts
+        )
+        # Cards without NVLink get these two together, on one machine.
+        unspread = not _SEVERAL_NODES.search(code) and not any(
+            launch.context.step for launch in facts.launches
+        )
+        local |= unspread and (bool(facts.launches) or "NCCL_P2P_DISABLE" in self.names)
+        local |= bool(_ONE_NODE.search(f"{PurePath(source.name).stem} {code}"))
+        self._one = local and not self._several
+        alone = ["standalone" in launch.options or bool(launch.count("nnodes")) for launch in launchers]
+        self._says_one = set(counts) == {1} and (all(alone) or set(asked) == {1}) and not self._several
+        self._other_fabric = bool(_OTHER_FABRIC.search(code))
+        self._without_rdma = bool(_NO_RDMA.search(f"{PurePath(source.name).stem} {source.content}"))
+        """Its name or a comment says that the cluster has no RDMA."""
+        self._efa, self._rccl = bool(_EFA.search(code)), bool(_RCCL.search(code))
+        self._benchmark = any(launch.program.endswith("_perf") for launch in facts.launches)
+        self._exports_all = bool(re.search(r"\bexport\s+[\"']?\$|\bcompgen\b|\$\{!\w+[@*]\}", code))
+
+    def excuses(self, setting: Setting, value: str | None, problem: Problem) -> bool:
+        """The file is for a job or a platform on which the problem does no harm, or may not be one."""
+        name = setting.name.s
+        if problem.id == "env.unknown":
+            return setting.for_others and bool(_HANDY_NAME.fullmatch(name))
+        if name == "NCCL_SOCKET_IFNAME":
+            return self._says_one and (value or "").startswith("^")  # any interface serves one node
+        if name == "NCCL_IB_HCA":
+            return self._without_rdma or self._efa
+        # The catalogue's releases and ranges are those of NVIDIA's library, not of AMD's and its plugins.
+        bounded = name in catalogue() and catalogue()[name].bounds and (value or "").isdigit()
+        return self._rccl and (problem.id == "env.removed" or bool(bounded))
+
+    def judge(self, setting: Setting, value: str) -> Iterator[Remark]:
+        name, at = setting.name.s, setting.name.start
+        doubtful = setting.conditional or setting.value.literal is None
+        if disables_rdma(name, value):
+            summary = (
+                f"{assignment(name, value)} turns InfiniBand and RoCE off, so nodes that have them use TCP."
+            )
+            fix = "Remove it. NCCL falls back to TCP by itself where there is no RDMA adapter."
+            mild = doubtful or self._one or self._without_rdma or self._benchmark
+            mild |= self._other_fabric and name == "NCCL_IB_DISABLE"
+            yield Remark(Problem("rdma.disabled", "note" if mild else "warning", summary, fix), at)
+        elif name.endswith("_SOCKET_IFNAME") and self._several and not doubtful and _only_loopback(value):
+            summary = f"{assignment(name, value)} selects loopback, which the job's other nodes cannot reach."
+            fix = "Remove it, or name an interface that every node can reach."
+            yield Remark(Problem("env.bad-value", "warning", summary, fix), at)
+
+    def unseen(self, setting: Setting) -> Iterator[Remark]:
+        name, at = setting.name.s, setting.name.start
+        if not setting.exported and at < self._last_launch and not self._exports_all:
+            yield from _lost(Loss(setting, at, "it is set but not exported", f"Write: export {name}=..."))
+        elif setting.trailing and not setting.conditional:
+            yield from _lost(
+                Loss(setting, at, "it is set after the job has run", "Move it above the launcher.")
+            )
+
+
+def _only_loopback(value: str) -> bool:
+    chosen = filters.parse(value)
+    return not chosen.exclude and {entry.name for entry in chosen.entries} == {"lo"}

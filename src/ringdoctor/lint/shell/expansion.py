@@ -1,0 +1,82 @@
+"""What `$NAME`, `$((...))` and `$(...)` stand for, as far as that can be known without running anything."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ringdoctor.lint.shell import scope, wrappers
+from ringdoctor.lint.shell.scope import unknown
+from ringdoctor.lint.shell.words import Assignment, Lexer
+from ringdoctor.lint.text.placed import OWN_HOST, OWN_RANDOM, UNEXPORTED, Text
+
+if TYPE_CHECKING:
+    from ringdoctor.lint.shell.interpreter import Shell
+
+_PARAMETER = re.compile(r"([A-Za-z_]\w*|\d+|[@*])(?:\[([^\]]*)\])?(?:(:?[-=?])(.*))?", re.DOTALL)
+_WORD_COST = 200
+
+
+def _cost(value: Text) -> int:
+    """Each word that a value splits into takes far more time and memory than its letters."""
+    return len(value.s) + _WORD_COST * max(1, len(value.s.split()))
+
+
+class Expansions:
+    def __init__(self, shell: "Shell") -> None:
+        self._shell = shell
+
+    def parameter(self, inside: Text, at: int, escapable: bool) -> list[Text]:
+        if escapable:
+            self._shell.facts.escapable.add(at)
+        match = _PARAMETER.fullmatch(inside.s)
+        if not match:
+            return [unknown(at, *self._lookup(re.split(r"\W", inside.s)[0], at) or [])]
+        values = self._lookup(match[1], at)
+        if match[3] and values and values[0].s == UNEXPORTED:
+            values = None
+        if match[3] and match[3][-1] != "?" and not (values and values[0].s):
+            with self._shell.deeper():
+                default = Lexer(inside.group(match, 4), self).value()
+            values = [default if values else scope.defaulted(default, at)]
+            if match[3][-1] == "=":
+                self._shell.assign(Assignment(inside.group(match, 1), values))
+        if values is None or match[2] not in (None, "@", "*"):
+            return [unknown(at)]
+        self._shell.facts.spend(sum(map(_cost, values)))
+        if "*" in (match[1], match[2]):
+            return [Text.join(values, " ")]
+        return list(values if "@" in (match[1], match[2]) else values[:1])
+
+    def arithmetic(self, inside: Text, at: int) -> Text:
+        with self._shell.deeper():
+            expression = Lexer(inside, self).document()
+        return scope.calculate(expression, at, lambda name: (self._lookup(name, at) or [unknown(at)])[0])
+
+    def output(self, script: Text, at: int) -> Text:
+        if self._shell.context.in_srun and re.match(r"\s*hostname\b", script.s):
+            return Text.made(OWN_HOST, at)
+        if self._shell.context.in_srun and re.fullmatch(r"\s*shuf(?:\s+-[in]\s*[\d-]+)+\s*", script.s):
+            return Text.made(OWN_RANDOM, at)
+        with self._shell.deeper():
+            if re.match(r"\s*cat\s*<<", script.s) and (cat := Lexer(script, self).command()) and cat.input:
+                return unknown(at) if cat.pipes else cat.input
+            if found := re.fullmatch(r"\s*(?:which|command -v)\s+(\w+)\s*", script.s):
+                return script.group(found, 1)
+            if re.fullmatch(r"\s*(?:expr|echo)\s[^|;]*", script.s):
+                return unknown(at, Lexer(script, self).document())
+            if wrappers.WORTH_READING.search(script.s):
+                with self._shell.within(self._shell.context):
+                    self._shell.script(script)
+        return unknown(at)
+
+    def _lookup(self, name: str, at: int) -> Sequence[Text] | None:
+        if name == "0":
+            return [Text.made(wrappers.ITSELF, at)]
+        if name.isdigit():
+            given = self._shell.variables["@"].values if "@" in self._shell.variables else [unknown(at)]
+            shown = given[: int(name[:4])]
+            return None if any(word.opaque for word in shown) or len(shown) < int(name[:4]) else shown[-1:]
+        if variable := self._shell.variables.get("@" if name == "*" else name):
+            return variable.values
+        value = scope.from_slurm(name, at, self._shell.context)
+        return [value] if value else None

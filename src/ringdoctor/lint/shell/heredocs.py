@@ -1,0 +1,54 @@
+"""Here-documents: what a script hands to a shell or to Python, keeps in a variable, or writes to a file."""
+
+import re
+from collections import ChainMap
+from typing import TYPE_CHECKING
+
+from ringdoctor.lint.facts import Context
+from ringdoctor.lint.formats import registry
+from ringdoctor.lint.shell import commands, wrappers
+from ringdoctor.lint.shell.words import Assignment, Command
+from ringdoctor.lint.text.placed import Text
+
+if TYPE_CHECKING:
+    from ringdoctor.lint.shell.interpreter import Shell
+
+
+_FILTERS = ("cat", "envsubst", "sed")
+
+
+def run(shell: "Shell", command: Command) -> None:
+    document, shell.piped = command.input or shell.piped, None
+    if document is None or not command.words:
+        commands.run(shell, command)
+        return
+    name, last = wrappers.program(command.words[0]), command.words[-1]
+    names = {wrappers.program(word) for word in command.words}
+    target = last if "tee" in names else command.output if name in _FILTERS else None
+    if nested := re.fullmatch(r"cat\s*>>?\s*(\S+)\s*", last.s):
+        target = last.group(nested, 1)
+    if target:
+        write(shell, wrappers.program(target), document)
+    elif name in _FILTERS:
+        shell.piped = document if command.pipes else None
+    elif name == "read":
+        shell.assign(Assignment(last, [document]))
+    elif name in ("sbatch", "qsub"):
+        # Options override the directives, which then cannot be trusted.
+        with shell.within(Context(conditional=any(re.match(r"--?[Nnlg]", word.s) for word in command.words))):
+            shell.script(document, whole_file=True)
+    elif name in ("kubectl", "oc"):
+        registry.read("yaml", document, shell.facts, embedded=True)
+    else:
+        commands.run(shell, command, document)
+
+
+def write(shell: "Shell", name: str, content: Text) -> None:
+    format = registry.by_name(name) or registry.by_first_line(content.s)
+    if format == "shell":
+        if earlier := shell.files.get(name):
+            with shell.within(Context(), ChainMap()):
+                shell.script(earlier, whole_file=True)
+        shell.files[name] = content
+    elif format:
+        registry.read(format, content, shell.facts, embedded=True)

@@ -1,0 +1,33 @@
+"""Placeholders that a template engine or the reader is meant to fill in."""
+
+import re
+
+from ringdoctor.lint.text.placed import Text
+
+_INSIDE = r"(?:(?!\{[{%#]|\}\})[^\n]){0,400}"
+_DIRECTIVE = re.compile(
+    rf"^[ \t]*(?:\{{\{{{_INSIDE}\}}\}}[ \t]*)+$|\{{\{{-? ?/\*(?:[^*]|\*(?!/)){{0,2000}}\*/ ?-?\}}\}}"
+    rf"|\{{%[^%]{{0,400}}%\}}|(?<!\$)\{{#{_INSIDE}#\}}",
+    re.MULTILINE,
+)
+_BLANK_LINE = re.compile(r"^ +$", re.MULTILINE)
+_FIELD = re.compile(
+    rf"\$?\{{\{{{_INSIDE}\}}\}}|<%[^<\n]{{0,400}}%>"
+    r"|(?<![<\w])<[A-Za-z](?:[^<>\n$|;&]{0,78}[^<>\s$|;&])?>(?![>&])"
+)
+_STAND_IN = re.compile(
+    r"\$[{(A-Za-z_]|\{\{|\{\w*\}|%[s(]|@\w+@|%\w+%|__\w+__|<.*>|\.\.\.|\?\?\?|\*\*\*"
+    r"|(?i:xxx|your|todo|change_?me|placeholder|replace)"
+)
+
+
+def unfilled(text: Text) -> Text:
+    """Without Helm's and Jinja's directives, and with `{{ field }}` and `<field>` unknown."""
+    plain = text.masked(_DIRECTIVE, " ")
+    if plain.s != text.s:
+        plain = plain.without(_BLANK_LINE)  # at the start of a block of YAML, its length is an indentation
+    return plain.masked(_FIELD)
+
+
+def is_placeholder(value: str) -> bool:
+    return bool(_STAND_IN.search(value[:400]))

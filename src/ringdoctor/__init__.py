@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from ringdoctor.api.check import check as check
     from ringdoctor.api.check import load_report as load_report
     from ringdoctor.api.explain import explain as explain
-    from ringdoctor.integrations.group import Group as Group
-    from ringdoctor.integrations.join import join as join
-    from ringdoctor.integrations.process_group import init_process_group as init_process_group
+    from ringdoctor.inprocess.group import Group as Group
+    from ringdoctor.inprocess.join import join as join
+    from ringdoctor.inprocess.process_group import init_process_group as init_process_group
     from ringdoctor.launch.detached import follow as follow
     from ringdoctor.launch.detached import stop as stop
     from ringdoctor.launch.run import run as run
@@ -34,7 +34,7 @@ _HOMES = {
     "ClusterError": "model.join_errors",
     "CommandError": "model.join_errors",
     "Finding": "model.findings",
-    "Group": "integrations.group",
+    "Group": "inprocess.group",
     "InputError": "model.errors",
     "JoinError": "model.join_errors",
     "JoinTimeout": "model.join_errors",
@@ -46,8 +46,8 @@ _HOMES = {
     "check": "api.check",
     "explain": "api.explain",
     "follow": "launch.detached",
-    "init_process_group": "integrations.process_group",
-    "join": "integrations.join",
+    "init_process_group": "inprocess.process_group",
+    "join": "inprocess.join",
     "load_report": "api.check",
     "run": "launch.run",
     "stop": "launch.detached",

@@ -45,7 +45,7 @@ def distributed_task(
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         # The store stays in this closure. As an argument it would be shown among the rendered fields.
         def member(rank: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
-            from ringdoctor.integrations.join import join  # the scheduler parses DAGs again and again
+            from ringdoctor.inprocess.join import join  # the scheduler parses DAGs again and again
 
             task = _airflow("get_current_context", "operators.python")()["ti"]
             with join(

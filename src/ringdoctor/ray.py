@@ -18,7 +18,7 @@ from ringdoctor.api.check import split_options
 from ringdoctor.causes import catalogue
 from ringdoctor.connectors.relay import RelayChannel, node_names
 from ringdoctor.connectors.startup import Startup
-from ringdoctor.launch.clearance import Clearance, clear
+from ringdoctor.launch.gate import LaunchDecision, decide_launch
 from ringdoctor.model import storage
 from ringdoctor.model.findings import Master, Report
 from ringdoctor.model.join_errors import ClusterError
@@ -127,20 +127,20 @@ class _Backend(ray.train.torch.TorchConfig().backend_cls):  # type: ignore[misc]
         names = node_names([one[1] for one in firsts], [one[2] for one in firsts])
         nodes = dict(zip(names, by_node.values(), strict=True))
         on_gpus = workers[0][3] and "nccl" in (backend_config.backend or "nccl")
-        cleared = _check(worker_group, backend_config, nodes, on_gpus)
+        decision = _check(worker_group, backend_config, nodes, on_gpus)
         ray.get(
             [
                 worker_group.execute_single_async(index, apply, settings)
-                for node, settings in cleared.settings.items()
+                for node, settings in decision.settings.items()
                 for index in nodes[node]
             ]
         )
-        assert cleared.master is not None
-        with _with_master(worker_group, cleared.master):
+        assert decision.master is not None
+        with _with_master(worker_group, decision.master):
             super().on_start(worker_group, backend_config)
 
 
-def _check(group: Any, config: TorchConfig, nodes: dict[str, list[int]], on_gpus: bool) -> Clearance:
+def _check(group: Any, config: TorchConfig, nodes: dict[str, list[int]], on_gpus: bool) -> LaunchDecision:
     request, started = config.request(), time.monotonic()
     if not on_gpus:  # the nodes' GPUs are not this run's
         request = with_placement(request, {node: len(own) for node, own in nodes.items()})
@@ -153,20 +153,20 @@ def _check(group: Any, config: TorchConfig, nodes: dict[str, list[int]], on_gpus
     snapshot.caller_env = without_unknown_values(config.caller_env)
     if config.save is not None:
         storage.save(snapshot, config.save)
-    cleared = clear(
+    decision = decide_launch(
         snapshot, ignore=config.ignore, override=config.override, force=config.force, spelled="{}=True"
     )
-    if cleared.refusal or snapshot.lost:
-        refusal = cleared.refusal or "a worker does not answer."
-        text = f"ringdoctor did not start the workers: {refusal}\n\n{click.unstyle(render(cleared.report))}"
-        raise ClusterError(text, cleared.report)
-    if cleared.remaining:
-        text = click.unstyle(render(Report(verdict="faulty", findings=cleared.remaining)))
+    if decision.refusal or snapshot.lost:
+        refusal = decision.refusal or "a worker does not answer."
+        text = f"ringdoctor did not start the workers: {refusal}\n\n{click.unstyle(render(decision.report))}"
+        raise ClusterError(text, decision.report)
+    if decision.remaining:
+        text = click.unstyle(render(Report(verdict="faulty", findings=decision.remaining)))
         log.warning("ringdoctor found:\n%s", text.rpartition("\n\n")[0])
-    for line in cleared.said:
+    for line in decision.messages:
         log.warning("ringdoctor: %s", line)
     log.info("ringdoctor: checked %s in %.1f s", fold(nodes), time.monotonic() - started)
-    return cleared
+    return decision
 
 
 @contextlib.contextmanager

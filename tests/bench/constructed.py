@@ -7,7 +7,7 @@ from ringdoctor.lab.faults import COMPOSE_BRIDGE
 from ringdoctor.model.bench import KINDS, Bench, Options, Sweep, Timing, Transfer, bus_factor
 from ringdoctor.model.facts import Address, Interface, Software
 from ringdoctor.model.rdma import Write
-from ringdoctor.model.snapshot import Attempt, Probe, Rank, Rendezvous, Snapshot
+from ringdoctor.model.snapshot import Attempt, Probe, RankResult, Rendezvous, Snapshot
 from ringdoctor.plan import make_plan
 from ringdoctor.survey import pairs, writes
 from ringdoctor.survey.bench.collectives import sizes
@@ -62,7 +62,7 @@ def checked(count, *, gbit=400, bridge=False, env=(), blocked=lambda source, tar
         on_tcp &= "NCCL_IB_DISABLE" not in plan.settings.get(names[0], {})
         lines = [*_LOG[:2], "NCCL INFO Using network Socket"] if on_tcp else _LOG
         ranks = [
-            Rank(name, (numbers[name] - 1) * GPUS + gpu, "done", None, log)
+            RankResult(name, (numbers[name] - 1) * GPUS + gpu, "done", None, log)
             for name in names
             for gpu in range(GPUS)
             for log in [

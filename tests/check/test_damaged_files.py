@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from ringdoctor.connectors import command
-from ringdoctor.model.snapshot import Attempt, Rank, Rendezvous
+from ringdoctor.model.snapshot import Attempt, RankResult, Rendezvous
 from ringdoctor.report import FORMATS
 from tests.rdma import machines
 from tests.support.cli import ringdoctor
@@ -25,7 +25,10 @@ SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10
 def with_gpus():
     snapshot = cluster(node(1, env={"NCCL_SOCKET_IFNAME": "eth0"}), node(2))
     snapshot.rendezvous = Rendezvous("node01", 40000, dict.fromkeys(snapshot.nodes, "node01"), 29500, 29500)
-    ranks = [Rank("node01", 0, "done"), Rank("node02", 1, "init", "unhandled system error", ["NCCL WARN x"])]
+    ranks = [
+        RankResult("node01", 0, "done"),
+        RankResult("node02", 1, "init", "unhandled system error", ["NCCL WARN x"]),
+    ]
     snapshot.attempts = [Attempt("nccl", False, {"node01": {"NCCL_DEBUG": "INFO"}}, ranks, 1.5, True)]
     return json.loads(msgspec.json.encode(snapshot))
 

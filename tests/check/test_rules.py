@@ -3,7 +3,7 @@
 import pytest
 
 from ringdoctor.model.facts import Gpus, Limit, SharedMemory, Software
-from ringdoctor.model.snapshot import Attempt, Rank, with_placement
+from ringdoctor.model.snapshot import Attempt, RankResult, with_placement
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.layout import choose_layout
 from tests.support.snapshots import cluster, node
@@ -23,7 +23,8 @@ def found(snapshot):
 def ran(snapshot, *lines, stage="done", settings=None):
     """Each line is a template for a node's number."""
     ranks = [
-        Rank(name, n - 1, stage, log=[line.format(n=n) for line in lines]) for n, name in enumerate(BOTH, 1)
+        RankResult(name, n - 1, stage, log=[line.format(n=n) for line in lines])
+        for n, name in enumerate(BOTH, 1)
     ]
     snapshot.attempts.append(Attempt("nccl", False, settings or {}, ranks, hung=stage != "done"))
     return snapshot

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from ringdoctor import ClusterError, InputError, JoinError, JoinTimeout, MemberLost, StoreError
 from ringdoctor.api.meeting import Meeting
-from ringdoctor.connectors.peers.seating import Card, conflict, ranks_text, seat_all
+from ringdoctor.connectors.peers.rank_assignment import MemberInfo, conflict, ranks_text, seat_all
 from ringdoctor.connectors.stores import open_store
 from ringdoctor.connectors.stores.base import LIFETIME, Unavailable
 from tests.support.labs import eventually
@@ -230,7 +230,7 @@ def test_seats_are_consistent(members, random):
     size = len(members)
     order = random.sample(range(size), size)
     cards = {
-        str(n): Card(world_size=size, rank=order[n] if own else None, hostname=name, machine=machine)
+        str(n): MemberInfo(world_size=size, rank=order[n] if own else None, hostname=name, machine=machine)
         for n, (name, machine, own) in enumerate(members)
     }
     assert conflict(cards) is None
@@ -245,7 +245,7 @@ def test_seats_are_consistent(members, random):
 
 
 def test_more_members_than_the_world_size_is_a_conflict():
-    assert "3 members arrived" in conflict({name: Card(world_size=2, hostname=name) for name in "abc"})
+    assert "3 members arrived" in conflict({name: MemberInfo(world_size=2, hostname=name) for name in "abc"})
 
 
 def test_ranks_text():

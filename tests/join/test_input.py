@@ -9,11 +9,11 @@ import ringdoctor
 from ringdoctor.airflow import distributed_task
 from ringdoctor.connectors.peers.launchers import read_launch, started_as_peer
 from ringdoctor.connectors.peers.local import NodeAgent, discount
-from ringdoctor.connectors.peers.seating import Card, Member
+from ringdoctor.connectors.peers.rank_assignment import Member, MemberInfo
 from ringdoctor.connectors.stores import open_store
 from ringdoctor.connectors.target import Target
-from ringdoctor.integrations import devices, environment
-from ringdoctor.integrations.preflight import Preflight
+from ringdoctor.inprocess import devices, environment
+from ringdoctor.inprocess.preflight import Preflight
 from tests.support.needs import need_module
 
 
@@ -163,7 +163,7 @@ def test_only_the_members_own_use_of_a_gpu_is_discounted(processes, members, use
 
 
 def test_a_node_has_the_gpus_of_all_its_members():
-    cards = [Card(world_size=3, hostname="a", visible=visible) for visible in ("2", "0,3", "2")]
+    cards = [MemberInfo(world_size=3, hostname="a", visible=visible) for visible in ("2", "0,3", "2")]
     assert NodeAgent(print, {"CUDA_VISIBLE_DEVICES": "2"}, cards).environ == {"CUDA_VISIBLE_DEVICES": "2,0,3"}
 
 
@@ -176,7 +176,7 @@ def test_a_node_has_the_gpus_of_all_its_members():
     ],
 )
 def test_ranks_without_a_gpu_of_their_own(places, expected):
-    members = [Member("", node, Card(world_size=5, hostname=node, device=gpu)) for node, gpu in places]
+    members = [Member("", node, MemberInfo(world_size=5, hostname=node, device=gpu)) for node, gpu in places]
     assert [(finding.id, finding.nodes) for finding in devices.clashes(members)] == expected
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from ringdoctor.model import storage
 from ringdoctor.model.facts import Software
-from ringdoctor.model.snapshot import Attempt, Rank
+from ringdoctor.model.snapshot import Attempt, RankResult
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.layout import choose_layout
 from ringdoctor.survey.ranks import Layout
@@ -35,7 +35,7 @@ def test_they_are_one_node_and_their_contexts_are_their_own(lab, hosts, folder, 
     snapshot.request = replace(snapshot.request, collective="auto")
     snapshot.facts["node01"].software = Software("2.11.0", "13.0", nccl="2.28.9", nccl_path="/libnccl.so.2")
     assert choose_layout(snapshot)[0] == (None if strangers else Layout("nccl", False, {"node01": [0]}))
-    snapshot.attempts.append(Attempt("nccl", False, {}, [Rank("node01", 0, "done")]))
+    snapshot.attempts.append(Attempt("nccl", False, {}, [RankResult("node01", 0, "done")]))
     assert diagnose(snapshot).verified == "nccl"
 
 

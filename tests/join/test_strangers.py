@@ -19,7 +19,7 @@ from ringdoctor.agent.job import peers
 from ringdoctor.agent.probes import listener, tcp, throughput
 from ringdoctor.api.meeting import Meeting
 from ringdoctor.connectors.stores import open_store
-from ringdoctor.integrations.preflight import Preflight
+from ringdoctor.inprocess.preflight import Preflight
 from ringdoctor.model.findings import Master, Report
 from ringdoctor.survey.session import Session
 from tests.support.labs import eventually
@@ -210,7 +210,7 @@ def test_a_dripping_stranger_is_dropped_by_a_keeper(monkeypatch):
 
 OUTSIDER = """
 import itertools, json, sys, time, msgspec, torch.distributed as dist
-from ringdoctor.connectors.peers.seating import Card, seat_all
+from ringdoctor.connectors.peers.rank_assignment import Card, seat_all
 from ringdoctor.connectors.stores.torch import TorchStore
 store, numbers, cards = TorchStore(dist.TCPStore(sys.argv[1], 29500), ""), itertools.count(10**6), {}
 while len(cards) < 2:
@@ -275,7 +275,7 @@ if os.fork():
 """nsenter stops for good when its own child stops."""
 PAUSE = """
 import os, signal, subprocess, time
-from ringdoctor.connectors.peers.post import Post
+from ringdoctor.connectors.peers.mailbox import Post
 receive, calls = Post.receive, []
 def pausing(self, timeout):
     calls.append(timeout)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from ringdoctor.lab import faults
-from ringdoctor.launch.clearance import clear
+from ringdoctor.launch.gate import decide_launch
 from tests.rdma import machines
 from tests.support.cli import ringdoctor
 from tests.support.jobs import debian_names, write
@@ -128,8 +128,8 @@ def test_a_program_whose_path_has_a_space(pair, run, tmp_path):
 
 def test_strict_stops_on_a_warning_about_a_value_that_the_user_set():
     snapshot = machines.cluster(env={"NCCL_IB_DISABLE": "1"})
-    assert clear(snapshot).refusal is None
-    assert "NCCL_IB_DISABLE" in clear(snapshot, strict=True).refusal
+    assert decide_launch(snapshot).refusal is None
+    assert "NCCL_IB_DISABLE" in decide_launch(snapshot, strict=True).refusal
 
 
 def test_giving_up_rdma_is_shown_with_its_finding():
@@ -137,4 +137,4 @@ def test_giving_up_rdma_is_shown_with_its_finding():
     for facts in snapshot.facts.values():
         for port in facts.rdma.ports:
             port.pkeys = {0: 0x7FFF}
-    assert "rdma.pkey" in [finding.id for finding in clear(snapshot).remaining]
+    assert "rdma.pkey" in [finding.id for finding in decide_launch(snapshot).remaining]

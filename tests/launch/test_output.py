@@ -9,7 +9,7 @@ import pytest
 
 import ringdoctor
 from ringdoctor.agent.job import journal
-from ringdoctor.launch.ranks import Rank
+from ringdoctor.launch.ranks import JobRank
 from tests.check.test_nodes import python
 from tests.support import cli
 from tests.support.jobs import write
@@ -121,7 +121,7 @@ def test_the_library_call(pair, lab, tmp_path, capfd):
 
 @pytest.mark.parametrize("size", [1, 3, 1000])
 def test_lines_do_not_depend_on_how_the_bytes_arrive(tmp_path, size):
-    data, rank = b"one\r\n\r10%\r20%\n\nlast", Rank("n1", 0, "rank0", tmp_path)
+    data, rank = b"one\r\n\r10%\r20%\n\nlast", JobRank("n1", 0, "rank0", tmp_path)
     parts = [*(data[at : at + size] for at in range(0, len(data), size)), b""]
     shown = b"".join(rank.feed(part, False, 0) for part in parts)
     assert shown.replace(b"[n1 rank0] ", b">") == b">one\n>10%\r>20%\n>\n>last\n"
@@ -139,5 +139,5 @@ def test_a_journal_holds_what_a_full_disk_refuses(tmp_path):
 
 @pytest.mark.parametrize(("start", "alive"), [(b"[epoch 1] ...", True), (b"[W1225 05:", False)])
 def test_an_unfinished_line_is_a_sign_of_life_unless_it_is_a_librarys(tmp_path, start, alive):
-    rank = Rank("node01", 0, "rank0", tmp_path)
+    rank = JobRank("node01", 0, "rank0", tmp_path)
     assert rank.shows_life(rank.feed(start, False, 0.0), False) is alive

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ringdoctor.causes import catalogue
-from ringdoctor.model.findings import Job
+from ringdoctor.model.findings import JobSummary
 from tests.logs.cases import CASES, TCP
 from tests.logs.writing import (
     ROCE,
@@ -57,14 +57,14 @@ def test_quotes_stand_at_their_file_and_line(case, tmp_path):
 
 def test_the_job_is_rebuilt(tmp_path):
     report = explained(tmp_path, *both(trained, adapters=ROCE))
-    assert report.job == Job("2.27.5", hosts=2, ranks=2, network="RoCE", gdr=True)
+    assert report.job == JobSummary("2.27.5", hosts=2, ranks=2, network="RoCE", gdr=True)
     assert report.tables[0].rows == [["node[01-02]", "0-1", "2.27.5", "eth0", "RoCE", "yes", "finished init"]]
     assert list(report.nodes) == ["node01", "node02"]
 
 
 def test_one_hosts_log_still_gives_the_jobs_size(tmp_path):
     report = explained(tmp_path, trained(1, **TCP))
-    assert report.job == Job("2.27.5", hosts=2, ranks=2, network="Socket", gdr=False)
+    assert report.job == JobSummary("2.27.5", hosts=2, ranks=2, network="Socket", gdr=False)
     assert "1 of the job's 2 hosts" in report.details[0]
 
 

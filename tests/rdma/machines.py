@@ -5,7 +5,7 @@ import msgspec
 from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.model.facts import Address, Facts, Gpu, Gpus, Interface, Limit, Network, Software
 from ringdoctor.model.rdma import Adapter, Gid, Pci, Port, Rdma, Write
-from ringdoctor.model.snapshot import Attempt, Probe, Rank, Rendezvous, Request, Snapshot
+from ringdoctor.model.snapshot import Attempt, Probe, RankResult, Rendezvous, Request, Snapshot
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey import pairs, writes
 
@@ -118,7 +118,9 @@ def attempt(snapshot, settings, *lines, error=None, hung=False):
     """Two ranks on each node, all of which logged `lines`."""
     stage = "all-reduce" if error or hung else "done"
     log = [f"host:1:1 [0] NCCL {line if line.startswith('WARN') else f'INFO {line}'}" for line in lines]
-    ranks = [Rank(node, rank, stage, error, log) for rank, node in enumerate(sorted(2 * snapshot.nodes))]
+    ranks = [
+        RankResult(node, rank, stage, error, log) for rank, node in enumerate(sorted(2 * snapshot.nodes))
+    ]
     snapshot.attempts.append(Attempt("nccl", False, settings, ranks, hung=hung))
 
 

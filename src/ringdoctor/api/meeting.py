@@ -12,12 +12,12 @@ import msgspec
 from ringdoctor.agent.runtime.core import describe
 from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.peers.channel import PeerChannel, serve
-from ringdoctor.connectors.peers.gathering import Gathering
 from ringdoctor.connectors.peers.guard import Guard
-from ringdoctor.connectors.peers.local import own_card
+from ringdoctor.connectors.peers.local import own_info
+from ringdoctor.connectors.peers.mailbox import Mailbox
 from ringdoctor.connectors.peers.messages import UNREADABLE, read
-from ringdoctor.connectors.peers.post import Post
-from ringdoctor.connectors.peers.seating import Seat
+from ringdoctor.connectors.peers.rank_assignment import Placement
+from ringdoctor.connectors.peers.rendezvous import Rendezvous
 from ringdoctor.connectors.stores.base import Store
 from ringdoctor.connectors.stores.signed import SECRET, SignedStore
 from ringdoctor.model import clock
@@ -29,7 +29,7 @@ from ringdoctor.report.text import finding_lines
 
 log = logging.getLogger("ringdoctor")
 
-Work = Callable[[PeerChannel, Seat], Any]
+Work = Callable[[PeerChannel, Placement], Any]
 """Runs on rank 0, and returns something that JSON can carry."""
 
 _RELAYED = (InputError, ClusterError, MemberLost, StoreError)
@@ -58,7 +58,7 @@ class Meeting:
     replaceable: bool = False
     """A scheduler retries single members, so after losing one the others wait for its successor."""
 
-    def hold(self, work: Work) -> tuple[Seat, Any]:
+    def hold(self, work: Work) -> tuple[Placement, Any]:
         deadline = clock.now() + self.wait
         loss: MemberLost | None = None
         while True:
@@ -74,7 +74,7 @@ class Meeting:
                     raise
                 raise MemberLost(f"{loss} Nobody took its place. {error}", loss.report) from None
 
-    def read_report(self, result: Any, seat: Seat, *, applies: bool) -> Report:
+    def read_report(self, result: Any, seat: Placement, *, applies: bool) -> Report:
         """The report in a result. Raises JoinError if it holds settings that no check can have derived.
 
         With `applies` this member is about to use it, so a master in it must be rank 0's.
@@ -94,12 +94,12 @@ class Meeting:
                 raise _forged(f"names the master {report.master.addr!a:.80}, which is not rank 0's address")
         return report
 
-    def _attempt(self, work: Work, deadline: float) -> tuple[Seat, Any]:
-        card = own_card(self.world_size, self.rank, self.environ, self.masters)
+    def _attempt(self, work: Work, deadline: float) -> tuple[Placement, Any]:
+        card = own_info(self.world_size, self.rank, self.environ, self.masters)
         card.device = self.device
         store = SignedStore(self.store, self.environ)
-        with contextlib.closing(Post(store, self.patience, self.world_size)) as post:
-            seat = Gathering(post, card, self.title, self.advice).wait(deadline, self.wait, log.warning)
+        with contextlib.closing(Mailbox(store, self.patience, self.world_size)) as post:
+            seat = Rendezvous(post, card, self.title, self.advice).wait(deadline, self.wait, log.warning)
             guard = Guard([*seat.hosts, *seat.masters], self.tuned, seat.local_world_size)
             if seat.rank:
                 return seat, _unpacked(serve(post, seat, self.environ, guard), self.tuned)
@@ -113,7 +113,7 @@ class Meeting:
             return seat, result
 
 
-def _with_everyone(work: Work, channel: PeerChannel, seat: Seat) -> Any:
+def _with_everyone(work: Work, channel: PeerChannel, seat: Placement) -> Any:
     try:
         result = work(channel, seat)
     except ClusterError:
@@ -133,7 +133,7 @@ def findings_text(report: Report) -> list[str]:
     return [click.unstyle("\n".join(finding_lines(finding, report))) for finding in serious]
 
 
-def _packed(error: BaseException, seat: Seat) -> Message:
+def _packed(error: BaseException, seat: Placement) -> Message:
     if isinstance(error, _RELAYED):
         report = msgspec.to_builtins(getattr(error, "report", None))
         return {"error": type(error).__name__, "message": printable(str(error)), "report": report}

@@ -14,7 +14,7 @@ from ringdoctor.api.meeting import Meeting, log
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.launchers import Launch, read_launch
 from ringdoctor.connectors.peers.master import Master, launcher_hosts_store, master_port
-from ringdoctor.connectors.peers.seating import Seat
+from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.connectors.stores import VARIABLE, open_store
 from ringdoctor.connectors.stores.base import Store
 from ringdoctor.connectors.target import Target
@@ -56,7 +56,7 @@ def among_peers(target: Target, request: Request, work: Callable[[Target, Reques
         request = _beside_the_store(request)
     store = _torch_store(launch, wait) if in_torch else _other_store(target, launch)
 
-    def on_rank_0(channel: PeerChannel, seat: Seat) -> Any:
+    def on_rank_0(channel: PeerChannel, seat: Placement) -> Any:
         # One process on a node stands for all of its GPUs.
         placed = placement(seat)
         shaped = with_placement(request, placed) if max(placed.values()) > 1 else request
@@ -93,7 +93,7 @@ def _beside_the_store(request: Request) -> Request:
     return replace(request, master_from_env=False, master_addr=None, master_port=None)
 
 
-def placement(seat: Seat) -> dict[str, int]:
+def placement(seat: Placement) -> dict[str, int]:
     return dict(Counter(member.node for member in seat.members))
 
 

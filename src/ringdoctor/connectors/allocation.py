@@ -25,13 +25,13 @@ _GUARDED = 'exec 3<&0; (read -r _ <&3; kill $$) >/dev/null 2>&1 & exec salloc "$
 _HOLD = 'kill $0; trap "" USR1 USR2; echo "job $SLURM_JOB_ID"; read -r _; exit 0'
 
 
-class Job(NamedTuple):
+class SlurmJob(NamedTuple):
     id: str
     gpus: dict[str, int]
     """Every node in SLURM's order, with the number of its GPUs that are meant for the job."""
 
 
-def describe(job: str, timeout: float) -> Job:
+def describe(job: str, timeout: float) -> SlurmJob:
     if not re.fullmatch(r"\d+(?:[_+]\d+)?", job):
         raise InputError(f"{job!r} is not the id of a SLURM job")
     return parse(job, _show(job, timeout))
@@ -46,7 +46,7 @@ def _value(record: str, name: str) -> str:
     return found[1] if found and found[1] != "None" else ""
 
 
-def parse(job: str, text: str) -> Job:
+def parse(job: str, text: str) -> SlurmJob:
     """Asked for an array's first id, scontrol lists every element. The one with that very id is meant."""
     records = re.split(r"^(?=JobId=)", text, flags=re.MULTILINE)[1:] or [text]
     record = next((one for one in records if one.startswith(f"JobId={job} ")), records[0])
@@ -59,7 +59,7 @@ def parse(job: str, text: str) -> Job:
     for nodes, resources in _SHARE.findall(record):
         held = sum(map(int, _GPUS.findall(resources)))
         gpus.update(dict.fromkeys(hosts.expand(nodes), min(held, asked or held)))
-    return Job(_value(record, "JobId"), gpus)
+    return SlurmJob(_value(record, "JobId"), gpus)
 
 
 class Allocation:

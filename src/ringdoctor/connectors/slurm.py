@@ -73,7 +73,7 @@ def _request(target: "Target") -> list[str]:
     return [*(f"--{name}={value}" for name, value in values.items() if value is not None), *whole, *extra]
 
 
-def _chosen(target: "Target", job: allocation.Job) -> list[str]:
+def _chosen(target: "Target", job: allocation.SlurmJob) -> list[str]:
     named, excluded = target.host_names(), set(hosts.expand(target.exclude or ""))
     if strangers := [name for name in named if name not in job.gpus]:
         raise InputError(f"{fold(strangers)} is not in job {job.id}, which has {fold(job.gpus)}")
@@ -84,7 +84,7 @@ def _chosen(target: "Target", job: allocation.Job) -> list[str]:
     return usable[:wanted]
 
 
-def _gpus(job: allocation.Job, nodes: list[str], extra: list[str]) -> list[str]:
+def _gpus(job: allocation.SlurmJob, nodes: list[str], extra: list[str]) -> list[str]:
     """A step inherits --gpus-per-task from its job, so it has to ask for the node's share by number."""
     shares = {job.gpus[node] for node in nodes}
     if shares == {0} or any(word.startswith(("--gres=", "--gpus", "-G")) for word in extra):

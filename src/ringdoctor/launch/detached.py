@@ -9,10 +9,10 @@ from typing import Any
 
 from ringdoctor.api.check import open_session
 from ringdoctor.connectors.target import Target
-from ringdoctor.launch import watching
+from ringdoctor.launch import monitor
 from ringdoctor.launch.console import Console
-from ringdoctor.launch.folder import OUTPUT, RECORD, Folder, Record
 from ringdoctor.launch.job import Outcome, require_valid_times
+from ringdoctor.launch.run_folder import OUTPUT, RECORD, RunFolder, RunRecord
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.model.errors import InputError, RingdoctorError
 from ringdoctor.model.names import fold
@@ -29,7 +29,7 @@ def way_back(target: Target, nodes: list[str]) -> dict[str, Any]:
     return kept if target.launcher() == "local" else {**kept, "hosts": nodes}
 
 
-def introduce(session: Session, record: Record, address: str, timeout: float) -> list[str]:
+def introduce(session: Session, record: RunRecord, address: str, timeout: float) -> list[str]:
     """Join the keepers, who have no controller to tell them of a failure. Returns those that stay apart."""
     first, *others = (place.node for place in record.places)
     if not others:
@@ -52,7 +52,7 @@ def follow(
     Without `folder` it is the newest run of this directory. Interrupting this leaves the job running.
     """
     console = console or Console()
-    home = Folder.find(folder, console.say)
+    home = RunFolder.find(folder, console.say)
     record = home.load()
     record.stall_timeout = record.stall_timeout if stall_timeout is None else stall_timeout
     record.kill_on_stall |= kill_on_stall
@@ -76,7 +76,7 @@ def stop(
     """Send a detached job's ranks SIGTERM, kill them after `grace` seconds, and fill the run folder."""
     require_valid_times(None, False, grace)
     console = console or Console(quiet=True)
-    home = Folder.find(folder, console.say)
+    home = RunFolder.find(folder, console.say)
     record = home.load()
     if record.status is not None:
         return _ended(home, record, console)
@@ -101,13 +101,13 @@ def remove_spools(job: Supervisor) -> None:
     job.session.ask("job.remove", each, job.record.timeout)
 
 
-def _ended(home: Folder, record: Record, console: Console) -> Outcome:
+def _ended(home: RunFolder, record: RunRecord, console: Console) -> Outcome:
     console.say(f"the job ended with status {record.status}. Its logs are in {home.path}")
     return Outcome(record.status or 0, home.load_report(), home.path, failed=record.failed)
 
 
 @contextlib.contextmanager
-def _reconnected(home: Folder, record: Record) -> Iterator[Session]:
+def _reconnected(home: RunFolder, record: RunRecord) -> Iterator[Session]:
     if not record.detached:
         raise InputError(f"the run in {home.path} was not detached: it ends with the command that started it")
     if (home.path / RECORD).stat().st_uid != os.geteuid():  # it holds commands, which would run as this user
@@ -120,13 +120,13 @@ def _reconnected(home: Folder, record: Record) -> Iterator[Session]:
 
 
 def _to_the_end(job: Supervisor) -> Outcome:
-    outcome = watching.watch(job)
+    outcome = monitor.watch(job)
     if not job.failed_at:
         _require_reached(job.session.lost)
     if job.folder.complete:
         if not outcome.unconfirmed:
             remove_spools(job)
-        return watching.conclude(job, outcome)
+        return monitor.conclude(job, outcome)
     return outcome  # the nodes keep their copy for another try
 
 

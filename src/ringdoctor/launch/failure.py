@@ -7,9 +7,9 @@ import socket
 from pathlib import Path
 
 from ringdoctor.api.explain import explain
-from ringdoctor.launch.folder import OUTPUT
-from ringdoctor.launch.heartbeat import over_links
-from ringdoctor.launch.ranks import Rank
+from ringdoctor.launch.lease_renewal import over_links
+from ringdoctor.launch.ranks import JobRank
+from ringdoctor.launch.run_folder import OUTPUT
 from ringdoctor.launch.supervisor import ECHO_SECONDS, Supervisor
 from ringdoctor.launch.tracebacks import Error, Suspect, fatal_error, is_about_communication, suspects_among
 from ringdoctor.logs.wording import rank_list, sentence
@@ -50,11 +50,11 @@ def diagnose(job: Supervisor) -> tuple[int, list[Finding]]:
     return (suspects[0].rank.exit_status if suspects else 1), _among_echoes(job, suspects)
 
 
-def _was_stopped(rank: Rank) -> bool:
+def _was_stopped(rank: JobRank) -> bool:
     return rank.told_to_stop or rank.status is None or (_terminated(rank) and bool(fatal_error(rank)))
 
 
-def _terminated(rank: Rank) -> bool:
+def _terminated(rank: JobRank) -> bool:
     return rank.exit_status == 128 + signal.SIGTERM
 
 
@@ -94,7 +94,7 @@ def unreachable(lost: dict[str, str], what: str) -> Finding:
     )
 
 
-def rank_failed(rank: Rank, error: Error | None) -> Finding:
+def rank_failed(rank: JobRank, error: Error | None) -> Finding:
     name = (
         f"rank {error.rank} on {rank.node}"
         if error and rank.number is None and error.rank is not None
@@ -122,13 +122,13 @@ def rank_failed(rank: Rank, error: Error | None) -> Finding:
     )
 
 
-def _ending(rank: Rank) -> str:
+def _ending(rank: JobRank) -> str:
     with contextlib.suppress(ValueError):
         return f"it was killed by {signal.Signals(-(rank.status or 0)).name}"
     return f"it exited with status {rank.exit_status}"
 
 
-def _specific(rank: Rank) -> list[Finding]:
+def _specific(rank: JobRank) -> list[Finding]:
     """A cause that `explain` knows behind the rank's error, such as a GPU that is out of memory."""
     files = [*rank.folder.glob(f"{rank.label}.*"), *rank.folder.glob("nccl.*")]
     return _explained(files, [rank.node])
@@ -189,7 +189,7 @@ def _among_echoes(job: Supervisor, suspects: list[Suspect]) -> list[Finding]:
     ]
 
 
-def _absent(job: Supervisor, suspects: list[Suspect]) -> list[Rank]:
+def _absent(job: Supervisor, suspects: list[Suspect]) -> list[JobRank]:
     """The few ranks that had the time to fail like the others and did not, so were in no collective."""
     if not any(one.error and _WAITED.search(one.error.text) for one in suspects):
         return []
@@ -203,12 +203,12 @@ def _absent(job: Supervisor, suspects: list[Suspect]) -> list[Rank]:
     return quiet if had_time and len(quiet) <= len(failed) else []
 
 
-def named(ranks: list[Rank]) -> str:
+def named(ranks: list[JobRank]) -> str:
     numbers = [rank.number for rank in ranks if rank.number is not None]
     return f"{rank_list(numbers) if numbers else 'the command'} on {fold(rank.node for rank in ranks)}"
 
 
-def left_early(rank: Rank) -> Finding:
+def left_early(rank: JobRank) -> Finding:
     return Finding(
         id="job.collective-mismatch",
         severity="error",

@@ -23,7 +23,7 @@ _INTERPRETER = re.compile(r"python([\d.]*)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class JobSpec:
     """The fields are `run`'s options of the same names."""
 
     command: Sequence[str]

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from ringdoctor.agent.job.spool import FILES
-from ringdoctor.launch.job import Job
+from ringdoctor.launch.job import JobSpec
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Master
@@ -38,7 +38,7 @@ def places(snapshot: Snapshot, master: Master, spools: dict[str, str]) -> list[P
     return found
 
 
-def ras_address(job: Job, facts: Facts, free_port: int) -> str | None:
+def ras_address(job: JobSpec, facts: Facts, free_port: int) -> str | None:
     """Jobs on one node share RAS's default port and either may answer, so a watched job gets its own."""
     own = environment.effective(facts)
     if own.get("NCCL_RAS_ENABLE") == "0" or not (own.get("NCCL_RAS_ADDR") or job.stall_timeout or job.detach):
@@ -47,7 +47,7 @@ def ras_address(job: Job, facts: Facts, free_port: int) -> str | None:
 
 
 def plan(
-    job: Job,
+    job: JobSpec,
     everywhere: list[Place],
     index: int,
     facts: Facts,

@@ -12,7 +12,7 @@ _LIBRARY_LOG = re.compile(rb"\[[IWE]\d{0,4} [\d:. ]*\w+\.[ch]pp:\d+\]|NCCL (INFO
 
 
 @dataclass(eq=False)
-class Rank:
+class JobRank:
     node: str
     number: int | None
     """None for torchrun itself, and for an `--exec` command that starts several ranks."""

@@ -5,7 +5,7 @@ import shlex
 
 from ringdoctor.agent.job.keeper import AFTER_FAILURE_SECONDS
 from ringdoctor.agent.runtime.lease import MARGIN_SECONDS, surely_ended_after
-from ringdoctor.launch.heartbeat import over_links
+from ringdoctor.launch.lease_renewal import over_links
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.model.names import fold
 

@@ -15,12 +15,12 @@ from msgspec.structs import replace
 from ringdoctor.api.check import open_session, split_options
 from ringdoctor.connectors.peers.launchers import started_as_peer
 from ringdoctor.connectors.target import Target, working_directory
-from ringdoctor.launch import detached, disk_full, plans, watching
-from ringdoctor.launch.clearance import Clearance, clear
+from ringdoctor.launch import detached, disk_full, monitor, plans
 from ringdoctor.launch.console import Console
-from ringdoctor.launch.folder import SCHEMA, SNAPSHOT, Folder, Record
-from ringdoctor.launch.heartbeat import Heartbeat, over_links
-from ringdoctor.launch.job import Job, Outcome
+from ringdoctor.launch.gate import LaunchDecision, decide_launch
+from ringdoctor.launch.job import JobSpec, Outcome
+from ringdoctor.launch.lease_renewal import Heartbeat, over_links
+from ringdoctor.launch.run_folder import SCHEMA, SNAPSHOT, RunFolder, RunRecord
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.errors import InputError, RingdoctorError
@@ -38,15 +38,15 @@ def run(command: Sequence[str], **options: Any) -> Outcome:
     `command` is the script and its arguments. `options` are the command line's with underscores. The job's
     lines go to this process's stdout and stderr. A job that fails does not raise: see `Outcome.status`.
     """
-    own = {name: options.pop(name) for name in list(options) if name in Job.__dataclass_fields__}
+    own = {name: options.pop(name) for name in list(options) if name in JobSpec.__dataclass_fields__}
     if isinstance(own.get("ignore"), str):
         own["ignore"] = [own["ignore"]]
-    job = Job(command=command, **{name: value for name, value in own.items() if value is not None})
+    job = JobSpec(command=command, **{name: value for name, value in own.items() if value is not None})
     return launch(job, *split_options(**options), Console())
 
 
 def launch(
-    job: Job,
+    job: JobSpec,
     target: Target,
     request: Request,
     console: Console,
@@ -67,7 +67,7 @@ def launch(
     target = dataclasses.replace(
         target, for_job=True, gpus_for_job=job.nproc_per_node, patience=job.link_timeout
     )
-    folder = Folder.create(job.run_dir, console.say)
+    folder = RunFolder.create(job.run_dir, console.say)
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_if_empty, folder)
         with checking or contextlib.nullcontext() as progress:
@@ -79,46 +79,46 @@ def launch(
                 return Outcome(1, report, folder.path, launched=False, failed=True)
             snapshot = survey(session, request)
         folder.write(folder.path / SNAPSHOT, msgspec.json.encode(snapshot) + b"\n")
-        cleared = clear(
+        decision = decide_launch(
             snapshot, ignore=job.ignore, override=job.override, force=job.force, strict=job.strict
         )
-        folder.save_report(cleared.report)
-        if refusal := cleared.refusal or _other_python(job, snapshot) or _without_torch(job, snapshot):
+        folder.save_report(decision.report)
+        if refusal := decision.refusal or _other_python(job, snapshot) or _without_torch(job, snapshot):
             console.say(f"the job was not started: {refusal}")
-            return Outcome(1, cleared.report, folder.path, launched=False, failed=True)
-        record = _record(job, target, session, snapshot, cleared, prepared)
+            return Outcome(1, decision.report, folder.path, launched=False, failed=True)
+        record = _record(job, target, session, snapshot, decision, prepared)
         if not folder.save(record) and job.detach:
             raise InputError(
                 f"the job was not started: without its record in {folder.path}, `follow` and `stop` could "
                 "not find it. Name another folder with --run-dir."
             )
-        _announce(console, record, folder, cleared, prepared)
+        _announce(console, record, folder, decision, prepared)
         signals: deque[int] = deque()
-        stack.enter_context(watching.catching(watching.PASSED_ON, signals.append))
+        stack.enter_context(monitor.catching(monitor.PASSED_ON, signals.append))
         heartbeat = None
         if not job.detach and (channel := over_links(session.channel)):
             heartbeat = stack.enter_context(contextlib.closing(Heartbeat(channel, job.link_timeout)))
-        _start(session, job, record, snapshot, cleared, console, leased=heartbeat is not None)
+        _start(session, job, record, snapshot, decision, console, leased=heartbeat is not None)
         if job.detach and not session.lost.keys() - snapshot.lost.keys():
             console.say(f"detached. To see its output: ringdoctor follow {shlex.quote(str(folder.path))}")
             console.say(f"to end it: ringdoctor stop {shlex.quote(str(folder.path))}")
-            return Outcome(0, cleared.report, folder.path)
+            return Outcome(0, decision.report, folder.path)
         supervisor = Supervisor(session, record, folder, console)
         supervisor.signals, supervisor.heartbeat = signals, heartbeat
         if job.detach:  # a node did not take its part, and the others would wait for it
             supervisor.failed_at = time.monotonic()
-        outcome = watching.watch(supervisor)
+        outcome = monitor.watch(supervisor)
         if job.detach and not outcome.unconfirmed:
             detached.remove_spools(supervisor)
-        return watching.conclude(supervisor, outcome)
+        return monitor.conclude(supervisor, outcome)
 
 
-def _remove_if_empty(folder: Folder) -> None:
+def _remove_if_empty(folder: RunFolder) -> None:
     with contextlib.suppress(OSError):
         folder.path.rmdir()
 
 
-def _prepare(session: Session, job: Job, timeout: float) -> dict[str, Any]:
+def _prepare(session: Session, job: JobSpec, timeout: float) -> dict[str, Any]:
     """Before the check, so that a mistyped path costs nothing and torchrun loads meanwhile."""
     args = {"directory": working_directory(), "file": job.file, "program": job.program}
     args_of = {node: {**args, "torchrun": not job.exec} for node in session.channel.nodes}
@@ -129,7 +129,7 @@ def _prepare(session: Session, job: Job, timeout: float) -> dict[str, Any]:
     return prepared
 
 
-def _other_python(job: Job, snapshot: Snapshot) -> str | None:
+def _other_python(job: JobSpec, snapshot: Snapshot) -> str | None:
     wanted = job.python_version
     for node, facts in snapshot.alive.items():
         if wanted and facts.python and not f"{facts.python}.".startswith(f"{wanted}."):
@@ -140,7 +140,7 @@ def _other_python(job: Job, snapshot: Snapshot) -> str | None:
     return None
 
 
-def _without_torch(job: Job, snapshot: Snapshot) -> str | None:
+def _without_torch(job: JobSpec, snapshot: Snapshot) -> str | None:
     lacking = {n: f for n, f in snapshot.alive.items() if not f.software.torch and "software" not in f.unread}
     if not lacking or job.exec or job.force:
         return None
@@ -148,26 +148,26 @@ def _without_torch(job: Job, snapshot: Snapshot) -> str | None:
     return f"{python} on {fold(lacking)} has no torch. Choose the job's Python with --python or --setup."
 
 
-def _master(cleared: Clearance) -> Master:
-    if cleared.master is None:
+def _master(decision: LaunchDecision) -> Master:
+    if decision.master is None:
         raise RingdoctorError("there is no master address")
-    return cleared.master
+    return decision.master
 
 
 def _record(
-    job: Job,
+    job: JobSpec,
     target: Target,
     session: Session,
     snapshot: Snapshot,
-    cleared: Clearance,
+    decision: LaunchDecision,
     prepared: dict[str, Any],
-) -> Record:
-    places = plans.places(snapshot, _master(cleared), {node: one["spool"] for node, one in prepared.items()})
+) -> RunRecord:
+    places = plans.places(snapshot, _master(decision), {node: one["spool"] for node, one in prepared.items()})
     clocks = _clocks(session, list(snapshot.alive), snapshot.request.timeout)
     for place in places:
         place.clock = clocks.get(place.node, 0.0)
         place.ras = plans.ras_address(job, snapshot.facts[place.node], prepared[place.node]["port"])
-    return Record(
+    return RunRecord(
         schema=SCHEMA,
         command=printable(shlex.join(job.command)),
         places=places,
@@ -191,12 +191,12 @@ def _clocks(session: Session, nodes: list[str], timeout: float) -> dict[str, flo
 
 
 def _announce(
-    console: Console, record: Record, folder: Folder, cleared: Clearance, prepared: dict[str, Any]
+    console: Console, record: RunRecord, folder: RunFolder, decision: LaunchDecision, prepared: dict[str, Any]
 ) -> None:
-    report, master = cleared.report, _master(cleared)
-    if cleared.remaining:
-        console.show(Report(verdict="faulty", findings=cleared.remaining, nodes=report.nodes))
-    for line in cleared.said:
+    report, master = decision.report, _master(decision)
+    if decision.remaining:
+        console.show(Report(verdict="faulty", findings=decision.remaining, nodes=report.nodes))
+    for line in decision.messages:
         console.say(line)
     for directory, nodes in group(prepared, lambda node: prepared[node]["elsewhere"]).items():
         if directory:
@@ -219,15 +219,15 @@ def _other_spool(prepared: dict[str, Any]) -> str | None:
 
 def _start(
     session: Session,
-    job: Job,
-    record: Record,
+    job: JobSpec,
+    record: RunRecord,
     snapshot: Snapshot,
-    cleared: Clearance,
+    decision: LaunchDecision,
     console: Console,
     *,
     leased: bool,
 ) -> None:
-    master, timeout = _master(cleared), snapshot.request.timeout
+    master, timeout = _master(decision), snapshot.request.timeout
     if job.detach and (apart := detached.introduce(session, record, master.addr, timeout)):
         console.say(
             f"{fold(apart)} cannot reach {master.node}, so a failure will not stop every node at once"
@@ -240,7 +240,7 @@ def _start(
                 index,
                 snapshot.facts[place.node],
                 master,
-                cleared.settings.get(place.node, {}),
+                decision.settings.get(place.node, {}),
             )
             | {"lease": job.link_timeout if leased else None},
             "traceable": job.stall_timeout is not None,

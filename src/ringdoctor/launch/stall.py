@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ringdoctor.agent.job import inspect
 from ringdoctor.launch import failure
-from ringdoctor.launch.ranks import Rank
+from ringdoctor.launch.ranks import JobRank
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.launch.tracebacks import fatal_error
 from ringdoctor.logs.read import flight_recorder, ras
@@ -30,11 +30,11 @@ Stack = list[list[Any]]
 def diagnose(job: Supervisor, name: str, addresses: dict[str, str]) -> Report | None:
     """None when the job turns out to be moving. Ranks always differ for a moment, so it looks twice."""
     heard = job.heard
-    first = Look(job, name)
+    first = JobSample(job, name)
     job.wait(lambda: job.heard != heard, _PAUSE_SECONDS)
     if job.heard != heard or not job.running:
         return None
-    second = Look(job, name)
+    second = JobSample(job, name)
     if job.heard != heard or job.stopping or first.progress != second.progress:
         return None
     finding = next(second.findings(addresses), None) or _undetermined()
@@ -45,12 +45,12 @@ def diagnose(job: Supervisor, name: str, addresses: dict[str, str]) -> Report | 
     return Report(verdict="faulty", findings=[finding], not_checked=second.gaps())
 
 
-class Look:
+class JobSample:
     def __init__(self, job: Supervisor, name: str) -> None:
         self._job = job
         self._ranks = [rank for rank in job.ranks.values() if rank.running]
-        self.stacks: dict[Rank, Stack] = {}
-        self.states: dict[Rank, dict[str, str]] = {}
+        self.stacks: dict[JobRank, Stack] = {}
+        self.states: dict[JobRank, dict[str, str]] = {}
         self.dumps: list[flight_recorder.Dump] = []
         self.status: ras.Status | None = None
         self._reasons: dict[str, str] = {}
@@ -140,7 +140,7 @@ class Look:
 
     def positions(self) -> list[Evidence]:
         """Where the ranks stand, the smallest group first."""
-        groups: dict[str, list[Rank]] = {}
+        groups: dict[str, list[JobRank]] = {}
         for rank, stack in self.stacks.items():
             inside = f", inside {stack[0][0]}" if _position(stack) != _position(stack[:1]) else ""
             groups.setdefault(_position(stack) + inside, []).append(rank)
@@ -168,7 +168,7 @@ def _position(stack: Stack) -> str:
     return f"{file}:{line} in {function}"
 
 
-def _awaited(ranks: list[Rank], doing: str) -> Finding:
+def _awaited(ranks: list[JobRank], doing: str) -> Finding:
     who = sentence(ranks[0].name) if ranks[1:] else "It"
     return Finding(
         id="job.collective-mismatch",
@@ -202,7 +202,7 @@ def _undetermined() -> Finding:
     )
 
 
-class Watch:
+class StallDetector:
     """Reports each silence once."""
 
     def __init__(self, job: Supervisor, addresses: dict[str, str]) -> None:

@@ -15,9 +15,9 @@ from ringdoctor.agent.job import journal
 from ringdoctor.agent.job.keeper import AFTER_FAILURE_SECONDS
 from ringdoctor.launch import disk_full
 from ringdoctor.launch.console import Console
-from ringdoctor.launch.folder import OUTPUT, Folder, Record
-from ringdoctor.launch.heartbeat import Heartbeat
-from ringdoctor.launch.ranks import Rank
+from ringdoctor.launch.lease_renewal import Heartbeat
+from ringdoctor.launch.ranks import JobRank
+from ringdoctor.launch.run_folder import OUTPUT, RunFolder, RunRecord
 from ringdoctor.model.clock import LONGEST_GAP
 from ringdoctor.model.findings import Report
 from ringdoctor.survey.session import Call, Session
@@ -30,18 +30,18 @@ _READ_SECONDS = 10
 
 
 class Supervisor:
-    def __init__(self, session: Session, record: Record, folder: Folder, console: Console) -> None:
+    def __init__(self, session: Session, record: RunRecord, folder: RunFolder, console: Console) -> None:
         self.session, self.record, self.folder, self.console = session, record, folder, console
         self.places = {place.node: place for place in record.places}
-        self.ranks: dict[tuple[str, int], Rank] = {}
-        self.launchers: dict[str, Rank] = {}
+        self.ranks: dict[tuple[str, int], JobRank] = {}
+        self.launchers: dict[str, JobRank] = {}
         for node, place in self.places.items():
             home = folder.of_node(node)
-            self.launchers[node] = Rank(node, None, "torchrun", home)
+            self.launchers[node] = JobRank(node, None, "torchrun", home)
             numbers = [None] if record.exec and len(place.ranks) > 1 else place.ranks
             for local, number in enumerate(numbers):
                 label = "exec" if number is None else f"rank{number}"
-                self.ranks[node, local] = Rank(node, number, label, home)
+                self.ranks[node, local] = JobRank(node, number, label, home)
         self.signals: deque[int] = deque()
         """Signals that reached this process and wait to be passed on."""
         self.stopped_by: int | None = None
@@ -172,7 +172,7 @@ class Supervisor:
         if not self.launchers[node].ended:
             self._read(node)
 
-    def _on_record(self, node: str, record: journal.Record) -> None:
+    def _on_record(self, node: str, record: journal.JournalEntry) -> None:
         moment = record.time - self.places[node].clock
         if record.kind == journal.FILE:
             name, _, data = record.data.partition(b"\0")
@@ -197,7 +197,7 @@ class Supervisor:
             finding = disk_full.output_not_stored({node: self.full_disks[node]})
             self.console.show(Report(verdict="faulty", findings=[finding]))
 
-    def _print(self, rank: Rank, data: bytes, from_stderr: bool, moment: float) -> None:
+    def _print(self, rank: JobRank, data: bytes, from_stderr: bool, moment: float) -> None:
         """torchrun's own lines are kept but not shown: they repeat a failure, or blame its echo."""
         lines = rank.feed(data, from_stderr, moment)
         if rank is not self.launchers[rank.node]:
@@ -207,7 +207,7 @@ class Supervisor:
             if rank.shows_life(lines, from_stderr):
                 self.heard = time.monotonic()
 
-    def _on_event(self, rank: Rank, event: Mapping[str, Any], moment: float) -> None:
+    def _on_event(self, rank: JobRank, event: Mapping[str, Any], moment: float) -> None:
         if event["event"] == "started":
             rank.pid, self.heard = event["pid"], time.monotonic()
         elif event["event"] == "collected":
@@ -223,7 +223,7 @@ class Supervisor:
             if any(one.status != 0 for one in own) if event["event"] == "end" else rank.status:
                 self._on_failure()
 
-    def _finish_lines(self, node: str, only: Rank | None = None) -> None:
+    def _finish_lines(self, node: str, only: JobRank | None = None) -> None:
         everyone = [self.launchers[node], *(rank for rank in self.ranks.values() if rank.node == node)]
         for rank in [only] if only else everyone:
             for from_stderr in (False, True):

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ringdoctor.launch.ranks import Rank
+from ringdoctor.launch.ranks import JobRank
 from ringdoctor.logs.read.scan import Scanner
 from ringdoctor.logs.rules import exits
 from ringdoctor.model.text import printable
@@ -34,12 +34,12 @@ class Error(NamedTuple):
 
 class Suspect(NamedTuple):
     moment: float
-    rank: Rank
+    rank: JobRank
     error: Error | None
     echo: bool
 
 
-def suspects_among(ranks: Iterable[Rank]) -> Iterator[Suspect]:
+def suspects_among(ranks: Iterable[JobRank]) -> Iterator[Suspect]:
     for rank in ranks:
         if error := fatal_error(rank):
             yield Suspect(error.moment, rank, error, error.echo)
@@ -55,7 +55,7 @@ def is_about_communication(lines: list[str]) -> bool:
     return scanner.log.has(*exits.COMMUNICATION)
 
 
-def fatal_error(rank: Rank) -> Error | None:
+def fatal_error(rank: JobRank) -> Error | None:
     """The exception that ended the rank, or after which it has said nothing more. Not one it outlived."""
     lines = list(rank.last_words)
     chains = [chain for chain in _chains(lines) if not chain[-1][0].text.startswith(_SUMMARIES)]

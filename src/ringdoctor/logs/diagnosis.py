@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from ringdoctor.logs import overview
-from ringdoctor.logs.job import Picture
+from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.read import flight_recorder, ras
-from ringdoctor.logs.read.inputs import Material
+from ringdoctor.logs.read.inputs import Inputs
 from ringdoctor.logs.rules import (
     collectives,
     exits,
@@ -40,8 +40,8 @@ _STATED = (
 )
 
 
-def diagnose(material: Material, baseline: Material | None = None) -> Report:
-    job = Picture(material.log)
+def diagnose(material: Inputs, baseline: Inputs | None = None) -> Report:
+    job = LoggedJob(material.log)
     details = [overview.scope(job)] if job.log.files else []
     findings = _causes(job, material)
     if material.dumps and not findings:
@@ -55,7 +55,7 @@ def diagnose(material: Material, baseline: Material | None = None) -> Report:
     slow = [*(() if "rdma.mixed" in named else transport.slowdowns(job)), *speed.bandwidth(job)]
     skipped = list(material.skipped)
     if baseline:
-        scaling = speed.scaling(job, Picture(baseline.log))
+        scaling = speed.scaling(job, LoggedJob(baseline.log))
         details += [scaling] if isinstance(scaling, str) else []
         slow += [scaling] if isinstance(scaling, Finding) else []
         skipped += [scaling, *baseline.skipped] if isinstance(scaling, NotChecked) else baseline.skipped
@@ -74,20 +74,20 @@ def diagnose(material: Material, baseline: Material | None = None) -> Report:
         findings=sorted(findings, key=lambda found: SEVERITIES.index(found.severity)),
         not_checked=[*skipped, *_gaps(job)],
         job=job.summary(),
-        nodes=(overview.names(Picture(baseline.log)) if baseline else {}) | overview.names(job),
+        nodes=(overview.names(LoggedJob(baseline.log)) if baseline else {}) | overview.names(job),
         details=details,
         tables=[*overview.table(job), *speed.table(job)],
     )
 
 
-def _causes(job: Picture, material: Material) -> list[Finding]:
+def _causes(job: LoggedJob, material: Inputs) -> list[Finding]:
     stated: dict[str, Finding] = {}
     for found in chain.from_iterable(rule(job) for rule in _STATED):
         stated.setdefault(found.id, found)
     return list(stated.values()) or list(islice(_inferences(job, material), 1))
 
 
-def _inferences(job: Picture, material: Material) -> Iterator[Finding]:
+def _inferences(job: LoggedJob, material: Inputs) -> Iterator[Finding]:
     """From the best founded to the least. The first is the answer."""
     yield from exits.own_errors(job)
     yield from chain(machine.peer_memory(job), hints.call_stacks(job), hints.messages(job))
@@ -102,7 +102,7 @@ def _inferences(job: Picture, material: Material) -> Iterator[Finding]:
     yield from exits.departures(job)
 
 
-def _echoes(job: Picture, cause: Finding) -> list[str]:
+def _echoes(job: LoggedJob, cause: Finding) -> list[str]:
     quoted = {(item.file, item.line) for item in cause.evidence}
     echoes = [e for e in job.log(*exits.CLOSED, *exits.TIMED_OUT) if (e.file, e.line) not in quoted]
     if not echoes or cause.severity != "error":
@@ -114,7 +114,7 @@ def _echoes(job: Picture, cause: Finding) -> list[str]:
     return [f"Closed connections and timeouts ({count(lines, 'line')}) follow from {cause.id}."]
 
 
-def _gaps(job: Picture) -> Iterator[NotChecked]:
+def _gaps(job: LoggedJob) -> Iterator[NotChecked]:
     if job.log.files and not any(host.network for host in job.hosts.values()):
         yield NotChecked("NCCL's choice of network", "the log does not show it; NCCL_DEBUG=INFO prints it")
     if job.started and not job.worked and not job.log.has(*exits.COMMUNICATION):

@@ -74,7 +74,7 @@ class Log(Struct):
             last[event.file] = max(event.line, last.get(event.file, 0))
         return last
 
-    def standing(self, events: list[Event], *unless_followed_by: str, slack: int = 0) -> list[Event]:
-        """The events that the job did not get past by more than `slack` lines."""
-        last = self.last_lines(*unless_followed_by) if events else {}
-        return [event for event in events if event.line + slack >= last.get(event.file, 0)]
+    def not_followed_by(self, events: list[Event], *kinds: str, slack_lines: int = 0) -> list[Event]:
+        """The events that the job did not get past by more than `slack_lines` lines."""
+        last = self.last_lines(*kinds) if events else {}
+        return [event for event in events if event.line + slack_lines >= last.get(event.file, 0)]

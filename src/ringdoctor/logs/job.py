@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from ringdoctor.logs.events import Event, Log
 from ringdoctor.messages.nccl_choices import endpoint
-from ringdoctor.model.findings import Job
+from ringdoctor.model.findings import JobSummary
 from ringdoctor.nccl import version
 
 WORK = ("progress", "tokens", "flops", "test-row", "serving", "finished")
@@ -86,7 +86,7 @@ class Host(Struct, dict=True):
         return {event["version"] for event in self("version")}
 
 
-class Picture:
+class LoggedJob:
     def __init__(self, log: Log) -> None:
         self.log = log
         _mend_names(log)
@@ -185,7 +185,7 @@ class Picture:
 
     def fatal(self, events: list[Event]) -> list[Event]:
         """Without the errors that the job outlived. When it dies, buffered output lands after the error."""
-        return self.log.standing(events, *WORK, slack=_BUFFERED_LINES * self.failed)
+        return self.log.not_followed_by(events, *WORK, slack_lines=_BUFFERED_LINES * self.failed)
 
     @cached_property
     def gdr(self) -> bool | None:
@@ -209,10 +209,10 @@ class Picture:
         event = self.setting(name)
         return event["value"].rstrip(".,").strip("'\"") if event else ""
 
-    def summary(self) -> Job:
+    def summary(self) -> JobSummary:
         versions = Counter(e["version"] for e in self.log("version") or self.log("version-mentioned"))
         fabrics = Counter(host.fabric for host in self.hosts.values() if host.fabric)
-        return Job(
+        return JobSummary(
             nccl_version=versions.most_common(1)[0][0] if versions else None,
             hosts=self.nodes,
             ranks=self.ranks,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ringdoctor.logs.job import STEPS, Host, Picture
+from ringdoctor.logs.job import STEPS, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import is_address
 from ringdoctor.logs.wording import quotes, ranges
 from ringdoctor.model.findings import Finding, Table
@@ -12,7 +12,7 @@ _REACHED = dict(zip(STEPS, ("began init", "finished init", "aborted", "closed"),
 _NAMED_IN = {"address": None, "node": None, "name": ("failure-host",)}
 
 
-def table(job: Picture) -> Iterator[Table]:
+def table(job: LoggedJob) -> Iterator[Table]:
     hosts = {host.name or "": host for host in job.named}
     ranks = group(map(str, job.host_of), lambda rank: job.host_of[int(rank)])
     rows = []
@@ -26,7 +26,7 @@ def table(job: Picture) -> Iterator[Table]:
         )
 
 
-def _facts(job: Picture, host: Host, ranks: list[str]) -> tuple[str, ...]:
+def _facts(job: LoggedJob, host: Host, ranks: list[str]) -> tuple[str, ...]:
     steps = {job.steps.get(int(rank)) for rank in ranks}
     return (
         ",".join(sorted(host.versions)) or "?",
@@ -37,7 +37,7 @@ def _facts(job: Picture, host: Host, ranks: list[str]) -> tuple[str, ...]:
     )
 
 
-def scope(job: Picture) -> str:
+def scope(job: LoggedJob) -> str:
     files = job.log.files
     told = f"Read {count(sum(files.values()), 'line')} in {count(len(files), 'file')}."
     if job.nodes and 0 < len(job.named) < job.nodes:
@@ -45,7 +45,7 @@ def scope(job: Picture) -> str:
     return told
 
 
-def harmless(job: Picture, findings: list[Finding]) -> Iterator[Finding]:
+def harmless(job: LoggedJob, findings: list[Finding]) -> Iterator[Finding]:
     """Lines that look alarming and had no part in this."""
     log = job.log
     events = log("harmless")
@@ -60,7 +60,7 @@ def harmless(job: Picture, findings: list[Finding]) -> Iterator[Finding]:
         yield Finding(id="job.harmless", severity="note", summary=summary, evidence=quotes(distinct, 6))
 
 
-def names(job: Picture) -> dict[str, list[str]]:
+def names(job: LoggedJob) -> dict[str, list[str]]:
     """Every host name in the log, with the longer spellings of each."""
     log = job.log
     seen = dict(log.names)

@@ -52,7 +52,7 @@ class NotChecked(Struct, frozen=True):
     why: str
 
 
-class Job(Struct):
+class JobSummary(Struct):
     nccl_version: str | None = None
     hosts: int | None = None
     ranks: int | None = None
@@ -114,7 +114,7 @@ class Report(Struct, kw_only=True):
     settings: Settings = {}
     verified: Verified | None = None
     not_checked: list[NotChecked] = []
-    job: Job = field(default_factory=Job)
+    job: JobSummary = field(default_factory=JobSummary)
     master: Master | None = None
     nodes: dict[str, list[str]] = {}
     """Every node by the name the user gave, with its other names. `--redact` replaces them all."""

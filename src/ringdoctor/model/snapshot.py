@@ -84,7 +84,7 @@ class Rendezvous(Record):
     """It is another check that has the port in use."""
 
 
-class Rank(Record):
+class RankResult(Record):
     node: str
     rank: int
     stage: str
@@ -98,7 +98,7 @@ class Attempt(Record):
     backend: Literal["nccl", "gloo"]
     through_torch: bool
     settings: Settings
-    ranks: list[Rank]
+    ranks: list[RankResult]
     seconds: float = 0.0
     hung: bool = False
 

@@ -5,7 +5,7 @@ import re
 from ringdoctor.model.findings import Finding
 from ringdoctor.nccl import environment
 from ringdoctor.nccl.sockets import interfaces
-from ringdoctor.rules.context import Case
+from ringdoctor.rules.context import RuleContext
 
 _TRANSPORT_VARIABLE = re.compile(r"\bNCCL_(?:IB_\w+|NET|NET_PLUGIN|NET_GDR_LEVEL)\b")
 
@@ -16,22 +16,22 @@ def _quoted(finding: Finding) -> set[str]:
     )
 
 
-def _only_ipoib_fails(case: Case) -> bool:
+def _only_ipoib_fails(context: RuleContext) -> bool:
     """IP over InfiniBand lives in a partition too, so it fails for the same reason as RDMA."""
     failing = []
-    for node in case.networks:
-        facts = case.facts[node]
+    for node in context.networks:
+        facts = context.facts[node]
         gloo = interfaces.gloo(facts, environment.process(facts)).endpoints
         netdevs = {name for port in (facts.rdma.ports if facts.rdma else []) for name in port.netdevs}
         failing += [
             endpoint.interface in netdevs or endpoint.interface.startswith("ib")
-            for endpoint in [*case.select(node).in_use, *gloo]
-            if case.reach.failures(node, endpoint.address)
+            for endpoint in [*context.select(node).in_use, *gloo]
+            if context.reach.failures(node, endpoint.address)
         ]
     return bool(failing) and all(failing)
 
 
-def without_consequences(case: Case, findings: list[Finding]) -> list[Finding]:
+def without_consequences(context: RuleContext, findings: list[Finding]) -> list[Finding]:
     causes = [finding for finding in findings if finding.id.startswith(("rdma.", "plugin."))]
     if not causes:
         return findings
@@ -45,15 +45,15 @@ def without_consequences(case: Case, findings: list[Finding]) -> list[Finding]:
         )
     ]
     partition = next((f for f in causes if f.id == "rdma.pkey" and f.severity == "error"), None)
-    if partition is None or not _only_ipoib_fails(case):
+    if partition is None or not _only_ipoib_fails(context):
         return kept
     echoes = [f for f in kept if f.id in ("socket.wrong-interface", "socket.blocked") and f.fixed_by]
     if echoes:
         partition.summary += " IP over InfiniBand, which NCCL would start on, fails with it."
         partition.evidence += [row for echo in echoes for row in echo.evidence]
         for topic in ("nccl-interface", "gloo-interface"):
-            change = case.plan.changes.get(topic)
+            change = context.plan.changes.get(topic)
             if change and not set(change.variables) <= set(partition.fixed_by):
-                cured = case.cured(partition, topic)
+                cured = context.with_fix(partition, topic)
                 partition.fix, partition.fixed_by = cured.fix, cured.fixed_by
     return [finding for finding in kept if finding not in echoes]

@@ -19,7 +19,7 @@ from ringdoctor.plan import reenable_rdma
 _MOST_COMMANDS = 8
 
 
-class Case:
+class RuleContext:
     def __init__(self, snapshot: Snapshot, plan: Plan, reach: Reach, select: Selector) -> None:
         self.snapshot, self.plan, self.reach, self.select = snapshot, plan, reach, select
         self.facts = snapshot.alive
@@ -59,7 +59,7 @@ class Case:
                 return attempt
         return None
 
-    def cured(self, finding: Finding, topic: str) -> Finding:
+    def with_fix(self, finding: Finding, topic: str) -> Finding:
         """The finding with the plan's change on that topic at the head of its fix, if there is one."""
         change = self.plan.changes.get(topic)
         if change is None:
@@ -74,7 +74,7 @@ class Case:
 
 
 Result = Finding | NotChecked | Table | Matrix | str
-Rule = Callable[[Case], Iterable[Result]]
+Rule = Callable[[RuleContext], Iterable[Result]]
 RULES: list[Rule] = []
 
 ORDER = (
@@ -100,12 +100,12 @@ def rule(function: Rule) -> Rule:
     return function
 
 
-def judge(case: Case) -> Iterator[Result]:
+def judge(context: RuleContext) -> Iterator[Result]:
     """What every rule in this package says."""
     for module in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}."):
         import_module(module.name)
     for function in sorted(RULES, key=_place_in_order):
-        yield from function(case)
+        yield from function(context)
 
 
 def _place_in_order(function: Rule) -> tuple[int, str]:

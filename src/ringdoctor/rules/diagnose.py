@@ -3,7 +3,16 @@
 from ringdoctor.analysis.reachability import Reach
 from ringdoctor.causes import catalogue
 from ringdoctor.messages.nccl_choices import read_choices
-from ringdoctor.model.findings import Finding, Job, Matrix, NotChecked, Report, Table, Verified, verdict_of
+from ringdoctor.model.findings import (
+    Finding,
+    JobSummary,
+    Matrix,
+    NotChecked,
+    Report,
+    Table,
+    Verified,
+    verdict_of,
+)
 from ringdoctor.model.snapshot import Attempt, Snapshot
 from ringdoctor.nccl import devices, environment
 from ringdoctor.nccl.rdma import transport
@@ -11,15 +20,15 @@ from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan import make_plan
 from ringdoctor.rules import perf
 from ringdoctor.rules.consequences import without_consequences
-from ringdoctor.rules.context import Case, judge
+from ringdoctor.rules.context import RuleContext, judge
 
 
 def diagnose(snapshot: Snapshot) -> Report:
     reach, select = Reach(snapshot), Selector(snapshot)
     plan = make_plan(snapshot, reach, select)
-    case = Case(snapshot, plan, reach, select)
-    results = list(judge(case))
-    found = without_consequences(case, [result for result in results if isinstance(result, Finding)])
+    context = RuleContext(snapshot, plan, reach, select)
+    results = list(judge(context))
+    found = without_consequences(context, [result for result in results if isinstance(result, Finding)])
     findings = catalogue.root_cause_first(found)
     gaps = [*snapshot.skipped, *(result for result in results if isinstance(result, NotChecked))]
     report = Report(
@@ -27,15 +36,15 @@ def diagnose(snapshot: Snapshot) -> Report:
         findings=findings,
         settings=plan.settings,
         not_checked=list(dict.fromkeys(gaps)),
-        job=_job(snapshot, case.attempt),
+        job=_job(snapshot, context.attempt),
         master=plan.master,
         nodes=snapshot.names(),
         details=[result for result in results if isinstance(result, str)],
         tables=[result for result in results if isinstance(result, Table)],
         matrices=[result for result in results if isinstance(result, Matrix)],
     )
-    perf.extend(report, case)
-    report.verified = _verified(snapshot, case.attempt, report)
+    perf.extend(report, context)
+    report.verified = _verified(snapshot, context.attempt, report)
     return report
 
 
@@ -54,12 +63,12 @@ def _verified(snapshot: Snapshot, attempt: Attempt | None, report: Report) -> Ve
     return "probes" if _paths_measured(snapshot) else None
 
 
-def _job(snapshot: Snapshot, attempt: Attempt | None) -> Job:
+def _job(snapshot: Snapshot, attempt: Attempt | None) -> JobSummary:
     alive = snapshot.alive
     log = read_choices(line for rank in (attempt.ranks if attempt else []) for line in rank.log)
     versions = {facts.software.nccl for facts in alive.values()}
     networks = {transport.network_of(facts, environment.effective(facts)) for facts in alive.values()}
-    return Job(
+    return JobSummary(
         nccl_version=log.version or (versions.pop() if len(versions) == 1 else None),
         hosts=len(alive),
         ranks=sum(devices.ranks_on(snapshot, node) for node in alive),

@@ -8,7 +8,7 @@ from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.model import clock
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.secrets import without_secrets
-from ringdoctor.model.snapshot import Attempt, Rank, Snapshot
+from ringdoctor.model.snapshot import Attempt, RankResult, Snapshot
 from ringdoctor.survey.session import Call, Session
 
 LOADING_SECONDS = 120
@@ -77,7 +77,7 @@ class RankGroup:
         states = self._session.ask("ranks.stop", {node: {} for node in self.ranks}, self._timeout + 10)
         unknown: dict[str, Any] = {"stage": "lost", "error": "its node stopped answering"}
         ranks = [
-            Rank(node, rank, **(states[node][local] if node in states else unknown))
+            RankResult(node, rank, **(states[node][local] if node in states else unknown))
             for node, own in self.ranks.items()
             for local, rank in enumerate(own)
         ]

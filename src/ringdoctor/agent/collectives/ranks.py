@@ -20,7 +20,7 @@ _MOST_LINES = 120
 _LONGEST_STEP = 24 * 3600
 
 
-class Rank:
+class RankChild:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._told = 0.0
@@ -62,7 +62,7 @@ class Rank:
 
 class Ranks:
     def __init__(self) -> None:
-        self.members: list[Rank] = []
+        self.members: list[RankChild] = []
 
     def close(self) -> None:
         for rank in self.members:
@@ -78,7 +78,7 @@ class Ranks:
 def spawn(agent: Agent, count: int) -> None:
     ranks = agent.hold("ranks", Ranks())
     for _ in range(count):
-        ranks.members.append(Rank(agent))
+        ranks.members.append(RankChild(agent))
 
 
 @safe_for_peers(op="step name", each="each rank's arguments")

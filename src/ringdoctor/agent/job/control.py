@@ -24,7 +24,7 @@ from . import spool as spools
 _MOST_BYTES = 1 << 19
 
 
-class Job:
+class NodeJob:
     """Closing it stops the job and removes its spool, unless the job is detached."""
 
     def __init__(self, spool: str, directory: str, environ: dict[str, str]) -> None:
@@ -75,7 +75,7 @@ def prepare(agent: Agent, directory: str, file: str | None, program: str | None,
     spool, full = spools.create(json.loads(zlib.decompress(binascii.a2b_base64(bundle.line()))), environ)
     if spool is None:
         return {"spool": None, "full": full}
-    job = agent.hold("job", Job(spool, places[0], environ))
+    job = agent.hold("job", NodeJob(spool, places[0], environ))
     if torchrun:
         spools.tell(job.spool, "load")
     with socket.socket() as spare:

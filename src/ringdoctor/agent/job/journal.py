@@ -35,7 +35,7 @@ _HEADER = struct.Struct("<cidI")
 _REQUEST = struct.Struct("<QI?")
 
 
-class Record(NamedTuple):
+class JournalEntry(NamedTuple):
     kind: bytes
     local: int
     time: float
@@ -198,7 +198,7 @@ class Parser:
         self.position = 0
         self._rest = b""
 
-    def feed(self, data: bytes) -> list[Record]:
+    def feed(self, data: bytes) -> list[JournalEntry]:
         self.position += len(data)
         data, start, records = self._rest + data, 0, []
         while start + _HEADER.size <= len(data):
@@ -206,7 +206,7 @@ class Parser:
             end = start + _HEADER.size + size
             if end > len(data):
                 break
-            records.append(Record(kind, local, moment, data[end - size : end]))
+            records.append(JournalEntry(kind, local, moment, data[end - size : end]))
             start = end
         self._rest = data[start:]
         return records

@@ -56,8 +56,8 @@ def command(target: "Target", request: "Request", output: Output, **options: Any
 
     Exit status: the job's. 1 when the check stops the launch, 2 for bad usage, 124 after --kill-on-stall.
     """
-    from ringdoctor.launch.job import Job
+    from ringdoctor.launch.job import JobSpec
     from ringdoctor.launch.run import launch
 
-    job = Job(**options, ignore=output.ignore, strict=output.strict)
+    job = JobSpec(**options, ignore=output.ignore, strict=output.strict)
     return finish(launch(job, target, request, console_for(output), progress()), output)

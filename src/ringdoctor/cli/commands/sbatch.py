@@ -42,12 +42,12 @@ def command(command: tuple[str, ...], env: tuple[str, ...], **options: Any) -> i
     Example: ringdoctor sbatch --nodes 4 --gpus-per-node 8 -- train.py | sbatch
     """
     from ringdoctor.connectors.target import Target
-    from ringdoctor.launch.batch import script
-    from ringdoctor.launch.job import Job
+    from ringdoctor.launch.job import JobSpec
+    from ringdoctor.launch.sbatch import script
 
     of_job = {name: options.pop(name) for name in _OF_THE_JOB}
     of_script = {name: options.pop(name) for name in _OF_THE_SCRIPT}
-    job = Job(command=command, **of_job) if command or any(of_job.values()) else None
+    job = JobSpec(command=command, **of_job) if command or any(of_job.values()) else None
     text = script(Target(**options, env=dict(map(assignment, env))), job, **of_script)
     if of_script["cpus_per_node"] and of_script["gpus_per_node"] is None and not options["gres"]:
         click.echo(

@@ -7,9 +7,9 @@ from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.channel import Delivery, Lost
 from ringdoctor.connectors.peers.guard import Guard
 from ringdoctor.connectors.peers.local import NodeAgent
+from ringdoctor.connectors.peers.mailbox import Mailbox
 from ringdoctor.connectors.peers.messages import is_answer, is_event
-from ringdoctor.connectors.peers.post import Post
-from ringdoctor.connectors.peers.seating import Member, Seat
+from ringdoctor.connectors.peers.rank_assignment import Member, Placement
 from ringdoctor.model import clock
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.join_errors import MemberLost, StoreError, faulty
@@ -19,7 +19,7 @@ _TICK = 0.1
 _UNHEARD = "rank 0 was silent"
 
 
-def _agent(post: Post, seat: Seat, environ: Mapping[str, str], guard: Guard) -> NodeAgent:
+def _agent(post: Mailbox, seat: Placement, environ: Mapping[str, str], guard: Guard) -> NodeAgent:
     return NodeAgent(
         lambda reply: post.send(seat.first.address, {"reply": reply}), environ, seat.neighbours, guard
     )
@@ -46,7 +46,7 @@ class PeerChannel:
     launcher = "peers"
 
     def __init__(
-        self, post: Post, seat: Seat, environ: Mapping[str, str], guard: Guard, *, needs_all: bool
+        self, post: Mailbox, seat: Placement, environ: Mapping[str, str], guard: Guard, *, needs_all: bool
     ) -> None:
         """With `needs_all` a lost member raises MemberLost. Otherwise the other nodes are still checked."""
         self._post, self._members, self._needs_all = post, seat.members, needs_all
@@ -147,7 +147,7 @@ class PeerChannel:
             self._inbox.append((member.node, Lost(why)))
 
 
-def serve(post: Post, seat: Seat, environ: Mapping[str, str], guard: Guard) -> Message:
+def serve(post: Mailbox, seat: Placement, environ: Mapping[str, str], guard: Guard) -> Message:
     """Does what rank 0 asks, and returns the outcome that it sends at the end."""
     first, agent = seat.first, _agent(post, seat, environ, guard)
     farewell = ""

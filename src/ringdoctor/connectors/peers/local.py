@@ -16,7 +16,7 @@ from ringdoctor.agent.runtime.child import call_once
 from ringdoctor.agent.runtime.core import Agent
 from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.peers.guard import Guard, Refused
-from ringdoctor.connectors.peers.seating import Card
+from ringdoctor.connectors.peers.rank_assignment import MemberInfo
 from ringdoctor.model.storage import as_utf8
 
 _ROOM_FOR_A_RANK = 3 << 30
@@ -24,16 +24,16 @@ _NVML_SECONDS = 10
 _GPU_LIST = re.compile(r"[\w ,/-]{1,4096}")
 
 
-def own_card(
+def own_info(
     world_size: int, rank: int | None, environ: Mapping[str, str], masters: Iterable[str] = ()
-) -> Card:
+) -> MemberInfo:
     identity, mac, hosts = as_utf8(host.identity(environ)), None, []
     with contextlib.suppress(OSError):
         links = netlink.links()
         # Clones of one machine differ in nothing else.
         mac = next((link.get("mac") for link in links if link["name"] != "lo"), None)
         hosts = [entry["address"] for entry in netlink.addresses({k["index"]: k["name"] for k in links})]
-    return Card(
+    return MemberInfo(
         world_size=world_size,
         rank=rank,
         hostname=identity["hostname"],
@@ -71,7 +71,7 @@ class NodeAgent(Agent):
         self,
         emit: Callable[[Message], None],
         environ: Mapping[str, str],
-        cards: list[Card],
+        cards: list[MemberInfo],
         guard: Guard | None = None,
     ) -> None:
         super().__init__(self._amend, environ)

@@ -7,7 +7,7 @@ import msgspec
 
 from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.peers.launchers import LARGEST_WORLD
-from ringdoctor.connectors.peers.seating import Card, Seat
+from ringdoctor.connectors.peers.rank_assignment import MemberInfo, Placement
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.snapshot import Probe
 from ringdoctor.model.storage import as_utf8, require_sound
@@ -69,16 +69,16 @@ def read(data: object, shape: type[Shape]) -> Shape | None:
         return None
 
 
-def read_card(data: object) -> Card | None:
-    card = read(data, Card)
+def read_card(data: object) -> MemberInfo | None:
+    card = read(data, MemberInfo)
     if card and 0 < card.world_size <= LARGEST_WORLD and 0 <= (card.rank or 0) < card.world_size:
         return card
     return None
 
 
-def read_seat(data: object, card: Card, address: str) -> Seat | None:
+def read_seat(data: object, card: MemberInfo, address: str) -> Placement | None:
     """The seat, if it can be that of the member with this card and address."""
-    seat = read(data, Seat)
+    seat = read(data, Placement)
     if seat is None:
         return None
     as_asked = seat.world_size == card.world_size and card.rank in (None, seat.rank)

@@ -15,14 +15,14 @@ from ringdoctor.model.findings import NotChecked
 from ringdoctor.model.text import decode
 
 
-class Material(Struct):
+class Inputs(Struct):
     log: Log
     dumps: list[flight_recorder.Dump] = []
     statuses: list[ras.Status] = []
     skipped: list[NotChecked] = []
 
 
-def read(paths: Iterable[str | os.PathLike[str]], but: str | os.PathLike[str] | None = None) -> Material:
+def read(paths: Iterable[str | os.PathLike[str]], but: str | os.PathLike[str] | None = None) -> Inputs:
     """One unusable file among others is listed. With nothing else to read, it is an error.
 
     `but` is left out where a folder holds it.
@@ -31,7 +31,7 @@ def read(paths: Iterable[str | os.PathLike[str]], but: str | os.PathLike[str] | 
     given = list(paths)
     bytes(16 * BLOCK)  # after freeing this, glibc keeps each block's memory for the next one
     scanner = Scanner()
-    material = Material(scanner.log)
+    material = Inputs(scanner.log)
     refused: list[NotChecked] = []
     for source in find(given):
         if not source.named and others and os.path.realpath(source.name) in others:
@@ -52,7 +52,7 @@ def read(paths: Iterable[str | os.PathLike[str]], but: str | os.PathLike[str] | 
     return material
 
 
-def _take(source: Source, stream: Stream, scanner: Scanner, material: Material) -> str | None:
+def _take(source: Source, stream: Stream, scanner: Scanner, material: Inputs) -> str | None:
     """Returns why the source is of no use."""
     start = stream.start
     if not start.strip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe") and len(start) < 1 << 16:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import WORK, Picture
+from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.read import ras
 from ringdoctor.logs.wording import finding, first, rank_list, sentence, who
 from ringdoctor.model.findings import Finding
@@ -23,7 +23,7 @@ _ROOTED = ("BROADCAST", "REDUCE", "GATHER", "SCATTER")
 _UNEVEN = ("ALLTOALL", "GATHER", "SCATTER")
 
 
-def stated(job: Picture) -> Iterator[Finding]:
+def stated(job: LoggedJob) -> Iterator[Finding]:
     """Where torch or NCCL has compared the ranks itself."""
     log = job.log
     if events := log("calls-differ"):
@@ -40,22 +40,22 @@ def stated(job: Picture) -> Iterator[Finding]:
         yield finding("job.collective-failed", events, "The test's collectives returned wrong values.", fix)
 
 
-def inferred(job: Picture) -> Iterator[Finding]:
+def inferred(job: LoggedJob) -> Iterator[Finding]:
     """A rank that died is late too, so these count only where none is seen to."""
     log = job.log
-    status = ras.from_lines(event.quote() for event in log.standing(log("ras"), *WORK))
+    status = ras.from_lines(event.quote() for event in log.not_followed_by(log("ras"), *WORK))
     yield from ras.analyse(status, addresses(job))
-    if events := log.standing(log("ranks-late"), *WORK) or log("id-never-came"):
+    if events := log.not_followed_by(log("ranks-late"), *WORK) or log("id-never-came"):
         late = [int(rank) for rank in re.findall(r"\d{1,7}", first(events, "late"))]
         yield _late(job, late, events)
     yield from _watchdogs(job)
 
 
-def addresses(job: Picture) -> dict[str, str]:
+def addresses(job: LoggedJob) -> dict[str, str]:
     return {host.bootstrap[1]: host.name for host in job.named if host.bootstrap and host.name}
 
 
-def _late(job: Picture, late: list[int], events: list[Event]) -> Finding:
+def _late(job: LoggedJob, late: list[int], events: list[Event]) -> Finding:
     name = rank_list(late) if late else "some ranks"
     return finding(
         "job.collective-mismatch",
@@ -68,7 +68,7 @@ def _late(job: Picture, late: list[int], events: list[Event]) -> Finding:
     )
 
 
-def _watchdogs(job: Picture) -> Iterator[Finding]:
+def _watchdogs(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     groups = {(e.file, e.rank): e["group"] for e in log("work-status") if e["group"]}
     waits: dict[str, dict[int, Event]] = defaultdict(dict)
@@ -116,7 +116,7 @@ def _diverged(calls: list[Event]) -> bool:
     return not alike or int(ahead["seq"] or 0) - int(behind["seq"] or 0) > 1
 
 
-def _idle(job: Picture) -> Iterator[Finding]:
+def _idle(job: LoggedJob) -> Iterator[Finding]:
     """A rank with nothing in flight, while others of its group wait for a later collective."""
     statuses = [event for event in job.log("work-status") if event.rank is not None]
     furthest: dict[str, Event] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import Picture
+from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.wording import finding, first, sentence, who, word
 from ringdoctor.model.findings import Finding
 
@@ -31,11 +31,11 @@ def signal_of(event: Event) -> str | None:
     return event["signal"] or _SIGNALS.get(event["number"] or _WORDS.get(event["word"].lower(), number))
 
 
-def killed_by(job: Picture, signal: str) -> list[Event]:
+def killed_by(job: LoggedJob, signal: str) -> list[Event]:
     return [event for event in job.log("exit") if signal_of(event) == signal]
 
 
-def own_errors(job: Picture) -> Iterator[Finding]:
+def own_errors(job: LoggedJob) -> Iterator[Finding]:
     """An exception or a death that no failure of communication came before."""
     errors = _errors(job)
     if errors and is_distributed(job):
@@ -55,14 +55,14 @@ def own_errors(job: Picture) -> Iterator[Finding]:
         yield from _deaths(job)
 
 
-def _errors(job: Picture) -> list[Event]:
+def _errors(job: LoggedJob) -> list[Event]:
     log = job.log
     errors = log("exception", "kernel-fault") + [e for e in log("cuda-error") if "Cuda failure" not in e.text]
     if not errors and log.has("traceback"):
         errors = log("quoted-exception")  # behind a prefix that is not known
     errors = job.fatal(errors)
     if not job.failed and not log.has(*COMMUNICATION):
-        errors = log.standing(errors, "network", "ready", "connected")
+        errors = log.not_followed_by(errors, "network", "ready", "connected")
         errors = [e for e in errors if not job.worked or log.files[e.file] - e.line < _NEARBY]
     excused = {(mark.file, mark.line + n) for mark in log("ignored-exception")[:1000] for n in range(_NEARBY)}
     deaths = (
@@ -70,11 +70,11 @@ def _errors(job: Picture) -> list[Event]:
         + killed_by(job, "SIGSEGV")
         + job.fatal(log("nccl-warning", "connect-failed"))
     )
-    before = log(*COMMUNICATION, "stopped") + log.standing(deaths, "ready", "network")
+    before = log(*COMMUNICATION, "stopped") + log.not_followed_by(deaths, "ready", "network")
     return _unprovoked([error for error in errors if (error.file, error.line) not in excused], before)
 
 
-def _deaths(job: Picture) -> Iterator[Finding]:
+def _deaths(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     outside = log("forced-kill", "stopped", "cancelled", "time-limit")
     failures = [event for event in log("exit") if signal_of(event) not in ("SIGKILL", "SIGTERM", None)]
@@ -100,7 +100,7 @@ def _deaths(job: Picture) -> Iterator[Finding]:
         )
 
 
-def departures(job: Picture) -> Iterator[Finding]:
+def departures(job: LoggedJob) -> Iterator[Finding]:
     """A rank left, and its reason is not in these logs."""
     log = job.log
     if log.has(*TIMED_OUT, "stopped", "time-limit", "gloo-mesh", "connect-failed", "nccl-warning"):
@@ -133,7 +133,7 @@ def departures(job: Picture) -> Iterator[Finding]:
         yield finding("job.rank-failed", events, summary, fix, nodes=[job.host_of.get(0)])
 
 
-def is_distributed(job: Picture) -> bool:
+def is_distributed(job: LoggedJob) -> bool:
     """A traceback alone may come from any program."""
     ranked = any(event.rank is not None for event in job.log("exception", "kernel-fault", "cuda-error"))
     signs = (
@@ -176,7 +176,7 @@ def _earliest(events: list[Event]) -> Event:
     return min(events, key=lambda event: (event.time or "" if timed else "", event.rank is None, event.line))
 
 
-def _culprit(job: Picture, events: list[Event]) -> tuple[str, str | None]:
+def _culprit(job: LoggedJob, events: list[Event]) -> tuple[str, str | None]:
     """Who ended, and on which host. torchrun's summary names both, a few lines above the exit code."""
     event = events[0]
     host, rank = event.host, event["failed"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ringdoctor.logs.job import WORK, Picture
+from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.wording import check_command, finding
 from ringdoctor.model.findings import Finding
 
@@ -56,17 +56,17 @@ _BY_TRANSPORT = {
 }
 
 
-def messages(job: Picture) -> Iterator[Finding]:
+def messages(job: LoggedJob) -> Iterator[Finding]:
     for kind, hint in _BY_KIND.items():
-        if events := job.log.standing(job.log(kind), *WORK, "connected"):
+        if events := job.log.not_followed_by(job.log(kind), *WORK, "connected"):
             fix = hint.fix.format(check=check_command(job.members))
             yield finding(hint.cause, events, hint.summary, fix, nodes=())
 
 
-def call_stacks(job: Picture) -> Iterator[Finding]:
+def call_stacks(job: LoggedJob) -> Iterator[Finding]:
     """NCCL logs each source line that an error passes through, which shows the transport at work."""
     log = job.log
-    for event in log.standing(log("unwound"), *WORK, "connected", "ready"):
+    for event in log.not_followed_by(log("unwound"), *WORK, "connected", "ready"):
         if hint := _BY_TRANSPORT.get(event["transport"].lower()):
             yield finding(hint.cause, [event], hint.summary, hint.fix, context=log("nccl-warning")[:1])
             return

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import WORK, Picture
+from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.exits import killed_by
 from ringdoctor.logs.wording import finding, first, sentence, who
 from ringdoctor.model.findings import Finding
@@ -14,17 +14,17 @@ _ANY_FAILURE = re.compile("Failed to CUDA|Rem Allocator")
 """NCCL says this of an allocation whatever error it ended with."""
 
 
-def faults(job: Picture) -> Iterator[Finding]:
+def faults(job: LoggedJob) -> Iterator[Finding]:
     for rule in (_hardware, _driver, _placement, _memory, _limits, _nvlink):
         yield from rule(job)
 
 
-def peer_memory(job: Picture) -> Iterator[Finding]:
+def peer_memory(job: LoggedJob) -> Iterator[Finding]:
     """A GPU whose peer's process died reports this too, so it counts only where none is seen to."""
     return _hardware(job, "peer-memory")
 
 
-def _hardware(job: Picture, kind: str = "hardware") -> Iterator[Finding]:
+def _hardware(job: LoggedJob, kind: str = "hardware") -> Iterator[Finding]:
     if events := job.log(kind):
         yield finding(
             "gpu.hardware",
@@ -40,7 +40,7 @@ def _hardware(job: Picture, kind: str = "hardware") -> Iterator[Finding]:
         )
 
 
-def _driver(job: Picture) -> Iterator[Finding]:
+def _driver(job: LoggedJob) -> Iterator[Finding]:
     if events := job.fatal(job.log("driver")):
         stale = any("mismatch" in event.text.lower() for event in events)
         yield finding(
@@ -76,7 +76,7 @@ def _driver(job: Picture) -> Iterator[Finding]:
         )
 
 
-def _built_for_newer_cuda(job: Picture) -> list[Event]:
+def _built_for_newer_cuda(job: LoggedJob) -> list[Event]:
     built = max(job.log("version"), key=lambda event: int(event["cuda"] or 0), default=None)
     driver = min(job.log("cuda-driver"), key=lambda event: int(event["version"]), default=None)
     if built and driver and not job.started and int(built["cuda"] or 0) > int(driver["version"]) // 1000:
@@ -84,7 +84,7 @@ def _built_for_newer_cuda(job: Picture) -> list[Event]:
     return []
 
 
-def _placement(job: Picture) -> Iterator[Finding]:
+def _placement(job: LoggedJob) -> Iterator[Finding]:
     if events := job.log("duplicate-gpu"):
         ranks = sorted({int(event[key]) for event in events for key in ("one", "other") if event[key]})
         named = f"Ranks {listing(map(str, ranks), 8)}" if ranks else "Several ranks"
@@ -118,7 +118,7 @@ def _placement(job: Picture) -> Iterator[Finding]:
         )
 
 
-def _memory(job: Picture) -> Iterator[Finding]:
+def _memory(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     events = job.fatal(log("gpu-memory"))  # programs catch this error to find a batch size
     if log.has("cuda-error", "hardware", "kernel-fault", "driver", "ordinal"):
@@ -146,7 +146,7 @@ def _memory(job: Picture) -> Iterator[Finding]:
         )
 
 
-def _limits(job: Picture) -> Iterator[Finding]:
+def _limits(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     if events := job.fatal(log("open-files")):
         yield finding(
@@ -182,7 +182,7 @@ def _limits(job: Picture) -> Iterator[Finding]:
         )
 
 
-def _nvlink(job: Picture) -> Iterator[Finding]:
+def _nvlink(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     if events := log("fabric-manager"):
         yield finding(
@@ -208,7 +208,7 @@ def _nvlink(job: Picture) -> Iterator[Finding]:
             "Have the fabric manager restarted and the GPUs reset. To run without it, a little slower:\n"
             "  export NCCL_NVLS_ENABLE=0",
         )
-    elif events := log.standing(log("p2p"), *WORK):
+    elif events := log.not_followed_by(log("p2p"), *WORK):
         yield finding(
             "gpu.p2p",
             events,

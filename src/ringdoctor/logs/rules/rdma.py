@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import WORK, Host, Picture
+from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.wording import check_command, exactly, finding, first, sentence, who
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing
@@ -18,7 +18,7 @@ _EFA = re.compile(r"rdmap\d|efa")
 _ACS = "If the job runs with this, have an administrator turn ACS off:\n  export NCCL_NET_GDR_LEVEL=LOC"
 
 
-def faults(job: Picture) -> Iterator[Finding]:
+def faults(job: LoggedJob) -> Iterator[Finding]:
     calls = job.fatal(job.log("verbs-failed"))
     if calls and (efa := [host("adapters")[0] for host in job.hosts.values() if _only_efa(host)]):
         summary = "NCCL tries to drive EFA adapters itself, and they work only through the OFI plugin."
@@ -70,7 +70,7 @@ def _only_efa(host: Host) -> bool:
     return bool(host.adapters) and all(_EFA.match(name) for name, _ in host.adapters.values())
 
 
-def _mixed(job: Picture, moves: list[Event]) -> Finding | None:
+def _mixed(job: LoggedJob, moves: list[Event]) -> Finding | None:
     log = job.log
     fix = "Make every node use the same kind of adapter. To compare them:\n" + check_command(job.members)
     tcp = [host for host in job.hosts.values() if host.network == "Socket"]
@@ -108,7 +108,7 @@ def _mixed(job: Picture, moves: list[Event]) -> Finding | None:
             _one_link(listed) or f"Select one kind of port with NCCL_IB_HCA. {fix}",
             context=[host("adapters")[0] for host in listed],
         )
-    if events := log.standing(log("counts-differ"), *WORK, "connected"):
+    if events := log.not_followed_by(log("counts-differ"), *WORK, "connected"):
         return finding(
             "rdma.mixed", events, "The nodes have different numbers of usable adapters.", fix, nodes=()
         )
@@ -130,7 +130,7 @@ def _one_link(hosts: list[Host]) -> str:
     return f"Use the InfiniBand ports alone:\n  export NCCL_IB_HCA={exactly(names)}"
 
 
-def _queue_pair(job: Picture, events: list[Event]) -> Finding:
+def _queue_pair(job: LoggedJob, events: list[Event]) -> Finding:
     why = first(events, "why").lower()
     link_local = first(events, "local").startswith("fe80") or first(job.log("gid"), "prefix") == "80FE"
     if why == "network is down":
@@ -161,7 +161,7 @@ def _queue_pair(job: Picture, events: list[Event]) -> Finding:
     )
 
 
-def _pkey(job: Picture, events: list[Event], summary: str) -> Finding:
+def _pkey(job: LoggedJob, events: list[Event], summary: str) -> Finding:
     fix = (
         "Name a partition that the port has, by its index:\n"
         "  grep -v 0x0000 /sys/class/infiniband/*/ports/*/pkeys/*"
@@ -169,7 +169,7 @@ def _pkey(job: Picture, events: list[Event], summary: str) -> Finding:
     return finding("rdma.pkey", events, summary, fix, context=[job.setting("NCCL_IB_PKEY")])
 
 
-def _gid(job: Picture, events: list[Event]) -> Finding:
+def _gid(job: LoggedJob, events: list[Event]) -> Finding:
     pinned = job.value("NCCL_IB_GID_INDEX")
     index = first(events, "index") or pinned or first(job.log("gid"), "index")
     automatic = version.parse(job.summary().nccl_version) >= (2, 21, 5)
@@ -193,9 +193,9 @@ def _gid(job: Picture, events: list[Event]) -> Finding:
     )
 
 
-def _memory(job: Picture, calls: list[Event]) -> Iterator[Finding]:
+def _memory(job: LoggedJob, calls: list[Event]) -> Iterator[Finding]:
     full = [event for event in calls if event["why"].lower() in _NO_ROOM]
-    if events := full + job.log.standing(job.log("memlock"), *WORK, "connected"):
+    if events := full + job.log.not_followed_by(job.log("memlock"), *WORK, "connected"):
         yield _memlock(job, events)
     elif events := [event for event in calls if "_mr" in event["call"]]:
         yield finding(
@@ -208,7 +208,7 @@ def _memory(job: Picture, calls: list[Event]) -> Iterator[Finding]:
         )
 
 
-def _memlock(job: Picture, events: list[Event]) -> Finding:
+def _memlock(job: LoggedJob, events: list[Event]) -> Finding:
     limit = first(events, "limit")
     return finding(
         "rdma.memlock",
@@ -225,7 +225,7 @@ def _memlock(job: Picture, events: list[Event]) -> Finding:
     )
 
 
-def refused(job: Picture) -> Iterator[Finding]:
+def refused(job: LoggedJob) -> Iterator[Finding]:
     """The other end of a protection error. A peer that frees its buffers as it dies causes it too."""
     events = [event for event in job.log("completion") if event["status"] == _REMOTE_OPERATION]
     if events and not job.worked:
@@ -236,7 +236,7 @@ def refused(job: Picture) -> Iterator[Finding]:
         yield finding("rdma.gdr-off", events, summary, _ACS, nodes=())
 
 
-def unanswered(job: Picture) -> Iterator[Finding]:
+def unanswered(job: LoggedJob) -> Iterator[Finding]:
     """A peer that died stops acknowledging too, so this counts only where none is seen to."""
     events = [event for event in job.log("completion") if event["status"] == _RETRY_EXCEEDED]
     if not events:

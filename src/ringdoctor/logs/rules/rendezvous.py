@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import WORK, Picture
+from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.addresses import is_loopback
 from ringdoctor.logs.wording import check_command, finding, first, rank_list, sentence, who, word
 from ringdoctor.model.findings import Finding
@@ -14,7 +14,7 @@ _MET = (*WORK, "met", "bootstrap", "init", "network", "channel", "watchdog", "nc
 _EPHEMERAL = 32768
 
 
-def faults(job: Picture) -> Iterator[Finding]:
+def faults(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     if events := job.fatal(log("variable-missing")):
         yield finding(
@@ -45,7 +45,7 @@ def faults(job: Picture) -> Iterator[Finding]:
     if events := log("node-failed"):
         fix = "Submit the job again. To see why the node left:\n  sinfo --list-reasons"
         yield finding("node.unreachable", events, "The scheduler lost one of the job's nodes.", fix)
-    elif (events := log.standing(log("login-failed", "no-daemon"), *_MET)) and not log.has(
+    elif (events := log.not_followed_by(log("login-failed", "no-daemon"), *_MET)) and not log.has(
         "unresolved", "mpi-filtered"
     ):
         node = first(events, "address")
@@ -58,7 +58,7 @@ def faults(job: Picture) -> Iterator[Finding]:
         )
 
 
-def _port(job: Picture) -> Iterator[Finding]:
+def _port(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     events = _fatal(job, log("port-taken"))
     if not events and not log.has("port-taken") and log.has("store-frame", "nccl-error"):
@@ -75,7 +75,7 @@ def _port(job: Picture) -> Iterator[Finding]:
         )
 
 
-def _names(job: Picture) -> Iterator[Finding]:
+def _names(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     events = _fatal(job, log("unresolved"))
     events += _fatal(job, [event for event in log("store-retry") if event["address"].startswith("0.")])
@@ -99,23 +99,23 @@ def _names(job: Picture) -> Iterator[Finding]:
         )
 
 
-def _fatal(job: Picture, events: list[Event]) -> list[Event]:
+def _fatal(job: LoggedJob, events: list[Event]) -> list[Event]:
     """c10d retries, and warns each time. The warnings count only where the job got no further."""
     warned = [] if job.started or job.worked else [event for event in events if "Error" not in event.text]
     later = ("exception", "gpu-memory", "ranks-missing", "store-closed")
-    return job.fatal([event for event in events if "Error" in event.text]) + job.log.standing(
+    return job.fatal([event for event in events if "Error" in event.text]) + job.log.not_followed_by(
         warned, *_MET, *later
     )
 
 
-def unreached(job: Picture) -> Iterator[Finding]:
+def unreached(job: LoggedJob) -> Iterator[Finding]:
     """A master that died looks the same, so these count only where no rank has an error of its own."""
     log = job.log
     events = _fatal(job, log("store-unreachable"))
     if not events and log.has("store-frame"):
         events = log("bare-connect-error")
     if not events and not log.has("store-closed", "store-timeout", "ranks-missing", "watchdog", "exit"):
-        events = log.standing(log("rendezvous-lost", "store-retry"), *_MET) if not job.worked else []
+        events = log.not_followed_by(log("rendezvous-lost", "store-retry"), *_MET) if not job.worked else []
     if not events:
         return
     address, port = (first(events + log("store-retry"), key) for key in ("address", "port"))
@@ -143,13 +143,13 @@ def unreached(job: Picture) -> Iterator[Finding]:
     )
 
 
-def absentees(job: Picture) -> Iterator[Finding]:
+def absentees(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     fix = (
         "Compare --nnodes and --nproc-per-node (or WORLD_SIZE) with what was started, give every node the "
         "same master and its own rank, and read the first lines from the nodes that are missing."
     )
-    events = job.fatal(log("ranks-missing")) or log.standing(log("ranks-awaited"), *_MET)[-1:]
+    events = job.fatal(log("ranks-missing")) or log.not_followed_by(log("ranks-awaited"), *_MET)[-1:]
     if not events and log.has("store-frame") and not log.has("id-never-came", "store-closed", *_MET):
         events = log("store-timeout")
     if (
@@ -200,14 +200,14 @@ def absentees(job: Picture) -> Iterator[Finding]:
         )
 
 
-def _unregistered(job: Picture) -> list[Event]:
+def _unregistered(job: LoggedJob) -> list[Event]:
     """Lightning announces each rank, and then that all have joined."""
     members = job.log("member")
     complete = not members or len({event["rank"] for event in members}) >= int(members[0]["ranks"])
     return [] if complete or job.log.has(*_MET, "exit", "wrapper") else members
 
 
-def _never_arrived(job: Picture) -> list[int]:
+def _never_arrived(job: LoggedJob) -> list[int]:
     """Only where every host's log is at hand, and holds most of its ranks."""
     hosts = Counter(job.host_of.values())
     if not hosts or not job.ranks or job.log.sampled or set(job.steps.values()) != {"Init START"}:

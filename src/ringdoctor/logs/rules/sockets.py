@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import WORK, Host, Picture
+from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import is_address, is_loopback, near, odd_address, odd_interface
 from ringdoctor.logs.rules.exits import COMMUNICATION
 from ringdoctor.logs.wording import check_command, exactly, finding, first, sentence, who, word
@@ -16,7 +16,7 @@ _MASKED = "software caused connection abort"
 """Before 2.24, NCCL's second attempt on the same socket gives this in place of the first one's error."""
 
 
-def faults(job: Picture) -> Iterator[Finding]:
+def faults(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     if events := job.fatal(log("no-interface")):
         value = job.value("NCCL_SOCKET_IFNAME")
@@ -55,15 +55,15 @@ def faults(job: Picture) -> Iterator[Finding]:
         yield from wrong_choice(job)
 
 
-def failed_connections(job: Picture) -> list[Event]:
+def failed_connections(job: LoggedJob) -> list[Event]:
     """NCCL retries at INFO level, and a slow peer makes it do so on healthy jobs."""
     events = job.log("connect-failed")
     retries = [event for event in events if "retrying" in event.text]
     final = [event for event in events if "retrying" not in event.text]
-    return job.fatal(final) + job.log.standing(retries, *WORK, "connected", "ready")
+    return job.fatal(final) + job.log.not_followed_by(retries, *WORK, "connected", "ready")
 
 
-def _gloo(job: Picture) -> Iterator[Finding]:
+def _gloo(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     failed = job.fatal(log("gloo-connect"))
     fix = "Name the interface that leads to the other nodes, on each node:\n  export GLOO_SOCKET_IFNAME=" + (
@@ -93,7 +93,7 @@ def _gloo(job: Picture) -> Iterator[Finding]:
         yield finding("socket.wrong-interface", events, summary, fix, nodes=())
 
 
-def wrong_choice(job: Picture) -> Iterator[Finding]:
+def wrong_choice(job: LoggedJob) -> Iterator[Finding]:
     """A connection failed, and the address at one of its ends shows why. On one node any interface works."""
     owners = {address: (name, host) for host in job.hosts.values() for name, address in _endpoints(host)}
     failed = {(event.place, event["address"], event["why"]): event for event in failed_connections(job)}
@@ -113,7 +113,7 @@ def wrong_choice(job: Picture) -> Iterator[Finding]:
         return
 
 
-def _shared(job: Picture, address: str) -> bool:
+def _shared(job: LoggedJob, address: str) -> bool:
     """Containers on one machine share its address too, but their connections to it do not fail."""
     return is_address(address) and sum(address in dict(_endpoints(host)).values() for host in job.named) > 1
 
@@ -140,7 +140,7 @@ def _aside(host: Host, target: str) -> bool:
     return on_spare or near(target, first, 16) is False
 
 
-def silent_choice(job: Picture) -> Iterator[Finding]:
+def silent_choice(job: LoggedJob) -> Iterator[Finding]:
     """No connection is seen to fail, but the job stands still on an interface that cannot work."""
     log = job.log
     if job.worked or not job.spread or log.has("connected"):
@@ -161,7 +161,7 @@ def silent_choice(job: Picture) -> Iterator[Finding]:
         yield _wrong(job, [host for host, _ in spares], *spares[0][1], [], severity)
 
 
-def blocked(job: Picture) -> Iterator[Finding]:
+def blocked(job: LoggedJob) -> Iterator[Finding]:
     failed = failed_connections(job) + job.fatal(job.log("gloo-connect"))
     if events := [event for event in failed if _silent(event) and not is_loopback(event["address"])]:
         address, why = first(events, "address"), events[0]["why"]
@@ -204,7 +204,7 @@ def _odd_sockets(host: Host, *, in_use: bool) -> list[tuple[str, str, str]]:
     return [(*end, kind) for end in ends if tcp and (kind := odd_interface(*end))]
 
 
-def _sound_interfaces(job: Picture) -> list[str]:
+def _sound_interfaces(job: LoggedJob) -> list[str]:
     """The first ordinary interface of each host."""
     sound = (
         [name for name, at in _endpoints(host) if not odd_interface(name, at)] for host in job.hosts.values()
@@ -213,7 +213,7 @@ def _sound_interfaces(job: Picture) -> list[str]:
 
 
 def _wrong(
-    job: Picture,
+    job: LoggedJob,
     hosts: list[Host],
     name: str,
     address: str,

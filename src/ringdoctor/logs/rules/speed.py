@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import Picture
+from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.wording import check_command, finding
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Finding, NotChecked, Table
@@ -40,7 +40,7 @@ def _busbw(row: Event) -> float:
     return max(float(row["out"]), float(row["within"]))
 
 
-def tests(job: Picture) -> list[Test]:
+def tests(job: LoggedJob) -> list[Test]:
     found: list[Test] = []
     name, previous = "nccl-tests", None
     for event in sorted(job.log("test-name", "test-start", "test-row"), key=lambda e: (e.file, e.line)):
@@ -52,7 +52,7 @@ def tests(job: Picture) -> list[Test]:
     return found
 
 
-def table(job: Picture) -> Iterator[Table]:
+def table(job: LoggedJob) -> Iterator[Table]:
     rows = [
         [t.name, str(len(t.rows)), f"{_busbw(t.peak):.2f}", f"{int(t.peak['size']):,}"] for t in tests(job)
     ]
@@ -60,7 +60,7 @@ def table(job: Picture) -> Iterator[Table]:
         yield Table("Bus bandwidth", ["test", "sizes", "peak GB/s", "at bytes"], rows[:50])
 
 
-def rates(job: Picture) -> dict[str, Rate]:
+def rates(job: LoggedJob) -> dict[str, Rate]:
     """The median of each measure, without the first step, which pays for the warm-up."""
     found = {}
     for kind, unit in _UNITS.items():
@@ -76,7 +76,7 @@ def rates(job: Picture) -> dict[str, Rate]:
     return found
 
 
-def scaling(job: Picture, baseline: Picture) -> Finding | NotChecked | str:
+def scaling(job: LoggedJob, baseline: LoggedJob) -> Finding | NotChecked | str:
     """A finding where the job falls short, and otherwise a sentence that compares the two."""
     ours, theirs = rates(job), rates(baseline)
     if not theirs:
@@ -121,11 +121,11 @@ def scaling(job: Picture, baseline: Picture) -> Finding | NotChecked | str:
     )
 
 
-def _on(job: Picture) -> str:
+def _on(job: LoggedJob) -> str:
     return f" on {count(job.ranks, 'GPU')}" if job.ranks else ""
 
 
-def bandwidth(job: Picture) -> Iterator[Finding]:
+def bandwidth(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     fix = "Compare each link with what its hardware should give:\n" + check_command(job.members, "bench")
     if slow := [event for event in log("slow-rank") if float(event["speed"]) < float(event["median"])]:

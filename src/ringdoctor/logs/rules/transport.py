@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import WORK, Host, Picture
+from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import odd_interface
 from ringdoctor.logs.wording import check_command, finding, first, word
 from ringdoctor.model.findings import Finding, Severity
@@ -17,7 +17,7 @@ _TCP_PROVIDERS = ("tcp", "sockets", "udp")
 _OWN_FABRIC = re.compile(r"hsn\d")
 
 
-def faults(job: Picture) -> Iterator[Finding]:
+def faults(job: LoggedJob) -> Iterator[Finding]:
     """The network that was demanded or chosen does not work."""
     log = job.log
     if (events := log("no-network")) and not log.has("no-interface"):
@@ -42,7 +42,7 @@ def faults(job: Picture) -> Iterator[Finding]:
             yield _plugin_broke(job, events)
 
 
-def plugin_transfers(job: Picture) -> Iterator[Finding]:
+def plugin_transfers(job: LoggedJob) -> Iterator[Finding]:
     """Requests also fail when a peer dies, so this counts only where none is seen to."""
     if (events := _plugin_errors(job)) and not job.log.has("plugin-start"):
         yield _plugin_broke(job, events)
@@ -50,15 +50,15 @@ def plugin_transfers(job: Picture) -> Iterator[Finding]:
         yield _plugin_broke(job, job.log("plugin-start") + events)
 
 
-def _plugin_errors(job: Picture) -> list[Event]:
+def _plugin_errors(job: LoggedJob) -> list[Event]:
     events = job.log("plugin-error")
     during = [event for event in events if "completed with error" in event.text]
-    return job.fatal(during) or job.log.standing(
+    return job.fatal(during) or job.log.not_followed_by(
         events, *WORK, "network", "ready", *["output"] * (not job.failed)
     )
 
 
-def _plugin_broke(job: Picture, events: list[Event]) -> Finding:
+def _plugin_broke(job: LoggedJob, events: list[Event]) -> Finding:
     provider = first(job.log("provider"), "name")
     name = first(events, "name", "OFI")
     return finding(
@@ -75,7 +75,7 @@ def _plugin_broke(job: Picture, events: list[Event]) -> Finding:
     )
 
 
-def slowdowns(job: Picture) -> Iterator[Finding]:
+def slowdowns(job: LoggedJob) -> Iterator[Finding]:
     if job.spread is False or (job.spread is None and job.log.has("local-channel")):
         return
     # NCCL 2.4 lists its sockets whatever network it goes on to choose.
@@ -104,7 +104,7 @@ def _may_use_tcp(host: Host) -> bool:
     return bool(host.sockets or host("no-adapter") or host("no-verbs"))
 
 
-def _fallback(job: Picture, tcp: list[Host]) -> Iterator[Finding]:
+def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
     log = job.log
     lines = [event for host in tcp for event in (host("sockets") or host("network") or host("channel"))[:1]]
     names = [name for host in tcp for name, _ in [*host.sockets, *filter(None, [host.bootstrap])]]
@@ -159,7 +159,7 @@ def _fallback(job: Picture, tcp: list[Host]) -> Iterator[Finding]:
         yield _no_rdma(job, lines, outcome + _unless(False), "warning" if excerpt else "note")
 
 
-def _asks_about_tcp(job: Picture, tcp: list[Host], names: list[str]) -> bool:
+def _asks_about_tcp(job: LoggedJob, tcp: list[Host], names: list[str]) -> bool:
     """Whether this is only an excerpt of NCCL's choice of TCP, with a sign that the choice matters."""
     log = job.log
     if job.worked or log.has("init", "communicator", "connected"):
@@ -181,13 +181,13 @@ def _unless(hardware: bool) -> str:
     )
 
 
-def _switched_off(job: Picture) -> Event | None:
+def _switched_off(job: LoggedJob) -> Event | None:
     if integer(job.value("NCCL_IB_DISABLE"), 0) and not job.log.has("no-adapter", "no-verbs"):
         return job.setting("NCCL_IB_DISABLE")
     return job.setting("NCCL_NET") if job.value("NCCL_NET").lower() == "socket" else None
 
 
-def _no_rdma(job: Picture, lines: list[Event], outcome: str, severity: Severity) -> Finding:
+def _no_rdma(job: LoggedJob, lines: list[Event], outcome: str, severity: Severity) -> Finding:
     log = job.log
     if events := log("no-verbs", "no-provider"):
         lacking = "libibverbs" if log.has("no-verbs") else "the adapter's provider for libibverbs"
@@ -217,7 +217,7 @@ def _no_rdma(job: Picture, lines: list[Event], outcome: str, severity: Severity)
     )
 
 
-def _gpudirect(job: Picture) -> Iterator[Finding]:
+def _gpudirect(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     hosts = [
         host

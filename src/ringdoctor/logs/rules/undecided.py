@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import WORK, Picture
+from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.addresses import odd_interface
 from ringdoctor.logs.rules.collectives import RECORDER
 from ringdoctor.logs.rules.exits import CLOSED, COMMUNICATION, ENDED, TIMED_OUT, is_distributed
@@ -33,22 +33,25 @@ class Doubt(NamedTuple):
     step: str
 
 
-def trouble(job: Picture) -> list[Event]:
+def trouble(job: LoggedJob) -> list[Event]:
     """Signs that the job failed. A warning that it outlived is not one."""
     log = job.log
     ends = [event for event in log(*ENDED) if event["code"] != "0"]
     outlived = (*WORK, "connected", "init")
-    warnings = log.standing(log(*_GRAVE), *outlived)
+    warnings = log.not_followed_by(log(*_GRAVE), *outlived)
     if not log.has("plugin-start"):  # a plugin that cannot start leaves the job to the next network
-        warnings += log.standing(log("plugin-error"), *outlived, "network", "output")
+        warnings += log.not_followed_by(log("plugin-error"), *outlived, "network", "output")
     if log.has("adapter-closed"):
         warnings = [event for event in warnings if event["call"] != "ibv_open_device"]
     return (
-        job.fatal(log.standing(log(*COMMUNICATION), "finished")) + failed_connections(job) + warnings + ends
+        job.fatal(log.not_followed_by(log(*COMMUNICATION), "finished"))
+        + failed_connections(job)
+        + warnings
+        + ends
     )
 
 
-def ended_well(job: Picture) -> bool:
+def ended_well(job: LoggedJob) -> bool:
     """Whether the job did its work, or at least made all of its connections."""
     log = job.log
     if job.worked:
@@ -63,14 +66,14 @@ def ended_well(job: Picture) -> bool:
     )
 
 
-def outlived_start(job: Picture) -> bool:
+def outlived_start(job: LoggedJob) -> bool:
     """Whether the program printed anything after NCCL was ready."""
     log = job.log
     ready = [event for event in job.world if event["step"].endswith("COMPLETE")] + log("connected")
-    return len(log.standing(ready, "output")) < len(ready)
+    return len(log.not_followed_by(ready, "output")) < len(ready)
 
 
-def explain(job: Picture, signs: list[Event], *, stuck: bool) -> Finding:
+def explain(job: LoggedJob, signs: list[Event], *, stuck: bool) -> Finding:
     """`stuck` says that Flight Recorder dumps agree, and show a collective that never ended."""
     foreign = not is_distributed(job) and all(event.kind in ("traceback", "exception") for event in signs)
     doubt = _failure(job, signs) if signs and not foreign else _silence(job)
@@ -86,7 +89,7 @@ def explain(job: Picture, signs: list[Event], *, stuck: bool) -> Finding:
     )
 
 
-def _failure(job: Picture, signs: list[Event]) -> Doubt:
+def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:
     log = job.log
     check = "Test the network as the job sees it:\n" + check_command(job.members)
     if events := failed_connections(job) + log("gloo-connect", "gloo-mesh"):
@@ -136,7 +139,7 @@ def _failure(job: Picture, signs: list[Event]) -> Doubt:
     return Doubt("The job failed, and these lines do not say why.", [], log("nccl-warning") + signs, step)
 
 
-def _timeout(job: Picture, events: list[Event], check: str) -> Doubt:
+def _timeout(job: LoggedJob, events: list[Event], check: str) -> Doubt:
     seen = f"{sentence(who(events))} gave up waiting. A timeout says only that some rank did not take part."
     waited = {event.rank for event in events if event.rank is not None}
     if job.ranks and len(waited) < job.ranks <= 2 * len(waited):
@@ -148,7 +151,7 @@ def _timeout(job: Picture, events: list[Event], check: str) -> Doubt:
     return Doubt(seen, ["job.collective-mismatch", *early], events, f"{record}\n{check}")
 
 
-def _silence(job: Picture) -> Doubt:
+def _silence(job: LoggedJob) -> Doubt:
     log = job.log
     check = "If the job hangs here, test the network as it sees it:\n" + check_command(job.members)
     last = sorted(

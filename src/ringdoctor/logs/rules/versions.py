@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
-from ringdoctor.logs.job import Picture
+from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.wording import finding
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing
@@ -25,7 +25,7 @@ _WORDINGS = {
 """For a kind of event, how each run of releases words it."""
 
 
-def faults(job: Picture) -> Iterator[Finding]:
+def faults(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     places: dict[str, dict[str, Event]] = {}
     for event in log("version") or [e for e in log("version-mentioned") if "NCCL version" in e.text]:
@@ -55,7 +55,7 @@ def faults(job: Picture) -> Iterator[Finding]:
         yield finding("nccl.version-mismatch", events, summary, _FIX)
 
 
-def by_wording(job: Picture) -> Iterator[Finding]:
+def by_wording(job: LoggedJob) -> Iterator[Finding]:
     """Older releases print their version on rank 0 alone, but their wording on every rank."""
     if job.worked or job.log.has("connected"):
         return

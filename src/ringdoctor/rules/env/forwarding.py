@@ -8,7 +8,7 @@ from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import fold, listing
 from ringdoctor.model.secrets import HIDDEN
 from ringdoctor.nccl import environment
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 
 # The launcher sets the first two itself. The rest describe an image, a build or a cache of the caller's.
 _NOT_MEANT = re.compile(
@@ -18,14 +18,14 @@ _ONLY_LOGS = re.compile(r"\w*(DEBUG|LOG)\w*")
 
 
 @rule
-def not_forwarded(case: Case) -> Iterator[Result]:
-    launcher = case.snapshot.launcher
+def not_forwarded(context: RuleContext) -> Iterator[Result]:
+    launcher = context.snapshot.launcher
     if launcher not in ("ray", "kubernetes"):
         return
     given = {
-        n: value for n, value in case.snapshot.caller_env.items() if value and not _NOT_MEANT.fullmatch(n)
+        n: value for n, value in context.snapshot.caller_env.items() if value and not _NOT_MEANT.fullmatch(n)
     }
-    seen = {node: environment.effective(facts) for node, facts in case.facts.items()}
+    seen = {node: environment.effective(facts) for node, facts in context.facts.items()}
     lacking = {name: nodes for name in given if (nodes := [node for node in seen if name not in seen[node]])}
     if not lacking:
         return

@@ -10,7 +10,7 @@ from ringdoctor.nccl import environment
 from ringdoctor.nccl.sockets import interfaces
 from ringdoctor.nccl.variables import NEWEST_TORCH
 from ringdoctor.nccl.version import parse
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.env.judge import disagreements, judge
 from ringdoctor.rules.env.names import WATCHED
 from ringdoctor.rules.env.problem import Problem, Versions
@@ -30,14 +30,16 @@ def _versions(facts: Facts) -> Versions:
     return Versions(environment.version_on(facts), torch)
 
 
-def _planned(case: Case) -> set[str]:
+def _planned(context: RuleContext) -> set[str]:
     """Variables that the plan changes. The rule that it cures has already reported them."""
-    return {name for values in case.settings.values() for name in values}
+    return {name for values in context.settings.values() for name in values}
 
 
-def _finding(case: Case, problem: Problem, name: str, nodes: list[str], shown: list[str]) -> Finding:
+def _finding(
+    context: RuleContext, problem: Problem, name: str, nodes: list[str], shown: list[str]
+) -> Finding:
     def setting(node: str) -> tuple[str | None, str | None]:
-        facts = case.facts[node]
+        facts = context.facts[node]
         return environment.effective(facts).get(name), environment.origin(facts, name)
 
     evidence = [
@@ -58,19 +60,19 @@ def _finding(case: Case, problem: Problem, name: str, nodes: list[str], shown: l
 
 
 @rule
-def variables(case: Case) -> Iterator[Result]:
-    planned = _planned(case)
+def variables(context: RuleContext) -> Iterator[Result]:
+    planned = _planned(context)
     found: dict[tuple[str, str, str], tuple[Problem, list[str]]] = {}
-    for node, facts in case.facts.items():
+    for node, facts in context.facts.items():
         values, versions = _variables(facts), _versions(facts)
         for name in sorted(values.keys() - planned):
             for problem in judge(name, values[name], versions):
                 if not _comes_with_the_node(problem, name, facts) and (
-                    live := _as_measured(case, node, name, problem)
+                    live := _as_measured(context, node, name, problem)
                 ):
                     found.setdefault((name, live.id, live.severity), (live, []))[1].append(node)
     for (name, _, _), (problem, nodes) in found.items():
-        yield _finding(case, problem, name, nodes, nodes)
+        yield _finding(context, problem, name, nodes, nodes)
 
 
 def _comes_with_the_node(problem: Problem, name: str, facts: Facts) -> bool:
@@ -82,35 +84,36 @@ def _comes_with_the_node(problem: Problem, name: str, facts: Facts) -> bool:
     return problem.id == "env.removed" and problem.severity == "note"
 
 
-def _as_measured(case: Case, node: str, name: str, problem: Problem) -> Problem | None:
+def _as_measured(context: RuleContext, node: str, name: str, problem: Problem) -> Problem | None:
     """What was measured outranks what a value looks like."""
     if problem.id != "env.bad-value":
         return problem
-    facts = case.facts[node]
+    facts = context.facts[node]
     if name in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_COMM_ID") and facts.network:
-        none = case.select(node).bootstrap is None or interfaces.gloo(facts, facts.env).missing
+        none = context.select(node).bootstrap is None or interfaces.gloo(facts, facts.env).missing
         if none or any(
-            probe.failed and probe.target == node and _uses(case, probe) for probe in case.snapshot.probes
+            probe.failed and probe.target == node and _uses(context, probe)
+            for probe in context.snapshot.probes
         ):
             return None
         return problem._replace(severity="note", summary=f"{problem.summary} It does no harm on these nodes.")
     if name == "NCCL_IB_HCA":
         return problem._replace(severity="note")  # the rdma rules know what it selects
-    attempt = case.attempt
+    attempt = context.attempt
     if attempt and attempt.passed and attempt.backend == "nccl" and name in _STOP_NCCL:
         return problem._replace(severity="note", summary=f"{problem.summary} This build ran with it.")
     return problem
 
 
-def _uses(case: Case, probe: Probe) -> bool:
-    return any(endpoint.address == probe.address for endpoint in case.select(probe.target).in_use)
+def _uses(context: RuleContext, probe: Probe) -> bool:
+    return any(endpoint.address == probe.address for endpoint in context.select(probe.target).in_use)
 
 
 @rule
-def ignored_lines(case: Case) -> Iterator[Result]:
+def ignored_lines(context: RuleContext) -> Iterator[Result]:
     """NCCL takes all that precedes the = in its configuration files as the name."""
     found: dict[tuple[str, str], list[str]] = {}
-    for node, facts in case.facts.items():
+    for node, facts in context.facts.items():
         for file in environment.config_files(facts):
             for key in file.variables:
                 if key != key.removeprefix("export ").strip() and not key.lstrip().startswith("#"):
@@ -128,8 +131,10 @@ def ignored_lines(case: Case) -> Iterator[Result]:
 
 
 @rule
-def differs(case: Case) -> Iterator[Result]:
-    planned = _planned(case)
-    for name, odd, problem in disagreements({node: _variables(facts) for node, facts in case.facts.items()}):
+def differs(context: RuleContext) -> Iterator[Result]:
+    planned = _planned(context)
+    for name, odd, problem in disagreements(
+        {node: _variables(facts) for node, facts in context.facts.items()}
+    ):
         if name not in planned:
-            yield _finding(case, problem, name, odd, list(case.facts))
+            yield _finding(context, problem, name, odd, list(context.facts))

@@ -8,19 +8,19 @@ from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import fold, group
 from ringdoctor.nccl import devices, environment
 from ringdoctor.nccl.version import parse
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 
 _VERSION_MISMATCH = 18  # NVML_ERROR_LIB_RM_VERSION_MISMATCH
 
 
 @rule
-def nodes_taken_for_one(case: Case) -> Iterator[Result]:
-    clashes = devices.mistaken_for_one(case.snapshot)
+def nodes_taken_for_one(context: RuleContext) -> Iterator[Result]:
+    clashes = devices.mistaken_for_one(context.snapshot)
     nodes = [node for clash in clashes for node in clash]
     if not nodes:
         return
-    facts = case.facts
-    twice = devices.listed_twice(case.snapshot, clashes)
+    facts = context.facts
+    twice = devices.listed_twice(context.snapshot, clashes)
 
     def identity(node: str) -> str:
         override = environment.effective(facts[node]).get("NCCL_HOSTID")
@@ -40,12 +40,12 @@ def nodes_taken_for_one(case: Case) -> Iterator[Result]:
         evidence=[Evidence(identity(node), node) for node in nodes],
         fix="List each machine once." if twice else "",
     )
-    yield case.cured(finding, "host-identity")
+    yield context.with_fix(finding, "host-identity")
 
 
 @rule
-def gpu_listed_twice(case: Case) -> Iterator[Result]:
-    repeated = {n: f for n, f in case.facts.items() if len(devices.listed(f)) > len(devices.visible(f))}
+def gpu_listed_twice(context: RuleContext) -> Iterator[Result]:
+    repeated = {n: f for n, f in context.facts.items() if len(devices.listed(f)) > len(devices.visible(f))}
     if repeated:
         yield Finding(
             id="gpu.duplicate",
@@ -61,8 +61,10 @@ def gpu_listed_twice(case: Case) -> Iterator[Result]:
 
 
 @rule
-def driver_half_upgraded(case: Case) -> Iterator[Result]:
-    stale = {node: f.gpus for node, f in case.facts.items() if f.gpus and f.gpus.status == _VERSION_MISMATCH}
+def driver_half_upgraded(context: RuleContext) -> Iterator[Result]:
+    stale = {
+        node: f.gpus for node, f in context.facts.items() if f.gpus and f.gpus.status == _VERSION_MISMATCH
+    }
     if stale:
         yield Finding(
             id="gpu.driver-mismatch",
@@ -79,7 +81,9 @@ def driver_half_upgraded(case: Case) -> Iterator[Result]:
             "library that the "
             "image brings along.",
         )
-    failures = {n: f.gpus.error for n, f in case.facts.items() if f.gpus and f.gpus.error and n not in stale}
+    failures = {
+        n: f.gpus.error for n, f in context.facts.items() if f.gpus and f.gpus.error and n not in stale
+    }
     for error, nodes in group(failures, failures.__getitem__).items():
         yield NotChecked(f"the GPUs on {fold(nodes)}", f"NVML says: {error}")
 
@@ -95,8 +99,8 @@ def _driver_too_old(facts: Facts) -> bool:
 
 
 @rule
-def driver_too_old(case: Case) -> Iterator[Result]:
-    old = {node: facts.gpus for node, facts in case.facts.items() if facts.gpus and _driver_too_old(facts)}
+def driver_too_old(context: RuleContext) -> Iterator[Result]:
+    old = {node: facts.gpus for node, facts in context.facts.items() if facts.gpus and _driver_too_old(facts)}
     if not old:
         return
     supported = min(parse(gpus.cuda)[0] for gpus in old.values())
@@ -108,7 +112,7 @@ def driver_too_old(case: Case) -> Iterator[Result]:
         evidence=[
             Evidence(
                 f"driver {gpus.driver} supports CUDA {gpus.cuda}\ttorch needs "
-                f"{case.facts[node].software.cuda}",
+                f"{context.facts[node].software.cuda}",
                 node,
             )
             for node, gpus in old.items()
@@ -118,9 +122,9 @@ def driver_too_old(case: Case) -> Iterator[Result]:
 
 
 @rule
-def partitioned(case: Case) -> Iterator[Result]:
+def partitioned(context: RuleContext) -> Iterator[Result]:
     nodes = [
-        node for node, facts in case.facts.items() if "MIG-" in facts.env.get("CUDA_VISIBLE_DEVICES", "")
+        node for node, facts in context.facts.items() if "MIG-" in facts.env.get("CUDA_VISIBLE_DEVICES", "")
     ]
     if nodes:
         yield NotChecked(f"the GPUs on {fold(nodes)}", "they are MIG instances")

@@ -6,7 +6,7 @@ from ringdoctor.model.facts import Facts, Gpu
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.nccl import devices, environment, filters
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows, setting
 
 _BROKEN = (8, 10, 14, 15, 16, 999)  # NVML: power, interrupts, infoROM, lost, needs a reset, unknown
@@ -25,10 +25,10 @@ def _broken(facts: Facts) -> list[Gpu]:
     return [gpu for gpu in facts.gpus.devices if gpu.status in _BROKEN] if facts.gpus else []
 
 
-def _most_links(case: Case) -> dict[str | None, int]:
+def _most_links(context: RuleContext) -> dict[str | None, int]:
     """By kind of GPU, on any node."""
     most: dict[str | None, int] = {}
-    for facts in case.facts.values():
+    for facts in context.facts.values():
         for gpu in devices.visible(facts):
             most[gpu.name] = max(most.get(gpu.name, 0), gpu.nvlinks or 0)
     return most
@@ -51,10 +51,12 @@ def _ailments(facts: Facts, most_links: dict[str | None, int]) -> list[str]:
 
 
 @rule
-def hardware(case: Case) -> Iterator[Result]:
-    most_links = _most_links(case)
-    sick = {node: found for node, facts in case.facts.items() if (found := _ailments(facts, most_links))}
-    lost = dict.fromkeys(node for node in sick if _broken(case.facts[node]) and _misses_a_gpu(case, node))
+def hardware(context: RuleContext) -> Iterator[Result]:
+    most_links = _most_links(context)
+    sick = {node: found for node, facts in context.facts.items() if (found := _ailments(facts, most_links))}
+    lost = dict.fromkeys(
+        node for node in sick if _broken(context.facts[node]) and _misses_a_gpu(context, node)
+    )
     for fatal, nodes in ((True, list(lost)), (False, [node for node in sick if node not in lost])):
         if nodes:
             yield Finding(
@@ -71,8 +73,8 @@ def hardware(case: Case) -> Iterator[Result]:
             )
 
 
-def _misses_a_gpu(case: Case, node: str) -> bool:
-    facts = case.facts[node]
+def _misses_a_gpu(context: RuleContext, node: str) -> bool:
+    facts = context.facts[node]
     return "CUDA_VISIBLE_DEVICES" not in facts.env or _unmatched(facts) is not None
 
 
@@ -84,14 +86,14 @@ def _unmatched(facts: Facts) -> str | None:
 
 
 @rule
-def invalid_ordinal(case: Case) -> Iterator[Result]:
-    request = case.snapshot.request
+def invalid_ordinal(context: RuleContext) -> Iterator[Result]:
+    request = context.snapshot.request
     seen = {
         node: len(devices.visible(facts))
-        for node, facts in case.facts.items()
+        for node, facts in context.facts.items()
         if facts.gpus and facts.gpus.devices and not _broken(facts)
     }
-    misnamed = [node for node in seen if _unmatched(case.facts[node])]
+    misnamed = [node for node in seen if _unmatched(context.facts[node])]
     ranks = {node: request.placed.get(node) or request.ranks_per_node or 0 for node in seen}
     # A running rank that sees one GPU may have been confined to it, and each of the others to its own.
     crowded = [node for node, gpus in seen.items() if (1 if request.placed else 0) < gpus < ranks[node]]
@@ -100,7 +102,7 @@ def invalid_ordinal(case: Case) -> Iterator[Result]:
         return
 
     def describe(node: str) -> str:
-        facts = case.facts[node]
+        facts = context.facts[node]
         present = len(facts.gpus.devices) if facts.gpus else 0
         return (
             f"sees {seen[node]} of {count(present, 'GPU')}\t{setting(facts, 'CUDA_VISIBLE_DEVICES')}".rstrip()
@@ -125,12 +127,12 @@ def invalid_ordinal(case: Case) -> Iterator[Result]:
     )
 
 
-def _nccl_ran(case: Case) -> bool:
-    return case.attempt is not None and case.attempt.backend == "nccl" and case.attempt.passed
+def _nccl_ran(context: RuleContext) -> bool:
+    return context.attempt is not None and context.attempt.backend == "nccl" and context.attempt.passed
 
 
 @rule
-def fabric_manager(case: Case) -> Iterator[Result]:
+def fabric_manager(context: RuleContext) -> Iterator[Result]:
     def unregistered(facts: Facts) -> list[Gpu]:
         gpus = devices.visible(facts)
         return [gpu for gpu in gpus if gpu.fabric in ("waiting", "failed")] if len(gpus) > 1 else []
@@ -139,12 +141,12 @@ def fabric_manager(case: Case) -> Iterator[Result]:
         return facts.gpus is not None and facts.gpus.cuda_status == _NOT_READY
 
     def describe(node: str) -> str:
-        states = listing(f"GPU {gpu.index} is {gpu.fabric}" for gpu in unregistered(case.facts[node]))
+        states = listing(f"GPU {gpu.index} is {gpu.fabric}" for gpu in unregistered(context.facts[node]))
         return states or f"cuInit returns {_NOT_READY}"
 
-    nodes = [node for node, facts in case.facts.items() if stops(facts) or unregistered(facts)]
-    if nodes and not _nccl_ran(case):
-        stopped = any(stops(case.facts[node]) for node in nodes)
+    nodes = [node for node, facts in context.facts.items() if stops(facts) or unregistered(facts)]
+    if nodes and not _nccl_ran(context):
+        stopped = any(stops(context.facts[node]) for node in nodes)
         effect = 'CUDA stops with "system not yet initialized"' if stopped else "NVLink and NVLS will fail"
         yield Finding(
             id="gpu.nvls",
@@ -167,7 +169,7 @@ def detours(facts: Facts) -> str:
 
 
 @rule
-def peer_access(case: Case) -> Iterator[Result]:
+def peer_access(context: RuleContext) -> Iterator[Result]:
     def at_risk(facts: Facts) -> bool:
         over_pci = [
             gpu for gpu in devices.visible(facts) if not gpu.nvlinks and "GeForce" not in (gpu.name or "")
@@ -176,12 +178,14 @@ def peer_access(case: Case) -> Iterator[Result]:
             return False
         return bool(detours(facts))
 
-    if not _nccl_ran(case) and (nodes := [node for node, facts in case.facts.items() if at_risk(facts)]):
+    if not _nccl_ran(context) and (
+        nodes := [node for node, facts in context.facts.items() if at_risk(facts)]
+    ):
         yield Finding(
             id="gpu.p2p",
             severity="note",
             nodes=nodes,
             summary="These GPUs reach each other over PCI, by a way that on some machines hangs collectives.",
-            evidence=rows(nodes, lambda node: detours(case.facts[node])),
+            evidence=rows(nodes, lambda node: detours(context.facts[node])),
             fix=f"If the job hangs inside one node, try NCCL_P2P_DISABLE=1. {PEER_ACCESS}",
         )

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import fold, group, listing
 from ringdoctor.nccl.environment import version_on
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 
 
 @rule
-def version_mismatch(case: Case) -> Iterator[Result]:
-    software = {node: facts.software for node, facts in case.facts.items() if facts.software.nccl}
-    unknown = [node for node in case.facts if node not in software]
-    for version, nodes in group(unknown, lambda node: version_on(case.facts[node])).items():
+def version_mismatch(context: RuleContext) -> Iterator[Result]:
+    software = {node: facts.software for node, facts in context.facts.items() if facts.software.nccl}
+    unknown = [node for node in context.facts if node not in software]
+    for version, nodes in group(unknown, lambda node: version_on(context.facts[node])).items():
         assumed = ".".join(map(str, version))
         yield NotChecked(f"NCCL's version on {fold(nodes)}", f"no libnccl was found, so {assumed} is assumed")
     versions = group(software, lambda node: software[node].nccl or "")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import count
 from ringdoctor.nccl import devices
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 
 _SMALL_SHM, _NO_SHM = 128 << 20, 1 << 20
 
@@ -22,19 +22,21 @@ In a container, use `docker run --shm-size=16g`."""
 
 
 @rule
-def shared_memory(case: Case) -> Iterator[Result]:
+def shared_memory(context: RuleContext) -> Iterator[Result]:
     short = {
         node: facts.shm
-        for node, facts in case.facts.items()
+        for node, facts in context.facts.items()
         if facts.shm
         and (not facts.shm.writable or (facts.shm.free is not None and facts.shm.free < _SMALL_SHM))
     }
     if not short:
         return
     useless = [node for node, shm in short.items() if not shm.writable or (shm.free or 0) < _NO_SHM]
-    fatal = any(devices.visible(case.facts[node]) for node in useless)
+    fatal = any(devices.visible(context.facts[node]) for node in useless)
     place = (
-        "kubernetes" if case.snapshot.launcher == "kubernetes" else case.facts[next(iter(short))].container
+        "kubernetes"
+        if context.snapshot.launcher == "kubernetes"
+        else context.facts[next(iter(short))].container
     )
     yield Finding(
         id="host.shm",
@@ -56,17 +58,17 @@ def shared_memory(case: Case) -> Iterator[Result]:
 
 
 @rule
-def open_files(case: Case) -> Iterator[Result]:
-    ranks = sum(devices.ranks_on(case.snapshot, node) for node in case.facts)
+def open_files(context: RuleContext) -> Iterator[Result]:
+    ranks = sum(devices.ranks_on(context.snapshot, node) for node in context.facts)
     wanted = 256 + 2 * ranks
     low = {
         node: limit
-        for node, facts in case.facts.items()
+        for node, facts in context.facts.items()
         if (limit := facts.open_files) and limit.soft is not None and limit.soft < wanted
     }
     if not low:
         return
-    host = case.snapshot.rendezvous.host if case.snapshot.rendezvous else None
+    host = context.snapshot.rendezvous.host if context.snapshot.rendezvous else None
     fatal = host in low and (low[host].soft or 0) < ranks
     ceiling = min(limit.hard or 1 << 30 for limit in low.values())
     if ceiling >= wanted:

@@ -7,7 +7,7 @@ from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Evidence, Finding, NotChecked, Severity, Table
 from ringdoctor.model.names import count, fold, group, listing
 from ringdoctor.nccl import devices
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 
 _ADVICE = {
     r"Permission denied(?: \(|, please)|[Pp]assword|passphrase": "ringdoctor answers no prompts. Set up a "
@@ -34,8 +34,10 @@ _PARTS = {
 
 
 @rule
-def unreachable(case: Case) -> Iterator[Result]:
-    lost = {node: case.snapshot.lost[node] for node in case.snapshot.nodes if node in case.snapshot.lost}
+def unreachable(context: RuleContext) -> Iterator[Result]:
+    lost = {
+        node: context.snapshot.lost[node] for node in context.snapshot.nodes if node in context.snapshot.lost
+    }
     if not lost:
         return
     advice = [text for sign, text in _ADVICE.items() if any(re.search(sign, why) for why in lost.values())]
@@ -43,8 +45,8 @@ def unreachable(case: Case) -> Iterator[Result]:
         id="node.unreachable",
         severity="error",
         nodes=list(lost),
-        summary=f"ringdoctor could not run on {len(lost)} of {count(len(case.snapshot.nodes), 'node')}. "
-        "A launch would fail there too." + (" The others were checked." if case.facts else ""),
+        summary=f"ringdoctor could not run on {len(lost)} of {count(len(context.snapshot.nodes), 'node')}. "
+        "A launch would fail there too." + (" The others were checked." if context.facts else ""),
         evidence=[Evidence(why, node) for node, why in lost.items()],
         fix=" ".join(advice)
         or f"Bring {fold(lost)} back, or leave {'it' if len(lost) == 1 else 'them'} out of the job.",
@@ -53,9 +55,9 @@ def unreachable(case: Case) -> Iterator[Result]:
 
 
 @rule
-def unread(case: Case) -> Iterator[Result]:
+def unread(context: RuleContext) -> Iterator[Result]:
     gaps: dict[tuple[str, str], list[str]] = {}
-    for node, facts in case.facts.items():
+    for node, facts in context.facts.items():
         for part, why in facts.unread.items():
             gaps.setdefault((_PARTS.get(part, part.replace("_", " ")), why), []).append(node)
         if facts.software.nccl_error:
@@ -89,13 +91,13 @@ _COMPARED: dict[str, tuple[Callable[[Facts], str | None], Callable[[Facts], obje
 }
 
 
-def _differences(case: Case) -> Iterator[tuple[Severity, str, dict[str, list[str]]]]:
+def _differences(context: RuleContext) -> Iterator[tuple[Severity, str, dict[str, list[str]]]]:
     for what, (shown, essential) in _COMPARED.items():
         # A part that could not be read, or a driver that does not start, is reported as that.
         part = "gpus" if what in ("driver", "GPUs") else "software"
         known = {
             node: facts
-            for node, facts in case.facts.items()
+            for node, facts in context.facts.items()
             if part not in facts.unread
             and (what != "adapter firmware" or shown(facts))
             and not (part == "gpus" and facts.gpus and facts.gpus.status == 18)
@@ -103,14 +105,14 @@ def _differences(case: Case) -> Iterator[tuple[Severity, str, dict[str, list[str
         groups = group(known, {node: shown(facts) or "none" for node, facts in known.items()}.__getitem__)
         if len(groups) > 1:
             # Ranks that a scheduler spread unevenly have uneven shares of the GPUs by design.
-            by_design = what == "GPUs" and case.snapshot.request.placed
+            by_design = what == "GPUs" and context.snapshot.request.placed
             serious = len(set(map(essential, known.values()))) > 1 and not by_design
             yield "warning" if serious else "note", what, groups
 
 
 @rule
-def differs(case: Case) -> Iterator[Result]:
-    differences = list(_differences(case))
+def differs(context: RuleContext) -> Iterator[Result]:
+    differences = list(_differences(context))
     for severity in ("warning", "note"):
         own = {what: groups for level, what, groups in differences if level == severity}
         if not own:
@@ -120,7 +122,7 @@ def differs(case: Case) -> Iterator[Result]:
         yield Finding(
             id="node.differs",
             severity="warning" if serious else "note",
-            nodes=[node for node in case.facts if node in odd],
+            nodes=[node for node in context.facts if node in odd],
             summary=f"The nodes differ in {listing(own)}. "
             + ("Ranks that differ like this often hang or crash." if serious else "That rarely matters."),
             evidence=[
@@ -135,9 +137,9 @@ def differs(case: Case) -> Iterator[Result]:
 
 
 @rule
-def versions(case: Case) -> Iterator[Result]:
+def versions(context: RuleContext) -> Iterator[Result]:
     def row(node: str) -> tuple[str, ...]:
-        facts = case.facts[node]
+        facts = context.facts[node]
         software, driver = facts.software, facts.gpus.driver if facts.gpus else None
         cells = (
             facts.python,
@@ -150,8 +152,8 @@ def versions(case: Case) -> Iterator[Result]:
         )
         return tuple(cell or "-" for cell in cells)
 
-    if case.facts:
+    if context.facts:
         columns = ["nodes", "Python", "torch", "CUDA", "NCCL", "driver", "GPUs", "container"]
         yield Table(
-            "Versions", columns, [[fold(nodes), *cells] for cells, nodes in group(case.facts, row).items()]
+            "Versions", columns, [[fold(nodes), *cells] for cells, nodes in group(context.facts, row).items()]
         )

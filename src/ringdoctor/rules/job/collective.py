@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import count, fold, group, listing
-from ringdoctor.model.snapshot import Attempt, Rank
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.model.snapshot import Attempt, RankResult
+from ringdoctor.rules.context import Result, RuleContext, rule
 
 _STAGES = ("lost", "start", "rendezvous", "init", "barrier", "all-reduce", "destroy", "done")
 _ECHO = re.compile(r"remote process exited|[Cc]onnection (closed|reset)|Broken pipe")
@@ -41,15 +41,15 @@ _NEXT_STEPS = (
 )
 
 
-def _complaints(rank: Rank) -> list[str]:
+def _complaints(rank: RankResult) -> list[str]:
     return [*read_choices(rank.log).warnings[:3], *([rank.error] if rank.error else [])]
 
 
-def _position(rank: Rank) -> int:
+def _position(rank: RankResult) -> int:
     return _STAGES.index(rank.stage) if rank.stage in _STAGES else 0
 
 
-def at_fault(attempt: Attempt) -> list[Rank]:
+def at_fault(attempt: Attempt) -> list[RankResult]:
     """Those that failed by themselves, else those that failed at all, else those furthest behind."""
     failed = [rank for rank in attempt.ranks if rank.error]
     own = [rank for rank in failed if not _ECHO.search(" ".join(_complaints(rank)))]
@@ -57,7 +57,7 @@ def at_fault(attempt: Attempt) -> list[Rank]:
     return own or failed or [rank for rank in attempt.ranks if _position(rank) == earliest]
 
 
-def evidence_of(attempt: Attempt, culprits: list[Rank]) -> list[Evidence]:
+def evidence_of(attempt: Attempt, culprits: list[RankResult]) -> list[Evidence]:
     said = {
         (text.splitlines() or [""])[0][:300]: rank
         for rank in reversed(culprits)
@@ -73,8 +73,8 @@ def evidence_of(attempt: Attempt, culprits: list[Rank]) -> list[Evidence]:
 
 
 @rule
-def failed(case: Case) -> Iterator[Result]:
-    attempt = case.attempt
+def failed(context: RuleContext) -> Iterator[Result]:
+    attempt = context.attempt
     if attempt is None or attempt.passed or any(rank.stage == "lost" for rank in attempt.ranks):
         return
     culprits = at_fault(attempt)
@@ -95,21 +95,21 @@ def failed(case: Case) -> Iterator[Result]:
 
 
 @rule
-def passed(case: Case) -> Iterator[Result]:
-    attempt = case.attempt
+def passed(context: RuleContext) -> Iterator[Result]:
+    attempt = context.attempt
     if attempt is None or not attempt.passed:
         return
     network = read_choices(line for rank in attempt.ranks for line in rank.log).network
-    over = f" over {network}" if network and len(case.facts) > 1 else ""
+    over = f" over {network}" if network and len(context.facts) > 1 else ""
     library = "NCCL" if attempt.backend == "nccl" else "Gloo"
     yield f"{library} summed 16 MiB correctly on {count(len(attempt.ranks), 'rank')}{over}."
 
 
 @rule
-def log_against_model(case: Case) -> Iterator[Result]:
+def log_against_model(context: RuleContext) -> Iterator[Result]:
     surprises = {}
-    for node in case.networks:
-        logged, expected = case.select.logged(node), case.select.predicted(node).bootstrap
+    for node in context.networks:
+        logged, expected = context.select.logged(node), context.select.predicted(node).bootstrap
         if logged and logged.bootstrap and logged.bootstrap != expected:
             surprises[node] = logged.bootstrap[0], expected.interface if expected else "none"
     for (used, expected_name), nodes in group(surprises, surprises.__getitem__).items():

@@ -2,27 +2,30 @@
 
 from ringdoctor.causes import catalogue
 from ringdoctor.model.findings import Evidence, Finding, NotChecked, Report, Table, verdict_of
-from ringdoctor.rules.context import Case, Result
+from ringdoctor.rules.context import Result, RuleContext
 from ringdoctor.rules.perf import compare, figures, shortfall, slow, tuning
 from ringdoctor.rules.perf.expect import Expectations, gpu_models
 from ringdoctor.rules.perf.localise import Insides, Localisation
 
 
-def extend(report: Report, case: Case) -> None:
-    bench = case.snapshot.bench
+def extend(report: Report, context: RuleContext) -> None:
+    bench = context.snapshot.bench
     if bench is None:
         return
     if not (bench.transfers or bench.sweeps):
         report.verdict = verdict_of(report.findings, "unknown")
         return
-    found, insides = Localisation(bench), Insides(bench, gpu_models(case.snapshot))
-    expected = Expectations(case, bench)
-    results: list[Result] = [*figures.method(case, bench, found), *slow.judge(case, bench, found, insides)]
+    found, insides = Localisation(bench), Insides(bench, gpu_models(context.snapshot))
+    expected = Expectations(context, bench)
+    results: list[Result] = [
+        *figures.method(context, bench, found),
+        *slow.judge(context, bench, found, insides),
+    ]
     blamed = [result for result in results if isinstance(result, Finding)]
     results += shortfall.judge(bench, found, insides, expected, [*report.findings, *blamed])
     report.curves = figures.curves(bench, expected)
     report.matrices = figures.matrices(bench, found) or report.matrices
-    results += [*figures.tables(report.curves), *tuning.judge(bench), *compare.judge(case.snapshot, bench)]
+    results += [*figures.tables(report.curves), *tuning.judge(bench), *compare.judge(context.snapshot, bench)]
 
     findings = [result for result in results if isinstance(result, Finding)]
     if located := next((finding for finding in blamed if finding.severity == "error"), None):

@@ -14,7 +14,7 @@ from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.model.units import rate_text
 from ringdoctor.nccl import devices, environment, filters
 from ringdoctor.nccl.rdma import transport
-from ringdoctor.rules.context import Case
+from ringdoctor.rules.context import RuleContext
 
 RDMA_EFFICIENCY = 0.96
 """NCCL's maintainers give 12 GB/s for a port of 100 Gbit/s, and 24 for one of 200."""
@@ -80,10 +80,12 @@ def _of_interfaces(interfaces: list[Interface]) -> _Links | None:
 
 
 class Expectations:
-    def __init__(self, case: Case, bench: Bench) -> None:
-        self._case, self._bench = case, bench
-        self._facts = case.snapshot.facts
-        self.over_tcp = bench.backend == "tcp" or transport_of(case.snapshot, case.settings)[0] == "Socket"
+    def __init__(self, context: RuleContext, bench: Bench) -> None:
+        self._context, self._bench = context, bench
+        self._facts = context.snapshot.facts
+        self.over_tcp = (
+            bench.backend == "tcp" or transport_of(context.snapshot, context.settings)[0] == "Socket"
+        )
         links = {node: self._links(node) for node in bench.ranks}
         self.unknown = [node for node, own in links.items() if own is None]
         """The nodes whose link speed is unknown or nominal."""
@@ -140,12 +142,12 @@ class Expectations:
             entries = map(network.owner, self._bench.addresses.get(node, []))
             names = [entry.interface for entry in entries if entry]
         else:
-            carriers = self._case.select(node, self._case.settings.get(node)).carriers
+            carriers = self._context.select(node, self._context.settings.get(node)).carriers
             names = [endpoint.interface for endpoint in carriers][: self._bench.ranks[node]]
         return [found for name in dict.fromkeys(names) if (found := network.interface(name))]
 
     def _env(self, node: str) -> dict[str, str]:
-        return environment.effective(self._facts[node], self._case.settings.get(node))
+        return environment.effective(self._facts[node], self._context.settings.get(node))
 
     def _links(self, node: str) -> _Links | None:
         if self.over_tcp:

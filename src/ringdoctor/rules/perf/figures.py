@@ -6,12 +6,12 @@ from ringdoctor.model.bench import KINDS, Bench, Sweep
 from ringdoctor.model.findings import Curve, Matrix, NotChecked, Point, Table
 from ringdoctor.model.names import count
 from ringdoctor.model.units import figure, rate_text, size_text
-from ringdoctor.rules.context import Case, Result
+from ringdoctor.rules.context import Result, RuleContext
 from ringdoctor.rules.perf.expect import Expectations
 from ringdoctor.rules.perf.localise import Localisation
 
 
-def method(case: Case, bench: Bench, found: Localisation) -> Iterator[Result]:
+def method(context: RuleContext, bench: Bench, found: Localisation) -> Iterator[Result]:
     if bench.backend == "tcp":
         yield NotChecked(
             "NCCL's own bandwidth",
@@ -41,7 +41,7 @@ def method(case: Case, bench: Bench, found: Localisation) -> Iterator[Result]:
             f"{worst.error or rate_text(worst.rate, 'tcp')}. That bounds a ring's bus bandwidth."
         )
     tuned = bench.tuning.kept if bench.tuning else {}
-    if any(name not in tuned for values in case.settings.values() for name in values):
+    if any(name not in tuned for values in context.settings.values() for name in values):
         yield "Bandwidth was measured with the repairs in this report's settings."
 
 

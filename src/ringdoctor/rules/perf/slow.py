@@ -8,7 +8,7 @@ from ringdoctor.model.bench import Bench, Transfer
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.units import rate_text
-from ringdoctor.rules.context import Case, Result
+from ringdoctor.rules.context import Result, RuleContext
 from ringdoctor.rules.perf.localise import Insides, Link, Localisation
 
 _MOST_ROWS = 4
@@ -20,11 +20,11 @@ def excluded(bench: Bench, found: Localisation, insides: Insides) -> list[str]:
     return [node for node in bench.ranks if node in slow]
 
 
-def judge(case: Case, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Result]:
-    yield from _nodes(case, bench, found, insides)
+def judge(context: RuleContext, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Result]:
+    yield from _nodes(context, bench, found, insides)
     yield from _links(bench, found)
-    yield from _failures(case, bench, found, insides)
-    yield from _doubts(found, [node for node in bench.ranks if node in case.snapshot.lost])
+    yield from _failures(context, bench, found, insides)
+    yield from _doubts(found, [node for node in bench.ranks if node in context.snapshot.lost])
 
 
 def _rows(bench: Bench, transfers: Iterable[Transfer]) -> Iterator[Evidence]:
@@ -40,17 +40,17 @@ def _scheduler_name(node: str, hostname: str) -> str:
     return hostname.partition(".")[0] if re.search(r"[@:]|^[\d.]+$", node) else node
 
 
-def _exclusion(case: Case, nodes: list[str]) -> str:
-    if case.snapshot.launcher == "kubernetes":
+def _exclusion(context: RuleContext, nodes: list[str]) -> str:
+    if context.snapshot.launcher == "kubernetes":
         return f"Keep the job off the machines that run {fold(nodes)}."
-    hosts = fold(_scheduler_name(node, case.snapshot.facts[node].hostname) for node in nodes)
+    hosts = fold(_scheduler_name(node, context.snapshot.facts[node].hostname) for node in nodes)
     return (
         f"Run without {'it' if len(nodes) == 1 else 'them'}. For sbatch and srun:\n "
         f" --exclude={shlex.quote(hosts)}"
     )
 
 
-def _nodes(case: Case, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Finding]:
+def _nodes(context: RuleContext, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Finding]:
     nodes = excluded(bench, found, insides)
     if not nodes:
         return
@@ -89,7 +89,7 @@ def _nodes(case: Case, bench: Bench, found: Localisation, insides: Insides) -> I
             else "A collective runs at its slowest member's pace."
         ),
         evidence=evidence,
-        fix=f"{_exclusion(case, nodes)}\nTo repair {fold(nodes)}, {look}.",
+        fix=f"{_exclusion(context, nodes)}\nTo repair {fold(nodes)}, {look}.",
     )
 
 
@@ -131,11 +131,13 @@ def _links(bench: Bench, found: Localisation) -> Iterator[Finding]:
     )
 
 
-def _failures(case: Case, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Finding]:
+def _failures(context: RuleContext, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Finding]:
     """Those that no node or link accounts for, unless the check before it has failed too."""
-    if case.attempt and not case.attempt.passed:
+    if context.attempt and not context.attempt.passed:
         return
-    failed = [s for s in bench.sweeps if s.error and len(s.nodes) > 1 and case.facts.keys() >= set(s.nodes)]
+    failed = [
+        s for s in bench.sweeps if s.error and len(s.nodes) > 1 and context.facts.keys() >= set(s.nodes)
+    ]
     if insides.all_fail:
         summary = "A collective fails among the GPUs of every node."
         evidence = [Evidence(f"{own[-1].kind} {own[-1].error}", node) for node, own in insides.errors.items()]

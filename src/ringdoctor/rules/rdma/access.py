@@ -9,7 +9,7 @@ from ringdoctor.nccl.rdma import plugins, transport
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.nccl.rdma.transport import SOCKET, Obstacle
 from ringdoctor.plan import reenable_rdma
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma import fixes
 from ringdoctor.rules.rdma.fixes import on_tcp, rows, setting
 
@@ -19,13 +19,13 @@ def _adapters(view: View) -> str:
     return listing((port.device for port in view.used or live or view.rdma.ports), 8)
 
 
-def _obstacles(case: Case, node: str) -> dict[Obstacle, list[str]]:
+def _obstacles(context: RuleContext, node: str) -> dict[Obstacle, list[str]]:
     """With the adapters that each one hides. Those that the job can do without do not count."""
-    view, logged = case.enabled.views[node], case.select.logged(node)
+    view, logged = context.enabled.views[node], context.select.logged(node)
     if logged and logged.network not in (None, SOCKET):
         return {}
     found: dict[Obstacle, list[str]] = {}
-    rdma, ports = view.rdma, view.used or (view.idle if case.enabled.model else [])
+    rdma, ports = view.rdma, view.used or (view.idle if context.enabled.model else [])
     if len(view.listed) < len(rdma.ports) and view.used:
         unserved = [p for p in rdma.ports if p.active and transport.obstacles(rdma, p.device) == ["provider"]]
         ports = unserved if sum(port.rate or 0 for port in unserved) > view.rate else ports
@@ -36,8 +36,8 @@ def _obstacles(case: Case, node: str) -> dict[Obstacle, list[str]]:
 
 
 @rule
-def disabled(case: Case) -> Iterator[Result]:
-    views = {node: view for node, view in case.fabric.views.items() if view.switches}
+def disabled(context: RuleContext) -> Iterator[Result]:
+    views = {node: view for node, view in context.fabric.views.items() if view.switches}
     if not views:
         return
     names = listing(f"{name}={view.env[name]}" for view in views.values() for name in view.switches)
@@ -47,33 +47,35 @@ def disabled(case: Case) -> Iterator[Result]:
         nodes=list(views),
         summary=f"{names} turns RDMA off on nodes that have it.",
         evidence=rows(
-            views, lambda n: f"{setting(case.facts[n], *views[n].switches)}\t{_adapters(views[n])} up"
+            views, lambda n: f"{setting(context.facts[n], *views[n].switches)}\t{_adapters(views[n])} up"
         ),
         fix="Remove it from the job's script, image or configuration file as well.",
     )
-    planned = "rdma-switch" in case.plan.changes
-    if not planned and len(case.facts) > 1:
+    planned = "rdma-switch" in context.plan.changes
+    if not planned and len(context.facts) > 1:
         finding.fix = (
             "Repair the other RDMA findings first, and then remove it. Until then it keeps the job running."
         )
-    finding = on_tcp(case, finding, "rdma-switch")
-    if not planned and case.enabled.faults and finding.severity == "warning":
+    finding = on_tcp(context, finding, "rdma-switch")
+    if not planned and context.enabled.faults and finding.severity == "warning":
         finding.severity = "note"
     yield finding
 
 
 @rule
-def out_of_reach(case: Case) -> Iterator[Result]:
-    blocked = {node: found for node in case.fabric.views if (found := _obstacles(case, node))}
+def out_of_reach(context: RuleContext) -> Iterator[Result]:
+    blocked = {node: found for node in context.fabric.views if (found := _obstacles(context, node))}
     if nodes := [node for node, found in blocked.items() if found.keys() & {"library", "provider"}]:
-        yield on_tcp(case, _library(case, nodes, blocked))
+        yield on_tcp(context, _library(context, nodes, blocked))
     if nodes := [node for node, found in blocked.items() if found.keys() - {"library", "provider"}]:
-        yield on_tcp(case, _device_files(case, nodes, blocked))
+        yield on_tcp(context, _device_files(context, nodes, blocked))
 
 
-def _library(case: Case, nodes: list[str], blocked: dict[str, dict[Obstacle, list[str]]]) -> Finding:
+def _library(
+    context: RuleContext, nodes: list[str], blocked: dict[str, dict[Obstacle, list[str]]]
+) -> Finding:
     def lack(node: str) -> str:
-        rdma, hidden = case.fabric.views[node].rdma, blocked[node]
+        rdma, hidden = context.fabric.views[node].rdma, blocked[node]
         if "library" in hidden:
             why = rdma.library_error or "libibverbs.so.1 is not on the job's library path"
             return f"{why}\tsysfs shows {listing(hidden['library'], 8)}"
@@ -89,13 +91,15 @@ def _library(case: Case, nodes: list[str], blocked: dict[str, dict[Obstacle, lis
         if whole
         else "libibverbs lacks the provider for these adapters, so it lists none of them.",
         evidence=rows(nodes, lack),
-        fix=fixes.per_place(case, nodes, lambda facts: fixes.library(case, facts)),
+        fix=fixes.per_place(context, nodes, lambda facts: fixes.library(context, facts)),
     )
 
 
-def _device_files(case: Case, nodes: list[str], blocked: dict[str, dict[Obstacle, list[str]]]) -> Finding:
+def _device_files(
+    context: RuleContext, nodes: list[str], blocked: dict[str, dict[Obstacle, list[str]]]
+) -> Finding:
     def lack(node: str) -> str:
-        adapters, hidden = case.fabric.views[node].rdma.adapters, blocked[node]
+        adapters, hidden = context.fabric.views[node].rdma.adapters, blocked[node]
         if "no-file" in hidden:
             return f"no file in /dev/infiniband for {listing(hidden['no-file'], 8)}"
         if "denied" in hidden:
@@ -103,11 +107,11 @@ def _device_files(case: Case, nodes: list[str], blocked: dict[str, dict[Obstacle
         return f"{listing(hidden['unopened'], 8)}\t{adapters[hidden['unopened'][0]].open_error}"
 
     kinds = {obstacle for node in nodes for obstacle in blocked[node]}
-    efa = any(view.used and not view.verbs for view in map(case.enabled.views.__getitem__, nodes))
+    efa = any(view.used and not view.verbs for view in map(context.enabled.views.__getitem__, nodes))
     if kinds & {"no-file", "denied"}:
         denied = "no-file" not in kinds
         fix = fixes.per_place(
-            case, nodes, lambda facts: fixes.device_files(case, facts, efa=efa, denied=denied)
+            context, nodes, lambda facts: fixes.device_files(context, facts, efa=efa, denied=denied)
         )
     else:
         fix = (
@@ -125,8 +129,8 @@ def _device_files(case: Case, nodes: list[str], blocked: dict[str, dict[Obstacle
 
 
 @rule
-def filtered_out(case: Case) -> Iterator[Result]:
-    views = case.fabric.views
+def filtered_out(context: RuleContext) -> Iterator[Result]:
+    views = context.fabric.views
     if nodes := [node for node, view in views.items() if reenable_rdma.selects_nothing(view)]:
         finding = Finding(
             id="rdma.no-device",
@@ -135,16 +139,16 @@ def filtered_out(case: Case) -> Iterator[Result]:
             summary="NCCL_IB_HCA selects none of the adapters.",
             evidence=rows(
                 nodes,
-                lambda n: f"{setting(case.facts[n], 'NCCL_IB_HCA')}\tit has {_adapters(views[n])}",
+                lambda n: f"{setting(context.facts[n], 'NCCL_IB_HCA')}\tit has {_adapters(views[n])}",
             ),
             fix="It takes the names in /sys/class/infiniband, and no patterns.",
         )
-        yield on_tcp(case, finding, "rdma-filter")
+        yield on_tcp(context, finding, "rdma-filter")
 
 
 @rule
-def prefix_trap(case: Case) -> Iterator[Result]:
-    views = case.fabric.views
+def prefix_trap(context: RuleContext) -> Iterator[Result]:
+    views = context.fabric.views
     caught = {
         node: found for node, view in views.items() if view.used and (found := reenable_rdma.strays(view))
     }
@@ -155,28 +159,28 @@ def prefix_trap(case: Case) -> Iterator[Result]:
     harmful = any(reenable_rdma.mended_filter(views[node]) for node in caught)
     finding = Finding(
         id="env.bad-value",
-        severity="warning" if harmful and len(case.facts) > 1 else "note",
+        severity="warning" if harmful and len(context.facts) > 1 else "note",
         nodes=list(caught),
         summary=f"NCCL_IB_HCA holds prefixes, so it also {verb} "
         f"{listing(n for own in caught.values() for n in own)}. "
         + ("That changes which ports carry the job." if harmful else "A leading = makes the names exact."),
         evidence=rows(
-            caught, lambda n: f"{setting(case.facts[n], 'NCCL_IB_HCA')}\tuses {_adapters(views[n])}"
+            caught, lambda n: f"{setting(context.facts[n], 'NCCL_IB_HCA')}\tuses {_adapters(views[n])}"
         ),
     )
-    yield case.cured(finding, "rdma-filter")
+    yield context.with_fix(finding, "rdma-filter")
 
 
 @rule
-def narrow_filter(case: Case) -> Iterator[Result]:
+def narrow_filter(context: RuleContext) -> Iterator[Result]:
     offered = {}
-    for node, view in case.enabled.views.items():
+    for node, view in context.enabled.views.items():
         if view.verbs and "NCCL_IB_HCA" in view.env and not view.idle:
             ports = transport.carriers(view.facts, transport.listed(view.facts, {}), len(view.gpus) or None)
             if 0 < 2 * view.rate <= (rate := sum(port.rate or 0 for port in ports)):
                 offered[node] = rate
-    if offered and len(case.facts) > 1:
-        views = case.enabled.views
+    if offered and len(context.facts) > 1:
+        views = context.enabled.views
         yield Finding(
             id="env.costly",
             severity="note",
@@ -185,35 +189,36 @@ def narrow_filter(case: Case) -> Iterator[Result]:
             evidence=rows(
                 offered,
                 lambda n: (
-                    f"{setting(case.facts[n], 'NCCL_IB_HCA')}\t{views[n].rate:,g} of {offered[n]:,g} Gbit/s"
+                    f"{setting(context.facts[n], 'NCCL_IB_HCA')}\t"
+                    f"{views[n].rate:,g} of {offered[n]:,g} Gbit/s"
                 ),
             ),
             fix="If the other ports belong to the same fabric, check again without it.",
         )
 
 
-def _accounted_for(case: Case, node: str) -> bool:
+def _accounted_for(context: RuleContext, node: str) -> bool:
     """Another finding says why this node stays on TCP."""
-    view = case.fabric.views[node]
+    view = context.fabric.views[node]
     needs_plugin = (view.used and not view.verbs) or view.rdma.slingshot
     return bool(
         view.switches
         or view.idle
         or needs_plugin
         or reenable_rdma.selects_nothing(view)
-        or _obstacles(case, node)
+        or _obstacles(context, node)
     )
 
 
 @rule
-def no_adapter(case: Case) -> Iterator[Result]:
-    fabric = case.fabric
+def no_adapter(context: RuleContext) -> Iterator[Result]:
+    fabric = context.fabric
     bare = [node for node, view in fabric.views.items() if not view.fast and not view.used]
-    nodes = [node for node in bare if not _accounted_for(case, node)]
+    nodes = [node for node in bare if not _accounted_for(context, node)]
     demanding = [node for node in nodes if fabric.views[node].env.get("NCCL_NET", "").upper() == transport.IB]
     hidden = [node for node in nodes if fabric.views[node].rdma.hidden]
-    several = len(case.snapshot.nodes) > 1
-    required = several and case.snapshot.request.require_rdma
+    several = len(context.snapshot.nodes) > 1
+    required = several and context.snapshot.request.require_rdma
 
     def state(node: str) -> str:
         found = fabric.views[node].rdma.hidden
@@ -231,7 +236,7 @@ def no_adapter(case: Case) -> Iterator[Result]:
             evidence=[*rows(nodes, state), *rows(fabric.fast, lambda node: _adapters(fabric.views[node]))],
             fix=driver if hidden else f"To keep RDMA, leave {fold(nodes)} out of the job.",
         )
-        yield on_tcp(case, finding)
+        yield on_tcp(context, finding)
     elif nodes := nodes if required else demanding:
         finding = Finding(
             id="rdma.no-device",
@@ -241,7 +246,7 @@ def no_adapter(case: Case) -> Iterator[Result]:
             evidence=rows(nodes, state),
             fix=driver if hidden else "Use nodes with InfiniBand, RoCE or EFA, or allow TCP.",
         )
-        yield on_tcp(case, finding)
+        yield on_tcp(context, finding)
     elif hidden and several:
         yield Finding(
             id="rdma.no-device",
@@ -255,11 +260,11 @@ def no_adapter(case: Case) -> Iterator[Result]:
 
 
 @rule
-def unproven(case: Case) -> Iterator[Result]:
-    if not case.snapshot.request.require_rdma or len(case.snapshot.nodes) == 1:
+def unproven(context: RuleContext) -> Iterator[Result]:
+    if not context.snapshot.request.require_rdma or len(context.snapshot.nodes) == 1:
         return
-    unread = {node: facts.unread["rdma"] for node, facts in case.facts.items() if "rdma" in facts.unread}
-    logs = {node: case.select.logged(node, case.settings.get(node)) for node in unread}
+    unread = {node: facts.unread["rdma"] for node, facts in context.facts.items() if "rdma" in facts.unread}
+    logs = {node: context.select.logged(node, context.settings.get(node)) for node in unread}
     if nodes := [node for node, log in logs.items() if log is None or log.network in (None, SOCKET)]:
         yield Finding(
             id="rdma.no-device",
@@ -272,8 +277,8 @@ def unproven(case: Case) -> Iterator[Result]:
 
 
 @rule
-def different_networks(case: Case) -> Iterator[Result]:
-    views = {node: view for node, view in case.fabric.views.items() if view.network not in (SOCKET, None)}
+def different_networks(context: RuleContext) -> Iterator[Result]:
+    views = {node: view for node, view in context.fabric.views.items() if view.network not in (SOCKET, None)}
     kinds = {
         node: "Libfabric" if plugins.is_libfabric(v.network or "") else v.network for node, v in views.items()
     }
@@ -287,4 +292,4 @@ def different_networks(case: Case) -> Iterator[Result]:
             evidence=rows(views, lambda node: f"network {views[node].network}"),
             fix="Give every node the same network plugin, or none.",
         )
-        yield fixes.cured(case, finding)
+        yield fixes.with_fix(context, finding)

@@ -8,7 +8,7 @@ from ringdoctor.model.names import fold, group
 from ringdoctor.nccl import environment
 from ringdoctor.nccl.rdma import cost
 from ringdoctor.nccl.rdma.transport import SOCKET
-from ringdoctor.rules.context import Case
+from ringdoctor.rules.context import RuleContext
 
 FALLBACK = "rdma-fallback"
 _MOST_ROWS = 12
@@ -24,24 +24,24 @@ _INSTALL = {
 }
 
 
-def place(case: Case, facts: Facts) -> str:
-    return "kubernetes" if case.snapshot.launcher == "kubernetes" else facts.container or "host"
+def place(context: RuleContext, facts: Facts) -> str:
+    return "kubernetes" if context.snapshot.launcher == "kubernetes" else facts.container or "host"
 
 
-def library(case: Case, facts: Facts) -> str:
+def library(context: RuleContext, facts: Facts) -> str:
     command = _INSTALL.get(facts.distribution or "")
     conda = (
         "Without root, `conda install -c conda-forge rdma-core` brings both; put its lib on LD_LIBRARY_PATH."
     )
     if command is None:
         return f"Install the distribution's rdma-core, with libibverbs and its providers. {conda}"
-    if place(case, facts) == "host":
+    if place(context, facts) == "host":
         return f"The administrator must install libibverbs with its providers:\n  {command}\n{conda}"
     return f"Add libibverbs and its providers to the image:\n  RUN {command}"
 
 
-def device_files(case: Case, facts: Facts, *, efa: bool, denied: bool) -> str:
-    where = place(case, facts)
+def device_files(context: RuleContext, facts: Facts, *, efa: bool, denied: bool) -> str:
+    where = place(context, facts)
     if where == "kubernetes":
         resource = "vpc.amazonaws.com/efa" if efa else "rdma/rdma_shared_device_a"
         return (
@@ -66,10 +66,10 @@ def device_files(case: Case, facts: Facts, *, efa: bool, denied: bool) -> str:
     return "The administrator must load the verbs module:\n  modprobe ib_uverbs"
 
 
-def memlock(case: Case, facts: Facts) -> str:
-    where = place(case, facts)
+def memlock(context: RuleContext, facts: Facts) -> str:
+    where = place(context, facts)
     raisable = facts.memlock is not None and facts.memlock.hard is None
-    if case.snapshot.launcher == "slurm" and where not in ("docker", "podman", "kubernetes"):
+    if context.snapshot.launcher == "slurm" and where not in ("docker", "podman", "kubernetes"):
         return (
             "SLURM hands the submitting shell's limit to the job. Keep the node's own instead:\n"
             "  srun --propagate=NONE ...\n"
@@ -88,8 +88,8 @@ def memlock(case: Case, facts: Facts) -> str:
     )
 
 
-def per_place(case: Case, nodes: list[str], fix: Callable[[Facts], str]) -> str:
-    fixes = group(nodes, lambda node: fix(case.facts[node]))
+def per_place(context: RuleContext, nodes: list[str], fix: Callable[[Facts], str]) -> str:
+    fixes = group(nodes, lambda node: fix(context.facts[node]))
     if len(fixes) == 1:
         return next(iter(fixes))
     return "\n".join(f"On {fold(where)}: {text}" for text, where in list(fixes.items())[:4])
@@ -116,40 +116,40 @@ def setting(facts: Facts, *names: str) -> str:
     return ", ".join(shown)
 
 
-def severity(case: Case, *, stops: bool) -> Severity:
+def severity(context: RuleContext, *, stops: bool) -> Severity:
     """Of something that keeps a job from RDMA. A job on one node sends nothing over the network."""
-    if len(case.snapshot.nodes) == 1:
+    if len(context.snapshot.nodes) == 1:
         return "note"
-    return "error" if stops or case.snapshot.request.require_rdma else "warning"
+    return "error" if stops or context.snapshot.request.require_rdma else "warning"
 
 
-def cured(case: Case, finding: Finding, *topics: str) -> Finding:
+def with_fix(context: RuleContext, finding: Finding, *topics: str) -> Finding:
     """With the plan's changes on these topics. An error also gets the step down to TCP, if there is one."""
-    if finding.severity == "error" and FALLBACK in case.plan.changes:
+    if finding.severity == "error" and FALLBACK in context.plan.changes:
         topics = (FALLBACK, "nccl-interface")
     for topic in reversed(topics):
-        finding = case.cured(finding, topic)
+        finding = context.with_fix(finding, topic)
     return finding
 
 
-def on_tcp(case: Case, finding: Finding, *topics: str) -> Finding:
+def on_tcp(context: RuleContext, finding: Finding, *topics: str) -> Finding:
     """Completes the finding of a cause that leaves its nodes on TCP: how bad that is, and the cure."""
-    fabric = case.fabric
+    fabric = context.fabric
     views = [fabric.views[node] for node in finding.nodes]
     others_leave = any(view.network not in (SOCKET, None) for view in fabric.views.values())
     demanded = any(view.network is None for view in views)
     apart = fabric.split and any(view.network == SOCKET and (others_leave or not view.fast) for view in views)
-    finding.severity = severity(case, stops=demanded or apart)
+    finding.severity = severity(context, stops=demanded or apart)
     if demanded:
         finding.severity = "error"
         finding.summary += " NCCL_NET forbids a fallback, so the job will stop as it starts."
-        finding.evidence += rows(finding.nodes, lambda node: setting(case.facts[node], "NCCL_NET"))
-        topics += () if case.snapshot.request.require_rdma else ("net-demand",)
+        finding.evidence += rows(finding.nodes, lambda node: setting(context.facts[node], "NCCL_NET"))
+        topics += () if context.snapshot.request.require_rdma else ("net-demand",)
     elif apart:
         finding.summary += " NCCL will use TCP there and RDMA elsewhere, so the job will fail to connect."
-    elif len(case.snapshot.nodes) == 1:
+    elif len(context.snapshot.nodes) == 1:
         finding.summary += " A job on several nodes would fall back to TCP."
     else:
-        price = cost.of_tcp(case.snapshot, case.select, case.settings)
+        price = cost.of_tcp(context.snapshot, context.select, context.settings)
         finding.summary += f" NCCL will use TCP, without a word. {price}".rstrip()
-    return cured(case, finding, *topics)
+    return with_fix(context, finding, *topics)

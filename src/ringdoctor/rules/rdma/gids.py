@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ringdoctor.model.names import listing
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows, setting
 from ringdoctor.rules.rdma.rail_faults import Trouble, trouble
 
@@ -23,8 +23,8 @@ def _addressless(found: Trouble) -> list[str]:
 
 
 @rule
-def gids(case: Case) -> Iterator[Result]:
-    found = trouble(case, "gid")
+def gids(context: RuleContext) -> Iterator[Result]:
+    found = trouble(context, "gid")
     if found is None:
         return
     members = found.members()
@@ -34,10 +34,12 @@ def gids(case: Case) -> Iterator[Result]:
         gid = port.gid(end.gid)
         held = f"{gid.address} (RoCE v{gid.version or '?'})" if gid else "empty"
         others = listing(f"{other.index}: {other.address}" for other in port.gids or () if other is not gid)
-        chosen = setting(case.facts[node], "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE")
+        chosen = setting(
+            context.facts[node], "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE"
+        )
         return f"{port.label}\tGID {end.gid} is {held}\t{chosen or 'by default'}\tothers: {others or 'none'}"
 
-    forced = any("NCCL_IB_GID_INDEX" in case.enabled.views[node].env for node in members)
+    forced = any("NCCL_IB_GID_INDEX" in context.enabled.views[node].env for node in members)
     who = "NCCL_IB_GID_INDEX forces" if forced else "NCCL will take"
     summary = f"{who} a RoCE GID with which these ports cannot reach their peers."
     fix = "A port's GIDs are the IP addresses of its interface. The administrator must give "

@@ -9,7 +9,7 @@ from ringdoctor.model.rdma import Pci
 from ringdoctor.nccl.rdma import gpudirect, topology
 from ringdoctor.nccl.rdma.gpudirect import Decision, Hindrance
 from ringdoctor.nccl.rdma.rails import View
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows, setting
 
 _MOST_KINDS = 4
@@ -27,9 +27,9 @@ _FIXES: dict[Hindrance, str] = {
 }
 
 
-def _about_distance(case: Case) -> str:
-    trial = case.snapshot.gdr_trial
-    if "gdr-level" in case.plan.changes:
+def _about_distance(context: RuleContext) -> str:
+    trial = context.snapshot.gdr_trial
+    if "gdr-level" in context.plan.changes:
         return ""
     if trial and trial.before:
         outcome = f"ran {trial.before / trial.after:.2f} times as fast" if trial.after else "failed"
@@ -49,14 +49,16 @@ def _describe(view: View, decision: Decision) -> str:
 
 
 @rule
-def off(case: Case) -> Iterator[Result]:
-    short = set(case.enabled.short)  # their GPUs are far from an adapter because their own is out of use
-    views = {n: view for n, view in case.enabled.views.items() if view.verbs and view.gpus and n not in short}
-    if len(case.facts) < 2 or {"rdma-fallback", "no-gdr"} & case.plan.changes.keys():
+def off(context: RuleContext) -> Iterator[Result]:
+    short = set(context.enabled.short)  # their GPUs are far from an adapter because their own is out of use
+    views = {
+        n: view for n, view in context.enabled.views.items() if view.verbs and view.gpus and n not in short
+    }
+    if len(context.facts) < 2 or {"rdma-fallback", "no-gdr"} & context.plan.changes.keys():
         return
     decisions = {node: gpudirect.decide(v.facts, v.env, v.gpus, v.used) for node, v in views.items()}
-    forced = "gdr-level" in case.plan.changes
-    logs = {node: case.select.logged(node, case.settings.get(node)) for node in views if not forced}
+    forced = "gdr-level" in context.plan.changes
+    logs = {node: context.select.logged(node, context.settings.get(node)) for node in views if not forced}
     seen = {
         node: log.gdr for node, log in logs.items() if log and log.network != "Socket" and log.gdr is not None
     }
@@ -81,18 +83,18 @@ def off(case: Case) -> Iterator[Result]:
         summary=f"GPUDirect RDMA is off, because {reasons}. RDMA works without it, with a copy through host "
         f"memory.",
         evidence=rows(nodes, lambda node: _describe(views[node], decisions[node])),
-        fix="\n".join(filter(None, (_FIXES.get(why, _about_distance(case)) for why in found))),
+        fix="\n".join(filter(None, (_FIXES.get(why, _about_distance(context)) for why in found))),
     )
-    yield case.cured(finding, "gdr-level")
+    yield context.with_fix(finding, "gdr-level")
 
 
 @rule
-def redirected(case: Case) -> Iterator[Result]:
+def redirected(context: RuleContext) -> Iterator[Result]:
     def detoured(view: View) -> list[str]:
         places = [gpu.pci for gpu in view.gpus]
         return [pci.bus_id for pci in places if pci and pci.redirected]
 
-    views = case.enabled.views
+    views = context.enabled.views
     if nodes := [node for node, view in views.items() if view.used and detoured(view)]:
         yield (
             f"On {fold(nodes)} the PCI switches above the GPUs have ACS redirection on, which sends "
@@ -107,14 +109,14 @@ def _matrix(gpus: tuple[Pci, ...], ports: tuple[Pci, ...]) -> tuple[tuple[str, .
 
 
 @rule
-def distances(case: Case) -> Iterator[Result]:
+def distances(context: RuleContext) -> Iterator[Result]:
     def kind(node: str) -> tuple[tuple[int, ...], tuple[str, ...], tuple[tuple[str, ...], ...]]:
-        view = case.enabled.views[node]
+        view = context.enabled.views[node]
         gpus = {gpu.index: pci for gpu in view.gpus if (pci := topology.of_gpu(view.facts, gpu))}
         ports = {port.device: pci for port in view.listed if (pci := topology.of_port(view.facts, port))}
         return tuple(gpus), tuple(ports), _matrix(tuple(gpus.values()), tuple(ports.values()))
 
-    kinds = group((node for node, view in case.enabled.views.items() if view.gpus and view.listed), kind)
+    kinds = group((node for node, view in context.enabled.views.items() if view.gpus and view.listed), kind)
     for (gpus, ports, matrix), nodes in list(kinds.items())[:_MOST_KINDS]:
         if gpus and ports:
             lines = [[f"GPU {index}", *cells] for index, cells in zip(gpus, matrix, strict=True)]

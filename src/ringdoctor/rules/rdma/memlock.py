@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ringdoctor.analysis.fabric import memlock_of
 from ringdoctor.model.findings import Finding
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma import fixes
 from ringdoctor.rules.rdma.fixes import rows
 
@@ -12,8 +12,8 @@ _AMPLE_MEMLOCK = 1 << 30
 
 
 @rule
-def memlock(case: Case) -> Iterator[Result]:
-    fabric = case.enabled
+def memlock(context: RuleContext) -> Iterator[Result]:
+    fabric = context.enabled
     starved = {node for fault in fabric.faults if fault.kind == "memlock" for node in fault.nodes}
     limits = {node: memlock_of(view) for node, view in fabric.views.items() if view.used}
     low = [
@@ -30,19 +30,19 @@ def memlock(case: Case) -> Iterator[Result]:
         shown = "unlimited" if limit is None else f"{limit >> 10:,} KiB"
         return f"ulimit -l is {shown}\t{refusals.get(node) or ''}".rstrip()
 
-    fatal = bool(starved.intersection(case.fabric.fast))
+    fatal = bool(starved.intersection(context.fabric.fast))
     finding = Finding(
         id="rdma.memlock",
-        severity=fixes.severity(case, stops=True)
-        if starved and (fatal or case.snapshot.request.require_rdma)
+        severity=fixes.severity(context, stops=True)
+        if starved and (fatal or context.snapshot.request.require_rdma)
         else "warning",
         nodes=[node for node in low if node in starved] if fatal else low,
         summary="RDMA pins memory, and the job may lock too little of it. "
         + ("NCCL will fail" if fatal else "As a job on RDMA opens more connections, NCCL can fail")
         + ' with "Cannot allocate memory".',
         evidence=rows(low, describe),
-        fix=fixes.per_place(case, low, lambda facts: fixes.memlock(case, facts)),
+        fix=fixes.per_place(context, low, lambda facts: fixes.memlock(context, facts)),
     )
-    if len(case.snapshot.nodes) == 1:
+    if len(context.snapshot.nodes) == 1:
         finding.severity = "note"
-    yield fixes.cured(case, finding)
+    yield fixes.with_fix(context, finding)

@@ -7,7 +7,7 @@ from ringdoctor.model.findings import NotChecked
 from ringdoctor.model.names import count, fold
 from ringdoctor.model.rdma import Port
 from ringdoctor.nccl.rdma import addressing
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows, setting
 from ringdoctor.rules.rdma.rail_faults import Trouble, trouble
 
@@ -45,8 +45,8 @@ def _note_to_the_administrator(found: Trouble) -> str:
 
 
 @rule
-def partitions(case: Case) -> Iterator[Result]:
-    found = trouble(case, "pkey")
+def partitions(context: RuleContext) -> Iterator[Result]:
+    found = trouble(context, "pkey")
     if found is None:
         return
     members = found.members()
@@ -56,10 +56,10 @@ def partitions(case: Case) -> Iterator[Result]:
         (port, end), key = members[node], keys[node]
         role = "full" if (key or 0) & addressing.FULL_MEMBER else "limited"
         held = f"{key:#06x}, a {role} member of {addressing.partition(key):#06x}" if key else "nothing"
-        network = case.facts[node].network
+        network = context.facts[node].network
         links = [link for name in port.netdevs if network and (link := network.interface(name))]
         ipoib = "".join(f"\t{link.name} MTU {link.mtu}" for link in links[:1])
-        chosen = setting(case.facts[node], "NCCL_IB_PKEY", "NCCL_IB_PKEY_VALUE")
+        chosen = setting(context.facts[node], "NCCL_IB_PKEY", "NCCL_IB_PKEY_VALUE")
         return f"{port.label}\tindex {end.pkey} holds {held}\ttable {_table(port)}{ipoib}\t{chosen}".rstrip()
 
     known = [key for key in keys.values() if key is not None]
@@ -76,10 +76,10 @@ def partitions(case: Case) -> Iterator[Result]:
 
 
 @rule
-def unread_keys(case: Case) -> Iterator[Result]:
+def unread_keys(context: RuleContext) -> Iterator[Result]:
     nodes = [
         node
-        for members in case.enabled.rails.values()
+        for members in context.enabled.rails.values()
         for node, (port, end) in members.items()
         if end.gid is None and len(members) > 1 and addressing.pkey_at(port, end.pkey) is None
     ]

@@ -6,18 +6,18 @@ from ringdoctor.analysis.fabric import Fault
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.rdma import ETHERNET, End, Port, Write
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows
 from ringdoctor.rules.rdma.rail_faults import Trouble, between, trouble
 
 
 @rule
-def link_layers(case: Case) -> Iterator[Result]:
-    if found := trouble(case, "layers"):
+def link_layers(context: RuleContext) -> Iterator[Result]:
+    if found := trouble(context, "layers"):
         members = found.members()
         summary = "NCCL will pair InfiniBand ports with Ethernet ports."
         evidence = rows(members, lambda node: f"{members[node][0].label}\t{members[node][0].link_layer}")
-        fix = "" if "rdma-layer" in case.plan.changes else "To keep RDMA, use nodes of one kind."
+        fix = "" if "rdma-layer" in context.plan.changes else "To keep RDMA, use nodes of one kind."
         yield found.finding("rdma.mixed", summary, evidence, fix)
 
 
@@ -90,9 +90,9 @@ def _unreachable(found: Trouble) -> Finding:
 
 
 @rule
-def unreachable(case: Case) -> Iterator[Result]:
+def unreachable(context: RuleContext) -> Iterator[Result]:
     """Rails that fail in different ways need different repairs."""
-    found = trouble(case, "writes")
+    found = trouble(context, "writes")
     if found is None:
         return
     ways: dict[str, list[Fault]] = {}
@@ -105,9 +105,9 @@ def unreachable(case: Case) -> Iterator[Result]:
 
 
 @rule
-def coverage(case: Case) -> Iterator[Result]:
-    fabric = case.planned
-    if len(case.facts) < 2 or not fabric.rails:
+def coverage(context: RuleContext) -> Iterator[Result]:
+    fabric = context.planned
+    if len(context.facts) < 2 or not fabric.rails:
         return
     writes = [write for rail, own in fabric.writes.items() if rail is not None for write in own]
     if good := [write for write in writes if write.outcome == "ok"]:
@@ -116,7 +116,7 @@ def coverage(case: Case) -> Iterator[Result]:
             f"RDMA writes were checked in both directions on {count(len(good), 'connection')} over "
             f"{count(len(fabric.rails), 'rail')}.{apart}"
         )
-    tried = {end.node for w in case.snapshot.writes if w.outcome != "untested" for end in (w.one, w.other)}
+    tried = {end.node for w in context.snapshot.writes if w.outcome != "untested" for end in (w.one, w.other)}
     untested = [write for write in writes if write.outcome == "untested"]
     if untested:
         nodes = fold(write.at or write.one.node for write in untested)

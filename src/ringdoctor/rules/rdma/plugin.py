@@ -7,7 +7,7 @@ from ringdoctor.model.names import fold, listing
 from ringdoctor.nccl.rdma import plugins
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.nccl.rdma.transport import IB, SOCKET
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma import fixes
 from ringdoctor.rules.rdma.fixes import rows, setting
 
@@ -50,8 +50,8 @@ def _fix(view: View) -> str:
     return "Install the plugin where the job runs, or remove the setting."
 
 
-def _finding(case: Case, nodes: list[str], summary: str) -> Finding:
-    views = case.fabric.views
+def _finding(context: RuleContext, nodes: list[str], summary: str) -> Finding:
+    views = context.fabric.views
     return Finding(
         id="plugin.failed",
         severity="warning",
@@ -68,29 +68,29 @@ def _lacks_plugin(view: View) -> bool:
 
 
 @rule
-def needed(case: Case) -> Iterator[Result]:
-    views = case.fabric.views
+def needed(context: RuleContext) -> Iterator[Result]:
+    views = context.fabric.views
     if nodes := [node for node, view in views.items() if _lacks_plugin(view)]:
         name = _fabric(views[nodes[0]])
-        finding = _finding(case, nodes, f"NCCL reaches {name} only through a plugin, and will start none.")
+        finding = _finding(context, nodes, f"NCCL reaches {name} only through a plugin, and will start none.")
         if _loads(views[nodes[0]]):
             finding.fix = "NCCL_NET=IB means NCCL's own transport, and bypasses the plugin."
-        yield fixes.on_tcp(case, finding, "plugin-name", "net-demand")
+        yield fixes.on_tcp(context, finding, "plugin-name", "net-demand")
 
 
 @rule
-def demanded(case: Case) -> Iterator[Result]:
-    views = {node: view for node, view in case.fabric.views.items() if not _lacks_plugin(view)}
+def demanded(context: RuleContext) -> Iterator[Result]:
+    views = {node: view for node, view in context.fabric.views.items() if not _lacks_plugin(view)}
     absent = [n for n, view in views.items() if view.network is None and view.env["NCCL_NET"].upper() != IB]
     if absent:
         summary = "NCCL_NET names a network that will not start, so the job will stop as it begins."
-        finding = _finding(case, absent, summary)
+        finding = _finding(context, absent, summary)
         finding.severity = "error"
         if not any(views[node].env["NCCL_NET"] for node in absent):
             finding.summary = "NCCL takes an empty NCCL_NET for a name, so the job will stop as it begins."
-            finding.evidence = rows(absent, lambda node: setting(case.facts[node], "NCCL_NET"))
+            finding.evidence = rows(absent, lambda node: setting(context.facts[node], "NCCL_NET"))
             finding.fix = ""
-        yield fixes.cured(case, finding, "net-demand")
+        yield fixes.with_fix(context, finding, "net-demand")
     broken = [
         node
         for node, view in views.items()
@@ -99,10 +99,10 @@ def demanded(case: Case) -> Iterator[Result]:
         and (plugins.found(view.facts, view.env) or view.env.get("NCCL_NET_PLUGIN"))
         and plugins.requested(view.facts, view.env)
     ]
-    if broken and len(case.facts) > 1:
+    if broken and len(context.facts) > 1:
         network = views[broken[0]].network
         finding = _finding(
-            case, broken, f"The network plugin does not load, so NCCL will use its own {network}."
+            context, broken, f"The network plugin does not load, so NCCL will use its own {network}."
         )
         # Images name a plugin whatever they run on. Google's TCP plugins are the only way to their fabric.
         needed = any(name.startswith(_TCP_PLUGINS) for node in broken for name in views[node].env)
@@ -111,9 +111,9 @@ def demanded(case: Case) -> Iterator[Result]:
 
 
 @rule
-def unprobed(case: Case) -> Iterator[Result]:
-    nodes = [node for node, view in case.planned.views.items() if view.fast and not view.verbs]
-    proven = case.attempt and case.attempt.passed and case.attempt.backend == "nccl"
-    if nodes and not proven and len(case.facts) > 1:
-        what = f"traffic over {case.planned.views[nodes[0]].network} on {fold(nodes)}"
+def unprobed(context: RuleContext) -> Iterator[Result]:
+    nodes = [node for node, view in context.planned.views.items() if view.fast and not view.verbs]
+    proven = context.attempt and context.attempt.passed and context.attempt.backend == "nccl"
+    if nodes and not proven and len(context.facts) > 1:
+        what = f"traffic over {context.planned.views[nodes[0]].network} on {fold(nodes)}"
         yield NotChecked(what, "only an NCCL collective exercises a plugin")

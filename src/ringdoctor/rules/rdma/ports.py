@@ -9,7 +9,7 @@ from ringdoctor.model.names import fold, group, listing
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Port
 from ringdoctor.nccl.rdma import topology, transport
 from ringdoctor.nccl.rdma.rails import View
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma import fixes
 from ringdoctor.rules.rdma.fixes import rows, setting
 
@@ -43,8 +43,8 @@ def _advice(ports: list[Port], nodes: list[str]) -> str:
 
 
 @rule
-def all_down(case: Case) -> Iterator[Result]:
-    fabric = case.enabled
+def all_down(context: RuleContext) -> Iterator[Result]:
+    fabric = context.enabled
     idle = {node: ports for node, view in fabric.views.items() if not view.used and (ports := view.idle)}
     if not idle:
         return
@@ -58,8 +58,8 @@ def all_down(case: Case) -> Iterator[Result]:
         fix=_advice(ports, list(idle)),
     )
     if filtered := [node for node in idle if "NCCL_IB_HCA" in fabric.views[node].env]:
-        finding.evidence += rows(filtered, lambda node: setting(case.facts[node], "NCCL_IB_HCA"))
-    finding = fixes.on_tcp(case, finding, "rdma-idle", *(["rdma-ports"] if filtered else []))
+        finding.evidence += rows(filtered, lambda node: setting(context.facts[node], "NCCL_IB_HCA"))
+    finding = fixes.on_tcp(context, finding, "rdma-idle", *(["rdma-ports"] if filtered else []))
     # Many Ethernet cards can do RoCE. Where none is cabled anywhere, nobody meant to use it.
     unmeant = fabric.model is None and all(port.link_layer == ETHERNET for port in ports)
     if unmeant and finding.severity == "warning" and not filtered:
@@ -79,9 +79,9 @@ def _forgone(view: View) -> list[Port]:
 
 
 @rule
-def down_everywhere(case: Case) -> Iterator[Result]:
+def down_everywhere(context: RuleContext) -> Iterator[Result]:
     """No peer shows that these ports are missed, because NCCL does without them on every node."""
-    fabric = case.enabled
+    fabric = context.enabled
     usual = {port.label for port in fabric.model.used} if fabric.model else set()
     forgone = {
         node: ports
@@ -95,7 +95,7 @@ def down_everywhere(case: Case) -> Iterator[Result]:
     rate = f", at {view.rate:,g} Gbit/s per node" if view.rate else ""
     yield Finding(
         id="rdma.port-down",
-        severity="warning" if len(case.snapshot.nodes) > 1 else "note",
+        severity="warning" if len(context.snapshot.nodes) > 1 else "note",
         nodes=list(forgone),
         summary="Ports that NCCL would take are not active on any node. "
         f"It will make do with {listing(port.device for port in view.used)}{rate}.",
@@ -156,14 +156,14 @@ def _remedies(lacks: dict[str, _Lack]) -> Iterator[str]:
 
 
 @rule
-def fewer_than_peers(case: Case) -> Iterator[Result]:
-    fabric, model = case.enabled, case.enabled.model
+def fewer_than_peers(context: RuleContext) -> Iterator[Result]:
+    fabric, model = context.enabled, context.enabled.model
     if model is None or not fabric.short:
         return
     needed = [port.label for port in model.used]
     lacks = {node: _lack(fabric, fabric.views[node], needed) for node in fabric.short}
     uneven = any(fault.kind == "uneven" for fault in fabric.faults)
-    fatal = uneven and bool(case.fabric.fast)
+    fatal = uneven and bool(context.fabric.fast)
     remedies = list(_remedies(lacks))
     if uneven and 2 * len(lacks) < len(fabric.views):
         remedies.append(f"For full speed meanwhile, leave {fold(lacks)} out of the job instead.")
@@ -180,4 +180,4 @@ def fewer_than_peers(case: Case) -> Iterator[Result]:
         evidence=rows(lacks, lambda node: _shortfall(fabric.views[node], lacks[node], len(needed))),
         fix="\n".join(remedies),
     )
-    yield fixes.cured(case, finding, "rdma-layer", "rdma-ports") if uneven else finding
+    yield fixes.with_fix(context, finding, "rdma-layer", "rdma-ports") if uneven else finding

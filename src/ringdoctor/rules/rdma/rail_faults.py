@@ -6,7 +6,7 @@ from ringdoctor.analysis.fabric import Fabric, Fault, Kind
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import count
 from ringdoctor.model.rdma import End, Port, Write
-from ringdoctor.rules.context import Case
+from ringdoctor.rules.context import RuleContext
 from ringdoctor.rules.rdma import fixes
 
 _MOST_WRITES = 4
@@ -21,7 +21,7 @@ _OUTCOMES = {
 
 
 class Trouble(NamedTuple):
-    case: Case
+    context: RuleContext
     kind: Kind
     fabric: Fabric
     """The one in which the faults show."""
@@ -41,17 +41,17 @@ class Trouble(NamedTuple):
     @property
     def mended(self) -> bool:
         """The plan cures it on every rail, and leaves none out for it."""
-        _, repaired = self.case.stages[-1]
-        planned = _REPAIRS.get(self.kind) in self.case.plan.changes
+        _, repaired = self.context.stages[-1]
+        planned = _REPAIRS.get(self.kind) in self.context.plan.changes
         return planned and all(fault.kind != self.kind for fault in repaired.faults)
 
     def finding(self, cause: str, summary: str, evidence: list[Evidence], fix: str) -> Finding:
-        case, failed = self.case, self.failed
+        context, failed = self.context, self.failed
         guilty = {node for fault in self.faults for node in fault.nodes}
         writes = [f"{between(w)}: {_OUTCOMES[w.outcome]}: {w.detail}" for w in failed[:_MOST_WRITES]]
         if len(failed) > _MOST_WRITES:
             writes.append(f"and {count(len(failed) - _MOST_WRITES, 'more connection')}")
-        stops = bool(case.fabric.fast)
+        stops = bool(context.fabric.fast)
         ending = (
             "The job will hang or fail in its first collective."
             if stops
@@ -59,30 +59,30 @@ class Trouble(NamedTuple):
         )
         finding = Finding(
             id=cause,
-            severity=fixes.severity(case, stops=stops),
-            nodes=[node for node in case.facts if node in guilty],
+            severity=fixes.severity(context, stops=stops),
+            nodes=[node for node in context.facts if node in guilty],
             summary=f"{summary} {ending}",
             evidence=[*evidence, *map(Evidence, writes)],
             fix=fix,
         )
         own = [_REPAIRS[self.kind]] if self.kind in _REPAIRS else []
         around = [] if self.mended else ["rdma-layer", "rdma-ports"]
-        return fixes.cured(case, finding, *dict.fromkeys([*own, *around]))
+        return fixes.with_fix(context, finding, *dict.fromkeys([*own, *around]))
 
 
 def between(write: Write) -> str:
     return f"{write.one.node} {write.one.port} and {write.other.node} {write.other.port}"
 
 
-def trouble(case: Case, kind: Kind) -> Trouble | None:
+def trouble(context: RuleContext, kind: Kind) -> Trouble | None:
     """Failed writes count as the fault whose repair made them work. What no repair helps is its own."""
-    cure = "gid" if "rdma-gid" in case.plan.changes else "pkey"
-    for before, after in case.stages:
+    cure = "gid" if "rdma-gid" in context.plan.changes else "pkey"
+    for before, after in context.stages:
         left = {fault.rail for fault in after.faults}
         cured = [fault for fault in before.faults if fault.kind == "writes" and fault.rail not in left]
         own = [fault for fault in before.faults if fault.kind == kind != "writes"]
         if faults := sorted(own + cured if kind == cure else own, key=lambda fault: fault.rail):
-            return Trouble(case, kind, before, faults)
+            return Trouble(context, kind, before, faults)
         if faults := [fault for fault in after.faults if fault.kind == kind]:
-            return Trouble(case, kind, after, faults)
+            return Trouble(context, kind, after, faults)
     return None

@@ -6,7 +6,7 @@ from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing
 from ringdoctor.model.rdma import Port
 from ringdoctor.nccl.rdma.rails import View
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows
 
 _SIGNS_OF_WEAR = {"link_downed": 10, "link_error_recovery": 10, "symbol_error": 1000, "port_rcv_errors": 1000}
@@ -18,11 +18,11 @@ def _lanes(view: View, port: Port) -> int | None:
 
 
 @rule
-def slower_than_peers(case: Case) -> Iterator[Result]:
+def slower_than_peers(context: RuleContext) -> Iterator[Result]:
     slow: dict[str, list[str]] = {}
-    views = case.enabled.views
-    short, spares = set(case.enabled.short), case.enabled.passed_over
-    for rail in case.enabled.rails.values():
+    views = context.enabled.views
+    short, spares = set(context.enabled.short), context.enabled.passed_over
+    for rail in context.enabled.rails.values():
         members = {node: own for node, own in rail.items() if node not in short or own[0].label not in spares}
         if len({port.link_layer for port, _ in members.values()}) != 1:
             continue
@@ -52,9 +52,9 @@ def slower_than_peers(case: Case) -> Iterator[Result]:
 
 
 @rule
-def worn_links(case: Case) -> Iterator[Result]:
+def worn_links(context: RuleContext) -> Iterator[Result]:
     worn: dict[str, list[str]] = {}
-    for node, view in case.enabled.views.items():
+    for node, view in context.enabled.views.items():
         for port in view.used:
             for name, value in port.errors.items():
                 if value >= _SIGNS_OF_WEAR.get(name, float("inf")):

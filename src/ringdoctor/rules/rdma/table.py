@@ -7,7 +7,7 @@ from ringdoctor.model.names import count, fold, group
 from ringdoctor.model.rdma import ETHERNET, Port
 from ringdoctor.nccl.rdma import addressing, transport
 from ringdoctor.nccl.rdma.rails import View
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 
 _MOST_KINDS = 16
 
@@ -26,8 +26,8 @@ def _addressing(view: View, port: Port) -> str:
 
 
 @rule
-def table(case: Case) -> Iterator[Result]:
-    fabric = case.enabled
+def table(context: RuleContext) -> Iterator[Result]:
+    fabric = context.enabled
 
     def kind(node: str) -> tuple[tuple[str, ...], ...]:
         view, lines = fabric.views[node], dict[tuple[str, ...], list[str]]()

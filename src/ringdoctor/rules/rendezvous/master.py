@@ -9,50 +9,52 @@ from ringdoctor.model.names import fold, group, listing
 from ringdoctor.model.snapshot import Probe, Rendezvous
 from ringdoctor.nccl import environment
 from ringdoctor.nccl.sockets import interfaces
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.socket.evidence import outcome, variable_rows
 
 
-def _given(case: Case) -> Rendezvous | None:
-    given = case.snapshot.rendezvous
-    return given if given and given.host in case.networks else None
+def _given(context: RuleContext) -> Rendezvous | None:
+    given = context.snapshot.rendezvous
+    return given if given and given.host in context.networks else None
 
 
-def _resolved(case: Case, given: Rendezvous) -> dict[str, list[str] | None]:
+def _resolved(context: RuleContext, given: Rendezvous) -> dict[str, list[str] | None]:
     """What the master's name leads to on each node that was given one."""
     known = (
-        node for node in given.addrs if node in case.networks and "resolved" not in case.facts[node].unread
+        node
+        for node in given.addrs
+        if node in context.networks and "resolved" not in context.facts[node].unread
     )
-    return {node: case.facts[node].resolved.get(given.addrs[node]) for node in known}
+    return {node: context.facts[node].resolved.get(given.addrs[node]) for node in known}
 
 
-def _with_new_master(case: Case, finding: Finding, otherwise: str) -> Finding:
-    master = case.plan.master
-    if master and "master" in case.plan.changes:
+def _with_new_master(context: RuleContext, finding: Finding, otherwise: str) -> Finding:
+    master = context.plan.master
+    if master and "master" in context.plan.changes:
         flags = f"--master-addr {master.addr} --master-port {master.port}"
         finding.fix = f"With torchrun, use `{flags}`. {finding.fix}".strip()
-        return case.cured(finding, "master")
+        return context.with_fix(finding, "master")
     finding.fix = f"{otherwise} {finding.fix}".strip()
     return finding
 
 
-def _looks_at_itself(case: Case, given: Rendezvous) -> list[str]:
-    host = case.facts[given.host]
+def _looks_at_itself(context: RuleContext, given: Rendezvous) -> list[str]:
+    host = context.facts[given.host]
     return [
         node
-        for node, addresses in _resolved(case, given).items()
+        for node, addresses in _resolved(context, given).items()
         if addresses and all(map(is_loopback, addresses))
-        if node != given.host and not case.facts[node].shares_network_with(host)
+        if node != given.host and not context.facts[node].shares_network_with(host)
     ]
 
 
 @rule
-def master_unresolvable(case: Case) -> Iterator[Result]:
-    given = _given(case)
-    failing = {node: found for node, found in _resolved(case, given).items() if not found} if given else {}
+def master_unresolvable(context: RuleContext) -> Iterator[Result]:
+    given = _given(context)
+    failing = {node: found for node, found in _resolved(context, given).items() if not found} if given else {}
     if not given or not failing:
         return
-    in_pods = case.snapshot.launcher == "kubernetes" or case.facts[given.host].container == "kubernetes"
+    in_pods = context.snapshot.launcher == "kubernetes" or context.facts[given.host].container == "kubernetes"
     finding = Finding(
         id="rendezvous.unresolvable",
         severity="error",
@@ -64,9 +66,9 @@ def master_unresolvable(case: Case) -> Iterator[Result]:
             Evidence("no such name" if found == [] else "the resolver did not answer", n)
             for n, found in failing.items()
         ],
-        fix=_naming_a_pod(case.snapshot.service_names.get(given.host)) if in_pods else "",
+        fix=_naming_a_pod(context.snapshot.service_names.get(given.host)) if in_pods else "",
     )
-    yield _with_new_master(case, finding, f"Use an address of {given.host} that every node can reach.")
+    yield _with_new_master(context, finding, f"Use an address of {given.host} that every node can reach.")
 
 
 def _naming_a_pod(name: str | None) -> str:
@@ -77,12 +79,12 @@ def _naming_a_pod(name: str | None) -> str:
 
 
 @rule
-def master_on_loopback(case: Case) -> Iterator[Result]:
-    given = _given(case)
-    nodes = _looks_at_itself(case, given) if given else []
+def master_on_loopback(context: RuleContext) -> Iterator[Result]:
+    given = _given(context)
+    nodes = _looks_at_itself(context, given) if given else []
     if not given or not nodes:
         return
-    resolved = _resolved(case, given)
+    resolved = _resolved(context, given)
     finding = Finding(
         id="rendezvous.loopback",
         severity="error",
@@ -94,12 +96,12 @@ def master_on_loopback(case: Case) -> Iterator[Result]:
             Evidence(f"looks for the master at {listing(resolved[node] or [])}", node) for node in nodes
         ],
     )
-    yield _with_new_master(case, finding, f"Use an address of {given.host} that every node can reach.")
+    yield _with_new_master(context, finding, f"Use an address of {given.host} that every node can reach.")
 
 
 @rule
-def master_port_taken(case: Case) -> Iterator[Result]:
-    given = _given(case)
+def master_port_taken(context: RuleContext) -> Iterator[Result]:
+    given = _given(context)
     if not given or not given.problem or given.by_check:
         return
     taken = given.problem == "in-use"
@@ -120,12 +122,12 @@ def master_port_taken(case: Case) -> Iterator[Result]:
         ],
         fix=f"To see what holds it, on {given.host}:\n  ss -ltnp 'sport = :{given.port}'" if taken else "",
     )
-    yield _with_new_master(case, finding, "Choose another port.")
+    yield _with_new_master(context, finding, "Choose another port.")
 
 
 @rule
-def master_port_being_checked(case: Case) -> Iterator[Result]:
-    given = _given(case)
+def master_port_being_checked(context: RuleContext) -> Iterator[Result]:
+    given = _given(context)
     if not given or not given.by_check:
         return
     finding = Finding(
@@ -136,18 +138,18 @@ def master_port_being_checked(case: Case) -> Iterator[Result]:
         "another port. The port is free again when that check ends.",
         evidence=[Evidence(f"port {given.port} is marked as a check's", given.host)],
     )
-    yield _with_new_master(case, finding, "Check again then.")
+    yield _with_new_master(context, finding, "Check again then.")
 
 
-def _cut_off(case: Case, given: Rendezvous) -> list[Probe]:
+def _cut_off(context: RuleContext, given: Rendezvous) -> list[Probe]:
     """One failed probe for each node that no address of the master's name lets through."""
     # Where the port is taken, those that stood in for it test only the address, and either will do.
     ports = (given.bound_port, given.free_port) if given.problem else (given.port,)
-    resolved, astray = _resolved(case, given), set(_looks_at_itself(case, given))
+    resolved, astray = _resolved(context, given), set(_looks_at_itself(context, given))
     tried: dict[str, list[Probe]] = {}
-    for probe in case.snapshot.probes:
+    for probe in context.snapshot.probes:
         named = probe.address in (resolved.get(probe.source) or []) or not given.addrs
-        if probe.master and probe.port in ports and named and probe.source in case.networks:
+        if probe.master and probe.port in ports and named and probe.source in context.networks:
             tried.setdefault(probe.source, []).append(probe)
     return [
         probes[0] for node, probes in tried.items() if node not in astray and all(p.failed for p in probes)
@@ -155,36 +157,36 @@ def _cut_off(case: Case, given: Rendezvous) -> list[Probe]:
 
 
 @rule
-def master_unreachable(case: Case) -> Iterator[Result]:
-    given = _given(case)
-    failed = _cut_off(case, given) if given else []
+def master_unreachable(context: RuleContext) -> Iterator[Result]:
+    given = _given(context)
+    failed = _cut_off(context, given) if given else []
     if not given or not failed:
         return
     broken = {
         (p.source, p.address)
-        for p in case.snapshot.probes
+        for p in context.snapshot.probes
         if p.failed and not p.master and p.outcome != "stalled"
     }
-    if case.plan.master is None and all((probe.source, probe.address) in broken for probe in failed):
+    if context.plan.master is None and all((probe.source, probe.address) in broken for probe in failed):
         return  # the nodes cannot talk at all, which a socket rule reports
     open_elsewhere = {
-        (p.source, p.address) for p in case.snapshot.probes if p.target == given.host and p.outcome == "ok"
+        (p.source, p.address) for p in context.snapshot.probes if p.target == given.host and p.outcome == "ok"
     }
     port_only = all((probe.source, probe.address) in open_elsewhere for probe in failed)
     address, sources = failed[0].address, [probe.source for probe in failed]
-    owners = case.reach.owners(address)
-    nodes = [given.host] if set(sources) >= set(case.networks) - {given.host} else sources
+    owners = context.reach.owners(address)
+    nodes = [given.host] if set(sources) >= set(context.networks) - {given.host} else sources
     if port_only:
         reason = f"The address works, so a firewall filters port {given.port}."
     elif not owners:
         reason = f"None of these nodes has the address {address}."
-        nodes = [] if set(sources) == set(case.networks) else sources
+        nodes = [] if set(sources) == set(context.networks) else sources
     elif given.host not in owners:
         reason = f"There it leads to {fold(owners)}, and on other nodes to {given.host}."
         nodes = sources
     else:
         reason = f"They cannot reach {given.host} at that address."
-    by_outcome = group(sources, {p.source: f"{p.address}: {outcome(case, p)}" for p in failed}.__getitem__)
+    by_outcome = group(sources, {p.source: f"{p.address}: {outcome(context, p)}" for p in failed}.__getitem__)
     finding = Finding(
         id="rendezvous.unreachable",
         severity="error",
@@ -195,13 +197,13 @@ def master_unreachable(case: Case) -> Iterator[Result]:
         evidence=[Evidence(f"from {fold(nodes)} to {what}") for what, nodes in by_outcome.items()],
     )
     yield _with_new_master(
-        case, finding, f"The administrator must let every node reach port {given.port} of {given.host}."
+        context, finding, f"The administrator must let every node reach port {given.port} of {given.host}."
     )
 
 
 @rule
-def master_port_astray(case: Case) -> Iterator[Result]:
-    given, ports = _given(case), stray_ports(case.snapshot)
+def master_port_astray(context: RuleContext) -> Iterator[Result]:
+    given, ports = _given(context), stray_ports(context.snapshot)
     if not given or not ports:
         return
     finding = Finding(
@@ -213,25 +215,25 @@ def master_port_astray(case: Case) -> Iterator[Result]:
         + " Ranks there will never find the master.",
         evidence=[Evidence(f"MASTER_PORT is {text!r}", node) for node, text in ports.items()],
     )
-    yield _with_new_master(case, finding, "Give every node the same number.")
+    yield _with_new_master(context, finding, "Give every node the same number.")
 
 
 @rule
-def nccl_root_astray(case: Case) -> Iterator[Result]:
+def nccl_root_astray(context: RuleContext) -> Iterator[Result]:
     """NCCL_COMM_ID fixes the address of NCCL's own rendezvous, and rank 0 must listen on it."""
 
     def astray(node: str) -> bool:
-        facts = case.facts[node]
-        root = interfaces.root_address(facts, environment.effective(facts, case.settings.get(node)))
-        return root is not None and not is_loopback(root) and not case.reach.owners(root)
+        facts = context.facts[node]
+        root = interfaces.root_address(facts, environment.effective(facts, context.settings.get(node)))
+        return root is not None and not is_loopback(root) and not context.reach.owners(root)
 
-    nodes = [node for node in case.networks if astray(node)]
-    if nodes and len(case.networks) == len(case.snapshot.nodes) > 1:
+    nodes = [node for node in context.networks if astray(node)]
+    if nodes and len(context.networks) == len(context.snapshot.nodes) > 1:
         yield Finding(
             id="rendezvous.unreachable",
             severity="error",
             nodes=nodes,
             summary="NCCL_COMM_ID names an address that none of these nodes has. NCCL cannot start.",
-            evidence=variable_rows(case, "NCCL_COMM_ID", nodes),
+            evidence=variable_rows(context, "NCCL_COMM_ID", nodes),
             fix="torch does not need it:\n  unset NCCL_COMM_ID",
         )

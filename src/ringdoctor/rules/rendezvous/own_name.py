@@ -7,24 +7,28 @@ from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import fold, group, listing
 from ringdoctor.nccl import environment
 from ringdoctor.nccl.sockets import interfaces
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.socket.evidence import cut_off
 
 
 @rule
-def own_name(case: Case) -> Iterator[Result]:
+def own_name(context: RuleContext) -> Iterator[Result]:
     def on_loopback(node: str, planned: bool) -> bool:
-        env = environment.process(case.facts[node], case.settings.get(node) if planned else None)
-        found = interfaces.gloo(case.facts[node], env).endpoints
+        env = environment.process(context.facts[node], context.settings.get(node) if planned else None)
+        found = interfaces.gloo(context.facts[node], env).endpoints
         by_name = not interfaces.name_filter(env, "GLOO_SOCKET_IFNAME")
-        return by_name and any(is_loopback(e.address) and case.reach.failures(node, e.address) for e in found)
+        return by_name and any(
+            is_loopback(e.address) and context.reach.failures(node, e.address) for e in found
+        )
 
-    own = {node: case.facts[node].resolved.get(case.facts[node].hostname) for node in case.networks}
+    own = {node: context.facts[node].resolved.get(context.facts[node].hostname) for node in context.networks}
     if silent := [node for node, found in own.items() if found is None]:
         yield NotChecked(f"Gloo's address on {fold(silent)}", "the resolver gave no answer for the host name")
-    affected = [node for node in case.networks if len(case.networks) > 1 and on_loopback(node, planned=False)]
+    affected = [
+        node for node in context.networks if len(context.networks) > 1 and on_loopback(node, planned=False)
+    ]
     # On a node that has lost its address, the name is not what is wrong.
-    affected = [n for n in affected if any(map(is_loopback, own[n] or [])) or not cut_off(case, n)]
+    affected = [n for n in affected if any(map(is_loopback, own[n] or [])) or not cut_off(context, n)]
     kinds = group(affected, lambda node: any(map(is_loopback, own[node] or [])))
     for resolves_to_loopback, nodes in kinds.items():
         problem = "resolves to loopback" if resolves_to_loopback else "resolves to none of its addresses"
@@ -36,12 +40,12 @@ def own_name(case: Case) -> Iterator[Result]:
             "NCCL is not "
             "affected, but a Gloo group will fail or hang.",
             evidence=[
-                Evidence(f"{case.facts[n].hostname} is {listing(own[n] or ['unknown'])}", n) for n in nodes
+                Evidence(f"{context.facts[n].hostname} is {listing(own[n] or ['unknown'])}", n) for n in nodes
             ],
             fix="The lasting cure is a line in /etc/hosts that gives the name the node's real address.",
         )
         yield (
             finding
             if any(on_loopback(node, planned=True) for node in nodes)
-            else case.cured(finding, "gloo-interface")
+            else context.with_fix(finding, "gloo-interface")
         )

@@ -8,7 +8,7 @@ from ringdoctor.model.addresses import is_ipv6, is_loopback, needs_scope, on_sub
 from ringdoctor.model.facts import Address
 from ringdoctor.model.names import fold, group, listing
 from ringdoctor.model.snapshot import Probe
-from ringdoctor.rules.context import Case
+from ringdoctor.rules.context import RuleContext
 from ringdoctor.rules.socket.evidence import NO_ADDRESS, cut_off, name_of
 
 _MOST_CASES = 6
@@ -18,16 +18,16 @@ _Advice = tuple[str, str]
 """A sentence, and a command or nothing."""
 
 
-def for_dead_ends(case: Case, failed: list[Probe], nodes: list[str]) -> str:
+def for_dead_ends(context: RuleContext, failed: list[Probe], nodes: list[str]) -> str:
     """Advice for each trouble that the probes pin on a node, and general advice for the rest."""
     guilty = set(nodes)
     found: dict[str, _Advice] = {}
     for node in nodes:
-        if why := cut_off(case, node):
+        if why := cut_off(context, node):
             part = "DHCP and the network's settings" if why == NO_ADDRESS else "the cable and the switch port"
             found[node] = f"{why}. Check {part}.", ""
     for probe in failed:
-        for node, advice in _troubles(case, probe):
+        for node, advice in _troubles(context, probe):
             if node in guilty:
                 found.setdefault(node, advice)
     lines = ["No setting can help. The administrator must act:"]
@@ -41,11 +41,11 @@ def for_dead_ends(case: Case, failed: list[Probe], nodes: list[str]) -> str:
     return "\n".join(lines)
 
 
-def _troubles(case: Case, probe: Probe) -> Iterator[tuple[str, _Advice]]:
-    reach, via = case.reach, probe.via or ""
+def _troubles(context: RuleContext, probe: Probe) -> Iterator[tuple[str, _Advice]]:
+    reach, via = context.reach, probe.via or ""
     if is_loopback(probe.address) or reach.is_internal(probe.target, probe.address):
         return  # nothing is wrong with it, except that there is no better one
-    if advice := _stray_first_address(case, probe):
+    if advice := _stray_first_address(context, probe):
         yield probe.target, advice
     elif reach.is_shadowed(probe):
         sentence = f"the subnet of {via} hides {probe.target}'s address {probe.address}."
@@ -57,16 +57,19 @@ def _troubles(case: Case, probe: Probe) -> Iterator[tuple[str, _Advice]]:
         yield probe.source, (f"there is no route to {probe.address}. Add one, or correct the netmask.", "")
     if len(owners := reach.owners(probe.address)) > 1:
         sentence = f"{probe.address} is the address of {len(owners)} nodes. Give each its own."
-        yield probe.target, (sentence + f" {_IN_CONTAINERS}" * bool(case.facts[probe.target].container), "")
+        yield (
+            probe.target,
+            (sentence + f" {_IN_CONTAINERS}" * bool(context.facts[probe.target].container), ""),
+        )
 
 
-def _stray_first_address(case: Case, probe: Probe) -> _Advice | None:
+def _stray_first_address(context: RuleContext, probe: Probe) -> _Advice | None:
     """NCCL takes an interface's first address, and no variable selects a later one."""
 
     def near_sender(entry: Address) -> bool:
-        return any(on_subnet(theirs.address, entry) for theirs in case.networks[probe.source].addresses)
+        return any(on_subnet(theirs.address, entry) for theirs in context.networks[probe.source].addresses)
 
-    network = case.networks[probe.target]
+    network = context.networks[probe.target]
     first = network.owner(probe.address)
     if first is None or needs_scope(first.address):
         return None
@@ -97,18 +100,20 @@ def filtered_chains(failed: list[Probe], nodes: list[str]) -> list[str]:
     return ["OUTPUT", "INPUT"] if incoming else ["OUTPUT"]
 
 
-def for_firewall(case: Case, failed: list[Probe], nodes: list[str], port_range: tuple[int, int]) -> str:
+def for_firewall(
+    context: RuleContext, failed: list[Probe], nodes: list[str], port_range: tuple[int, int]
+) -> str:
     low, high = port_range
-    if case.snapshot.launcher == "kubernetes":
+    if context.snapshot.launcher == "kubernetes":
         return f"A NetworkPolicy must allow TCP ports {low}-{high} between the job's pods."
-    given, guilty, chains = case.snapshot.rendezvous, set(nodes), filtered_chains(failed, nodes)
+    given, guilty, chains = context.snapshot.rendezvous, set(nodes), filtered_chains(failed, nodes)
     shut = given and any(
         (p.source in guilty and "OUTPUT" in chains) or (p.target in guilty and "INPUT" in chains)
-        for p in case.snapshot.probes
-        if p.master and p.failed and p.port == given.port and p.target in case.reach.owners(p.address)
+        for p in context.snapshot.probes
+        if p.master and p.failed and p.port == given.port and p.target in context.reach.owners(p.address)
     )
     ports = [f"{low}:{high}", *([str(given.port)] if given and shut else [])]
-    subnets = _subnets(case, failed)
+    subnets = _subnets(context, failed)
     rules = [
         f"  {program} -I {chain} -p tcp {_PEER_SIDE[chain]} {','.join(own)} --dport {port} -j ACCEPT"
         for program, own in group(subnets, lambda each: "ip6tables" if is_ipv6(each) else "iptables").items()
@@ -123,23 +128,23 @@ def for_firewall(case: Case, failed: list[Probe], nodes: list[str], port_range: 
     )
 
 
-def _subnets(case: Case, failed: list[Probe]) -> list[str]:
+def _subnets(context: RuleContext, failed: list[Probe]) -> list[str]:
     """The networks that all nodes talk from, and not only those that were sampled as peers."""
     blocked = {(probe.target, probe.address) for probe in failed}
     ends = blocked | {(probe.source, probe.from_address or "") for probe in failed}
     ends |= {
         (node, e.address)
-        for node in case.networks
-        for e in case.select(node, case.settings.get(node)).in_use[:1]
+        for node in context.networks
+        for e in context.select(node, context.settings.get(node)).in_use[:1]
     }
-    entries = filter(None, (case.networks[node].owner(address) for node, address in ends))
+    entries = filter(None, (context.networks[node].owner(address) for node, address in ends))
     found = {subnet(entry.address, entry.prefix) for entry in entries}
     families = {6 if is_ipv6(address) else 4 for _, address in blocked}
     wanted = (each for each in found if each.version in families and not each.is_loopback)
     return [str(each) for each in sorted(wanted, key=ipaddress.get_mixed_type_key)]
 
 
-def for_black_hole(case: Case, failed: list[Probe], nodes: list[str], lost: int) -> str:
+def for_black_hole(context: RuleContext, failed: list[Probe], nodes: list[str], lost: int) -> str:
     passes = min((probe.passes for probe in failed if probe.passes), default=None)
     remedy = (
         f"The administrator must let packets of {lost} bytes through the switch ports or tunnel "
@@ -149,7 +154,7 @@ def for_black_hole(case: Case, failed: list[Probe], nodes: list[str], lost: int)
         return f"{remedy}."
     guilty = set(nodes)
     names = {p.source: p.via for p in failed if p.source in guilty and p.via}
-    names |= {p.target: name_of(case.networks[p.target], p.address) for p in failed if p.target in guilty}
+    names |= {p.target: name_of(context.networks[p.target], p.address) for p in failed if p.target in guilty}
     commands = [
         f"  ip link set dev {shlex.quote(name.partition(':')[0])} mtu {passes}  # on {fold(where)}"
         for name, where in group(names, names.__getitem__).items()

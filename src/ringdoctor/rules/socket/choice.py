@@ -7,7 +7,7 @@ from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import count, fold, group, listing
 from ringdoctor.nccl import environment
 from ringdoctor.nccl.sockets import interfaces
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.socket.evidence import variable_rows
 
 _LITERAL = {
@@ -19,9 +19,9 @@ _LITERAL = {
 }
 
 
-def _available(case: Case, nodes: list[str]) -> list[Evidence]:
+def _available(context: RuleContext, nodes: list[str]) -> list[Evidence]:
     def names(node: str) -> str:
-        network = case.networks[node]
+        network = context.networks[node]
         usable = {entry.interface for entry in network.addresses}
         return listing(
             (
@@ -40,11 +40,11 @@ def _available(case: Case, nodes: list[str]) -> list[Evidence]:
 
 
 @rule
-def nccl_finds_none(case: Case) -> Iterator[Result]:
-    nodes = [node for node in case.networks if case.select(node).bootstrap is None]
+def nccl_finds_none(context: RuleContext) -> Iterator[Result]:
+    nodes = [node for node in context.networks if context.select(node).bootstrap is None]
     if not nodes:
         return
-    env = environment.effective(case.facts[nodes[0]])
+    env = environment.effective(context.facts[nodes[0]])
     value = interfaces.name_filter(env)
     if "NCCL_COMM_ID" in env:
         summary = "No interface is on the subnet of NCCL_COMM_ID, which overrides NCCL_SOCKET_IFNAME."
@@ -61,26 +61,26 @@ def nccl_finds_none(case: Case) -> Iterator[Result]:
         nodes=nodes,
         summary=f'{summary} The job will stop with "invalid usage" or a system error.',
         evidence=[
-            *(row for name in settings for row in variable_rows(case, name, nodes)),
-            *_available(case, nodes),
+            *(row for name in settings for row in variable_rows(context, name, nodes)),
+            *_available(context, nodes),
         ],
     )
-    if all(case.select(node, case.settings.get(node)).bootstrap for node in nodes):
-        yield case.cured(finding, "nccl-interface")
+    if all(context.select(node, context.settings.get(node)).bootstrap for node in nodes):
+        yield context.with_fix(finding, "nccl-interface")
     else:
         finding.fix = f"Remove the setting, or give {fold(nodes)} an address that the other nodes can reach."
         yield finding
 
 
 @rule
-def gloo_finds_none(case: Case) -> Iterator[Result]:
+def gloo_finds_none(context: RuleContext) -> Iterator[Result]:
     def missing(node: str, planned: bool = False) -> list[str]:
-        facts = case.facts[node]
+        facts = context.facts[node]
         return interfaces.gloo(
-            facts, environment.process(facts, case.settings.get(node) if planned else None)
+            facts, environment.process(facts, context.settings.get(node) if planned else None)
         ).missing
 
-    nodes = [node for node in case.networks if missing(node)]
+    nodes = [node for node in context.networks if missing(node)]
     if not nodes:
         return
     finding = Finding(
@@ -91,23 +91,25 @@ def gloo_finds_none(case: Case) -> Iterator[Result]:
         f"{listing(repr(name) for node in nodes for name in missing(node))}, which "
         "has no address there. Gloo takes exact names only, and every Gloo group "
         'will stop with "Unable to find address".',
-        evidence=[*variable_rows(case, "GLOO_SOCKET_IFNAME", nodes), *_available(case, nodes)],
+        evidence=[*variable_rows(context, "GLOO_SOCKET_IFNAME", nodes), *_available(context, nodes)],
     )
     if any(missing(node, planned=True) for node in nodes):
         finding.fix = "Unset it, or name an interface that exists on that node."
         yield finding
     else:
-        yield case.cured(finding, "gloo-interface")
+        yield context.with_fix(finding, "gloo-interface")
 
 
 @rule
-def coverage(case: Case) -> Iterator[Result]:
-    probes = [probe for probe in case.snapshot.probes if not probe.master and probe.source != probe.target]
+def coverage(context: RuleContext) -> Iterator[Result]:
+    probes = [probe for probe in context.snapshot.probes if not probe.master and probe.source != probe.target]
     pairs = {
-        frozenset((p.source, p.target)) for p in probes if p.source in case.facts and p.target in case.facts
+        frozenset((p.source, p.target))
+        for p in probes
+        if p.source in context.facts and p.target in context.facts
     }
-    every = len(case.networks) * (len(case.networks) - 1) // 2
-    if len(case.snapshot.nodes) == 1:
+    every = len(context.networks) * (len(context.networks) - 1) // 2
+    if len(context.snapshot.nodes) == 1:
         yield NotChecked("the network between nodes", "there is only one. --hosts names more")
     elif pairs:
         extent = (
@@ -119,18 +121,20 @@ def coverage(case: Case) -> Iterator[Result]:
             f"Probed {'the one pair' if every == 1 else extent} of nodes in both directions, with "
             "full-size packets."
         )
-    untested = [probe for probe in case.snapshot.probes if probe.outcome == "untested"]
+    untested = [probe for probe in context.snapshot.probes if probe.outcome == "untested"]
     if untested:
         what = f"{count(len(untested), 'path')} from {fold(probe.source for probe in untested)}"
         yield NotChecked(what, untested[0].detail or "the probe did not finish")
 
 
 @rule
-def choices(case: Case) -> Iterator[Result]:
+def choices(context: RuleContext) -> Iterator[Result]:
     def used(node: str) -> str:
-        return listing(endpoint.interface for endpoint in case.select(node).in_use)
+        return listing(endpoint.interface for endpoint in context.select(node).in_use)
 
-    if len(case.networks) > 1 and "nccl-interface" not in case.plan.changes:
-        groups = [f"{names} on {fold(nodes)}" for names, nodes in group(case.networks, used).items() if names]
+    if len(context.networks) > 1 and "nccl-interface" not in context.plan.changes:
+        groups = [
+            f"{names} on {fold(nodes)}" for names, nodes in group(context.networks, used).items() if names
+        ]
         if groups:
             yield f"NCCL's sockets use {'; '.join(groups[:6])}{'; ...' if len(groups) > 6 else ''}."

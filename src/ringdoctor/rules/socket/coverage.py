@@ -6,21 +6,21 @@ from itertools import chain
 
 from ringdoctor.model.findings import Matrix, NotChecked
 from ringdoctor.model.names import count
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 
 ALL_PAIRS_UP_TO = 16
 
 
 @rule
-def coverage(case: Case) -> Iterator[Result]:
+def coverage(context: RuleContext) -> Iterator[Result]:
     """The matrix shows the addresses that NCCL would use as the job is configured."""
-    size = len(case.networks)
+    size = len(context.networks)
     if size < 2:
         return
     values: dict[str, dict[str, float]] = {}
-    for target in case.networks:
-        for endpoint in case.select(target).in_use:
-            for probe in case.reach.probes(target, endpoint.address):
+    for target in context.networks:
+        for endpoint in context.select(target).in_use:
+            for probe in context.reach.probes(target, endpoint.address):
                 row = values.setdefault(probe.source, {})
                 row[target] = 0 if probe.failed else row.get(target, 1)
     if not values:
@@ -28,10 +28,12 @@ def coverage(case: Case) -> Iterator[Result]:
     pairs = [(source, target) for source, row in values.items() for target in row]
     failed = [(source, target) for source, row in values.items() for target, ok in row.items() if not ok]
     tried, broken = (Counter(chain.from_iterable(each)) for each in (pairs, failed))
-    shares = {node: round(1 - broken[node] / tried[node], 3) for node in case.networks if tried[node]}
-    yield Matrix("Connections on NCCL's interfaces", "reach", list(case.networks), values, 1, shares, failed)
+    shares = {node: round(1 - broken[node] / tried[node], 3) for node in context.networks if tried[node]}
+    yield Matrix(
+        "Connections on NCCL's interfaces", "reach", list(context.networks), values, 1, shares, failed
+    )
 
-    met: dict[str, set[str]] = {node: set() for node in case.networks}
+    met: dict[str, set[str]] = {node: set() for node in context.networks}
     for source, target in pairs:
         met[source].add(target)
         met[target].add(source)

@@ -8,7 +8,7 @@ from ringdoctor.model.findings import Evidence
 from ringdoctor.model.names import fold, group, listing
 from ringdoctor.model.snapshot import Probe
 from ringdoctor.nccl import environment
-from ringdoctor.rules.context import Case
+from ringdoctor.rules.context import RuleContext
 
 NO_ADDRESS = "no interface has an address for the other nodes"
 _OUTCOMES = {
@@ -21,15 +21,15 @@ _OUTCOMES = {
 }
 
 
-def outcome(case: Case, probe: Probe) -> str:
+def outcome(context: RuleContext, probe: Probe) -> str:
     if probe.outcome == "stalled":
         passes = f", {probe.passes} pass" if probe.passes else ""
         return f"packets of {probe.packet} bytes are lost{passes}"
     if is_loopback(probe.address) and probe.source != probe.target:
         return "loopback never leaves a node"
-    if case.reach.is_own(probe):
+    if context.reach.is_own(probe):
         return "the sender has that address itself"
-    if len(owners := case.reach.owners(probe.address)) > 1 and case.reach.fault(probe) == "wrong":
+    if len(owners := context.reach.owners(probe.address)) > 1 and context.reach.fault(probe) == "wrong":
         return f"that address is on {fold(owners)}"
     if probe.neighbour is False:
         return f"nobody answers on {probe.via}"
@@ -43,22 +43,22 @@ def name_of(network: Network, address: str) -> str:
     return entry.name if entry else "lo" if is_loopback(address) else "?"
 
 
-def failure_rows(case: Case, failed: Iterable[Probe], first: list[str]) -> list[Evidence]:
+def failure_rows(context: RuleContext, failed: Iterable[Probe], first: list[str]) -> list[Evidence]:
     """One row for each address and way of failing, with the rows of the nodes in `first` on top."""
     rows: dict[tuple[str, str, str], list[str]] = {}
     for probe in failed:
-        rows.setdefault((probe.target, probe.address, outcome(case, probe)), []).append(probe.source)
+        rows.setdefault((probe.target, probe.address, outcome(context, probe)), []).append(probe.source)
     leading = set(first)
-    place = {node: (node not in leading, index) for index, node in enumerate(case.networks)}
+    place = {node: (node not in leading, index) for index, node in enumerate(context.networks)}
     return [
-        Evidence(f"{name_of(case.networks[node], address)}\t{address}\tfrom {fold(sources)}: {why}", node)
+        Evidence(f"{name_of(context.networks[node], address)}\t{address}\tfrom {fold(sources)}: {why}", node)
         for (node, address, why), sources in sorted(rows.items(), key=lambda row: place[row[0][0]])
     ]
 
 
-def nature(case: Case, probe: Probe) -> str:
+def nature(context: RuleContext, probe: Probe) -> str:
     """What kind of interface a failing address is on, as words to follow its name."""
-    network = case.networks[probe.target]
+    network = context.networks[probe.target]
     name = name_of(network, probe.address)
     interface = network.interface(name)
     if is_loopback(probe.address):
@@ -74,22 +74,24 @@ def nature(case: Case, probe: Probe) -> str:
     else:
         return (
             "which has the same address on other nodes"
-            if case.reach.is_own(probe)
+            if context.reach.is_own(probe)
             else "which its peers cannot reach"
         )
     return f"{kind}{',' if ',' in kind else ''} " + (
-        "with the same address on other nodes" if case.reach.is_own(probe) else "that its peers cannot reach"
+        "with the same address on other nodes"
+        if context.reach.is_own(probe)
+        else "that its peers cannot reach"
     )
 
 
-def cut_off(case: Case, node: str) -> str | None:
+def cut_off(context: RuleContext, node: str) -> str | None:
     """Why a node has no address that could lead to its peers, if it has none."""
-    network = case.networks[node]
+    network = context.networks[node]
     addressed = {
         entry.interface
         for entry in network.addresses
         if not (is_loopback(entry.address) or needs_scope(entry.address))
-        if not case.reach.is_internal(node, entry.address)
+        if not context.reach.is_internal(node, entry.address)
     }
     links = [link for link in network.interfaces if link.name in addressed and not link.is_local_bridge]
     if any(link.running for link in links):
@@ -97,11 +99,11 @@ def cut_off(case: Case, node: str) -> str | None:
     return f"{listing(link.name for link in links)} has no link" if links else NO_ADDRESS
 
 
-def variable_rows(case: Case, name: str, nodes: Iterable[str]) -> list[Evidence]:
+def variable_rows(context: RuleContext, name: str, nodes: Iterable[str]) -> list[Evidence]:
     """The values of a variable on these nodes, and the file that each comes from."""
 
     def setting(node: str) -> tuple[str | None, str | None]:
-        facts = case.facts[node]
+        facts = context.facts[node]
         values = environment.effective(facts) if name.startswith("NCCL_") else facts.env
         return values.get(name), environment.origin(facts, name)
 

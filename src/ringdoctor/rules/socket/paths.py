@@ -12,7 +12,7 @@ from ringdoctor.nccl import environment
 from ringdoctor.nccl.environment import Changes
 from ringdoctor.nccl.sockets import interfaces
 from ringdoctor.nccl.sockets.interfaces import Endpoint
-from ringdoctor.rules.context import Case, Result, rule
+from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.socket import advice
 from ringdoctor.rules.socket.evidence import cut_off, failure_rows, name_of, nature, variable_rows
 
@@ -23,34 +23,36 @@ class _User(NamedTuple):
     name: str
     variable: str
     topic: str
-    endpoints: Callable[[Case, str, Changes], list[Endpoint]]
+    endpoints: Callable[[RuleContext, str, Changes], list[Endpoint]]
 
 
-def _gloo_endpoints(case: Case, node: str, changes: Changes) -> list[Endpoint]:
-    env = environment.process(case.facts[node], changes)
-    found = interfaces.gloo(case.facts[node], env).endpoints
+def _gloo_endpoints(context: RuleContext, node: str, changes: Changes) -> list[Endpoint]:
+    env = environment.process(context.facts[node], changes)
+    found = interfaces.gloo(context.facts[node], env).endpoints
     # A host name that leads to loopback is the rendezvous rules' to report.
     named = interfaces.name_filter(env, "GLOO_SOCKET_IFNAME")
     return [endpoint for endpoint in found if named or not is_loopback(endpoint.address)]
 
 
-_NCCL = _User("NCCL", "NCCL_SOCKET_IFNAME", "nccl-interface", lambda case, *args: case.select(*args).in_use)
+_NCCL = _User(
+    "NCCL", "NCCL_SOCKET_IFNAME", "nccl-interface", lambda context, *args: context.select(*args).in_use
+)
 _GLOO = _User("Gloo", "GLOO_SOCKET_IFNAME", "gloo-interface", _gloo_endpoints)
 
 
-def _failures(case: Case, user: _User, fault: Fault, *, planned: bool) -> list[Probe]:
+def _failures(context: RuleContext, user: _User, fault: Fault, *, planned: bool) -> list[Probe]:
     return [
         probe
-        for node in case.networks
-        for endpoint in user.endpoints(case, node, case.settings.get(node, {}) if planned else {})
-        for probe in case.reach.failures(node, endpoint.address)
-        if case.reach.fault(probe) == fault
+        for node in context.networks
+        for endpoint in user.endpoints(context, node, context.settings.get(node, {}) if planned else {})
+        for probe in context.reach.failures(node, endpoint.address)
+        if context.reach.fault(probe) == fault
     ]
 
 
 @rule
-def broken_paths(case: Case) -> Iterator[Result]:
-    builders: dict[Fault, Callable[[Case, _User, list[Probe], bool], Finding]] = {
+def broken_paths(context: RuleContext) -> Iterator[Result]:
+    builders: dict[Fault, Callable[[RuleContext, _User, list[Probe], bool], Finding]] = {
         "wrong": _wrong_interface,
         "blocked": _blocked,
         "mtu": _black_hole,
@@ -59,40 +61,40 @@ def broken_paths(case: Case) -> Iterator[Result]:
         by_nccl: set[int] = set()
         findings: list[Finding] = []
         for user in (_NCCL, _GLOO):
-            remaining = _failures(case, user, fault, planned=True)
-            configured = _failures(case, user, fault, planned=False)
-            if apart := _left_behind(case, configured, remaining):
-                finding = build(case, user, list(apart.values()), True)
-                finding.severity = _severity(case, user, finding)
-                yield case.cured(finding, user.topic)
+            remaining = _failures(context, user, fault, planned=True)
+            configured = _failures(context, user, fault, planned=False)
+            if apart := _left_behind(context, configured, remaining):
+                finding = build(context, user, list(apart.values()), True)
+                finding.severity = _severity(context, user, finding)
+                yield context.with_fix(finding, user.topic)
             failed = {id(probe): probe for probe in [*configured, *remaining] if id(probe) not in apart}
             if not failed:
                 continue
             if failed.keys() <= by_nccl:  # one broken address, which both libraries would use
                 if findings[0].fixed_by and not remaining:
-                    findings[0] = case.cured(findings[0], user.topic)
+                    findings[0] = context.with_fix(findings[0], user.topic)
                 continue
-            finding = build(case, user, list(failed.values()), not remaining)
+            finding = build(context, user, list(failed.values()), not remaining)
             if findings and remaining and not findings[0].fixed_by and finding.nodes == findings[0].nodes:
                 continue  # those nodes are cut off for both
-            finding.severity = _severity(case, user, finding)
-            findings.append(finding if remaining else case.cured(finding, user.topic))
+            finding.severity = _severity(context, user, finding)
+            findings.append(finding if remaining else context.with_fix(finding, user.topic))
             by_nccl = set(failed)
         yield from findings
 
 
-def _left_behind(case: Case, configured: list[Probe], remaining: list[Probe]) -> dict[int, Probe]:
+def _left_behind(context: RuleContext, configured: list[Probe], remaining: list[Probe]) -> dict[int, Probe]:
     """Failures on internal addresses that the plan avoids, where others remain: a fault of their own."""
     if not remaining:
         return {}
     ends = {(p.target, p.address) for p in configured} - {(p.target, p.address) for p in remaining}
-    internal = {end for end in ends if case.reach.is_internal(*end)}
+    internal = {end for end in ends if context.reach.is_internal(*end)}
     return {id(probe): probe for probe in configured if (probe.target, probe.address) in internal}
 
 
-def _severity(case: Case, user: _User, finding: Finding) -> Severity:
+def _severity(context: RuleContext, user: _User, finding: Finding) -> Severity:
     """Many GPU jobs never make a Gloo group. One that sets Gloo's variable does."""
-    optional = user is _GLOO and not any(_GLOO.variable in facts.env for facts in case.facts.values())
+    optional = user is _GLOO and not any(_GLOO.variable in facts.env for facts in context.facts.values())
     return "warning" if optional else finding.severity
 
 
@@ -104,35 +106,35 @@ def _fix(cured: bool, remedy: str) -> str:
     return ("To keep the present interface instead: " if cured else "No setting can help. ") + remedy
 
 
-def _wrong_interface(case: Case, user: _User, failed: list[Probe], cured: bool) -> Finding:
-    nodes = case.reach.culprits(failed)
+def _wrong_interface(context: RuleContext, user: _User, failed: list[Probe], cured: bool) -> Finding:
+    nodes = context.reach.culprits(failed)
     guilty = set(nodes)
     example = next((probe for probe in failed if probe.target in guilty), failed[0])
-    name = name_of(case.networks[example.target], example.address)
-    first = user.endpoints(case, example.target, {})[:1]
+    name = name_of(context.networks[example.target], example.address)
+    first = user.endpoints(context, example.target, {})[:1]
     at_start = not first or first[0].address == example.address
     choice = f"{name} ({example.address})"
     if example.target in guilty:
         culprit, verb = example.target, "use" if at_start else "also use"
-        summary = f"On {culprit}, {user.name} will {verb} {choice}, {nature(case, example)}"
+        summary = f"On {culprit}, {user.name} will {verb} {choice}, {nature(context, example)}"
     else:
         culprit = example.source
         summary = f"{user.name} will use {choice} on {example.target}, which {culprit} cannot reach"
-    why = None if cured or summary.endswith("no link") else cut_off(case, culprit)
+    why = None if cured or summary.endswith("no link") else cut_off(context, culprit)
     return Finding(
         id="socket.wrong-interface",
         severity="error",
         nodes=nodes,
         summary=(f"{summary}, because {why}. " if why else f"{summary}. ")
         + _consequence(user, "while it starts" if at_start else "in its first collective"),
-        evidence=[*failure_rows(case, failed, nodes), *variable_rows(case, user.variable, nodes)],
-        fix="" if cured else advice.for_dead_ends(case, failed, nodes),
+        evidence=[*failure_rows(context, failed, nodes), *variable_rows(context, user.variable, nodes)],
+        fix="" if cured else advice.for_dead_ends(context, failed, nodes),
     )
 
 
-def _blocked(case: Case, user: _User, failed: list[Probe], cured: bool) -> Finding:
-    nodes = case.reach.culprits(failed)
-    low, high = case.networks[nodes[0]].port_range or (32768, 60999)
+def _blocked(context: RuleContext, user: _User, failed: list[Probe], cured: bool) -> Finding:
+    nodes = context.reach.culprits(failed)
+    low, high = context.networks[nodes[0]].port_range or (32768, 60999)
     chains = advice.filtered_chains(failed, nodes)
     direction = " or ".join("to" if chain == "INPUT" else "from" for chain in chains)
     return Finding(
@@ -141,15 +143,15 @@ def _blocked(case: Case, user: _User, failed: list[Probe], cured: bool) -> Findi
         nodes=nodes,
         summary=f"A firewall stops TCP connections {direction} {fold(nodes)}, on ports from the range "
         f"{low}-{high} that {user.name} uses between ranks. {_consequence(user)}",
-        evidence=failure_rows(case, failed, nodes),
-        fix=_fix(cured, advice.for_firewall(case, failed, nodes, (low, high))),
+        evidence=failure_rows(context, failed, nodes),
+        fix=_fix(cured, advice.for_firewall(context, failed, nodes, (low, high))),
     )
 
 
-def _black_hole(case: Case, user: _User, failed: list[Probe], cured: bool) -> Finding:
-    nodes = case.reach.culprits(failed)
+def _black_hole(context: RuleContext, user: _User, failed: list[Probe], cured: bool) -> Finding:
+    nodes = context.reach.culprits(failed)
     lost = max(probe.packet or 0 for probe in failed)
-    recovers = all(case.networks[probe.source].mtu_probing for probe in failed)
+    recovers = all(context.networks[probe.source].mtu_probing for probe in failed)
     slowly = "TCP's own probing recovers, after every connection has stalled for seconds."
     return Finding(
         id="socket.mtu",
@@ -157,14 +159,14 @@ def _black_hole(case: Case, user: _User, failed: list[Probe], cured: bool) -> Fi
         nodes=nodes,
         summary=f"Connections open, but full-size packets of {lost} bytes vanish on the way to or from "
         f"{fold(nodes)}. {slowly if recovers else _consequence(user, 'in its first large collective')}",
-        evidence=failure_rows(case, failed, nodes),
-        fix=_fix(cured, advice.for_black_hole(case, failed, nodes, lost)),
+        evidence=failure_rows(context, failed, nodes),
+        fix=_fix(cured, advice.for_black_hole(context, failed, nodes, lost)),
     )
 
 
 @rule
-def gloo_mixes_families(case: Case) -> Iterator[Result]:
-    configured, planned = (interfaces.gloo_addresses(case.facts, each) for each in ({}, case.settings))
+def gloo_mixes_families(context: RuleContext) -> Iterator[Result]:
+    configured, planned = (interfaces.gloo_addresses(context.facts, each) for each in ({}, context.settings))
     cured = not interfaces.mixes_families(planned)
     addresses = configured if cured else planned
     if not interfaces.mixes_families(addresses):
@@ -181,32 +183,32 @@ def gloo_mixes_families(case: Case) -> Iterator[Result]:
         summary=f"Gloo will take an IPv6 address on {fold(families[True])} and an IPv4 address on "
         f"{fold(families[False])}, and it cannot mix them. Any Gloo group will fail.",
         evidence=[
-            *(Evidence(f"{name_of(case.networks[n], addresses[n])}\t{addresses[n]}", n) for n in nodes),
-            *variable_rows(case, _GLOO.variable, nodes),
+            *(Evidence(f"{name_of(context.networks[n], addresses[n])}\t{addresses[n]}", n) for n in nodes),
+            *variable_rows(context, _GLOO.variable, nodes),
         ],
         fix="" if cured else "Give every node an address of one family, and its own name that address.",
     )
-    finding.severity = _severity(case, _GLOO, finding)
-    yield case.cured(finding, _GLOO.topic) if cured else finding
+    finding.severity = _severity(context, _GLOO, finding)
+    yield context.with_fix(finding, _GLOO.topic) if cured else finding
 
 
 @rule
-def unreachable_spares(case: Case) -> Iterator[Result]:
-    if "nccl-interface" in case.plan.changes:
+def unreachable_spares(context: RuleContext) -> Iterator[Result]:
+    if "nccl-interface" in context.plan.changes:
         return
     failed = [
         p
-        for node in case.networks
-        for e in case.select(node).spares
-        for p in case.reach.failures(node, e.address)
+        for node in context.networks
+        for e in context.select(node).spares
+        for p in context.reach.failures(node, e.address)
     ]
     if not failed or any(
-        _failures(case, _NCCL, fault, planned=False) for fault in ("wrong", "blocked", "mtu")
+        _failures(context, _NCCL, fault, planned=False) for fault in ("wrong", "blocked", "mtu")
     ):
         return
     nodes = list(dict.fromkeys(probe.target for probe in failed))
-    names = listing(name_of(case.networks[probe.target], probe.address) for probe in failed)
-    proven = case.attempt and case.attempt.backend == "nccl" and case.attempt.passed
+    names = listing(name_of(context.networks[probe.target], probe.address) for probe in failed)
+    proven = context.attempt and context.attempt.backend == "nccl" and context.attempt.passed
     yield Finding(
         id="socket.wrong-interface",
         severity="note",
@@ -217,5 +219,5 @@ def unreachable_spares(case: Case) -> Iterator[Result]:
             if proven
             else "It prefers the faster interface, so this should not matter."
         ),
-        evidence=failure_rows(case, failed, nodes),
+        evidence=failure_rows(context, failed, nodes),
     )

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from ringdoctor.launch import disk_full, remains
-from ringdoctor.launch.folder import SNAPSHOT
 from ringdoctor.launch.job import STALLED, Outcome
+from ringdoctor.launch.run_folder import SNAPSHOT
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
@@ -34,9 +34,9 @@ def catching(numbers: Sequence[signal.Signals], handle: Callable[[int], None]) -
 def watch(job: Supervisor) -> Outcome:
     stalls = None
     if job.record.stall_timeout:
-        from ringdoctor.launch.stall import Watch  # slow to import, like the next
+        from ringdoctor.launch.stall import StallDetector  # slow to import, like the next
 
-        stalls = Watch(job, _nodes_by_address(job))
+        stalls = StallDetector(job, _nodes_by_address(job))
     with job.console.in_background():
         while job.running:
             job.turn()

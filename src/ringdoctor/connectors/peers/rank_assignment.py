@@ -9,7 +9,7 @@ from msgspec import Struct
 from ringdoctor.model.names import count, group, listing
 
 
-class Card(Struct, kw_only=True, omit_defaults=True):
+class MemberInfo(Struct, kw_only=True, omit_defaults=True):
     """What a member says about itself."""
 
     world_size: int
@@ -37,10 +37,10 @@ class Card(Struct, kw_only=True, omit_defaults=True):
 class Member(Struct):
     address: str
     node: str
-    card: Card
+    card: MemberInfo
 
 
-class Seat(Struct, kw_only=True):
+class Placement(Struct, kw_only=True):
     rank: int
     world_size: int
     local_rank: int
@@ -50,7 +50,7 @@ class Seat(Struct, kw_only=True):
     nodes: int
     first: Member
     """Rank 0."""
-    neighbours: list[Card] = []
+    neighbours: list[MemberInfo] = []
     """For a node's first member, which runs its agent: all of the node's members."""
     members: list[Member] = []
     """For rank 0: everyone, by rank."""
@@ -60,7 +60,7 @@ class Seat(Struct, kw_only=True):
     """The master addresses that any member's user named."""
 
 
-def conflict(cards: Mapping[str, Card]) -> str | None:
+def conflict(cards: Mapping[str, MemberInfo]) -> str | None:
     """Why these members can never be one group."""
     sizes = group(cards, lambda address: cards[address].world_size)
     if len(sizes) > 1:
@@ -78,7 +78,7 @@ def conflict(cards: Mapping[str, Card]) -> str | None:
     return None
 
 
-def seat_all(cards: Mapping[str, Card]) -> dict[str, Seat]:
+def seat_all(cards: Mapping[str, MemberInfo]) -> dict[str, Placement]:
     """`cards` are by address, in order of arrival. Free ranks go out host by host."""
     hosts: dict[tuple[str, str], list[str]] = {}
     for address, card in cards.items():
@@ -96,7 +96,7 @@ def seat_all(cards: Mapping[str, Card]) -> dict[str, Seat]:
     known = sorted({host for card in cards.values() for host in card.hosts})
     masters = sorted({master for card in cards.values() for master in card.masters})
     return {
-        address: Seat(
+        address: Placement(
             rank=ranks[address],
             world_size=len(cards),
             local_rank=local_rank,

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from ringdoctor.connectors import hosts, tools
 from ringdoctor.connectors.slurm import CHECK_MINUTES
 from ringdoctor.connectors.target import Target
-from ringdoctor.launch.job import Job
+from ringdoctor.launch.job import JobSpec
 from ringdoctor.model.errors import InputError
 
 _VALUE = re.compile(r"[\w.,:@%+=/&|*\[\]()-]+", re.ASCII)
@@ -20,7 +20,7 @@ _SIGNAL = re.compile(r"(?:B:)?(?:SIG)?(USR1|USR2|TERM|INT)(@\d{1,5})?")
 
 def script(
     target: Target,
-    job: Job | None,
+    job: JobSpec | None,
     *,
     gpus_per_node: int | None = None,
     cpus_per_node: int | None = None,
@@ -75,7 +75,7 @@ def _signal(text: str) -> str:
     return f"B:{match[1]}{match[2] or ''}"
 
 
-def _stem(job: Job) -> str:
+def _stem(job: JobSpec) -> str:
     first = next((word for word in job.argv if not word.startswith("-")), "")
     return (
         re.sub(r"[^\w.-]", "_", os.path.basename(first).removesuffix(".py"), flags=re.ASCII)[:40] or "train"
@@ -87,7 +87,7 @@ def _ringdoctor() -> list[str]:
     return ["ringdoctor"] if shutil.which("ringdoctor") else [sys.executable, "-m", "ringdoctor"]
 
 
-def _options(target: Target, job: Job | None) -> Sequence[str]:
+def _options(target: Target, job: JobSpec | None) -> Sequence[str]:
     values: dict[str, object] = {
         "setup": target.setup,
         "python": target.python,

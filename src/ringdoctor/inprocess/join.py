@@ -12,10 +12,10 @@ from ringdoctor.api.meeting import Meeting, log
 from ringdoctor.connectors.peers.launchers import require_shape
 from ringdoctor.connectors.stores import Location, open_store
 from ringdoctor.connectors.stores.signed import SignedStore
-from ringdoctor.integrations import environment
-from ringdoctor.integrations.group import Group
-from ringdoctor.integrations.preflight import Preflight, seconds
-from ringdoctor.integrations.watch import Watch
+from ringdoctor.inprocess import environment
+from ringdoctor.inprocess.group import Group
+from ringdoctor.inprocess.heartbeat import PeerHeartbeat
+from ringdoctor.inprocess.preflight import Preflight, seconds
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.errors import InputError
 
@@ -68,7 +68,9 @@ def join(
     report = meeting.read_report(result, seat, applies=True)
     with contextlib.ExitStack() as stack:
         watch = stack.enter_context(
-            contextlib.closing(Watch(SignedStore(open_store(store, run_id), environ), seat, max(wait / 2, 2)))
+            contextlib.closing(
+                PeerHeartbeat(SignedStore(open_store(store, run_id), environ), seat, max(wait / 2, 2))
+            )
         )
         group = Group(seat, report, preflight.variables(report, seat), watch)
         for name, value in preflight.env.items():

@@ -16,14 +16,14 @@ from ringdoctor.api.peers import default_store, launch_title
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.launchers import Launch, read_launch
 from ringdoctor.connectors.peers.master import Master, master_port
-from ringdoctor.connectors.peers.seating import Seat
+from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.connectors.stores import VARIABLE, open_store
 from ringdoctor.connectors.stores.base import Store
 from ringdoctor.connectors.stores.torch import TorchStore
-from ringdoctor.integrations import devices
-from ringdoctor.integrations.group import place_variables
-from ringdoctor.integrations.join import DEFAULT_WAIT
-from ringdoctor.integrations.preflight import Preflight, seconds
+from ringdoctor.inprocess import devices
+from ringdoctor.inprocess.group import place_variables
+from ringdoctor.inprocess.join import DEFAULT_WAIT
+from ringdoctor.inprocess.preflight import Preflight, seconds
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.join_errors import ClusterError, faulty
@@ -84,7 +84,7 @@ def init_process_group(
         device=devices.identity(torch, asked, launch.local_rank) if on_gpu else None,
     )
 
-    def on_rank_0(channel: PeerChannel, seat: Seat) -> Any:
+    def on_rank_0(channel: PeerChannel, seat: Placement) -> Any:
         report = ignoring(faulty(*devices.clashes(seat.members)), preflight.ignore)
         if report.findings:
             raise explained("The ranks do not each have a GPU of their own.", report)

@@ -32,7 +32,7 @@ class Mail(NamedTuple):
     message: Message
 
 
-class Post:
+class Mailbox:
     def __init__(self, store: Store, patience: float, world_size: int) -> None:
         """`patience` is how long the store or a member may be silent."""
         self.store, self.patience = store, patience

@@ -13,7 +13,7 @@ from ringdoctor.api.peers import placement
 from ringdoctor.causes import catalogue
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.master import master_port
-from ringdoctor.connectors.peers.seating import Seat
+from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring
@@ -60,7 +60,7 @@ class Preflight:
         self.patience = check_timeout or min(DEFAULT_TIMEOUT, max(_LEAST_PATIENCE, wait / 2))
         """How long a member or the store may be silent."""
 
-    def run(self, channel: PeerChannel, seat: Seat, *, needs_master: bool) -> Report:
+    def run(self, channel: PeerChannel, seat: Placement, *, needs_master: bool) -> Report:
         """On rank 0. Raises ClusterError unless the job will work with the report's settings."""
         request = with_placement(self._request, placement(seat))
         if not needs_master:  # the ranks have met there, so its port is taken
@@ -86,7 +86,7 @@ class Preflight:
             log.warning("%s", text)
         return report
 
-    def variables(self, report: Report, seat: Seat, *, say: bool = True) -> dict[str, str | None]:
+    def variables(self, report: Report, seat: Placement, *, say: bool = True) -> dict[str, str | None]:
         """What this member must change in its environment."""
         settings = report.settings.get(seat.node, {})
         if settings and say:

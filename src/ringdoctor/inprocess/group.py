@@ -6,10 +6,10 @@ import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
-from ringdoctor.connectors.peers.seating import Seat
-from ringdoctor.integrations import environment
-from ringdoctor.integrations.command import Command
-from ringdoctor.integrations.watch import Failure, Watch
+from ringdoctor.connectors.peers.rank_assignment import Placement
+from ringdoctor.inprocess import environment
+from ringdoctor.inprocess.command import Command
+from ringdoctor.inprocess.heartbeat import Failure, PeerHeartbeat
 from ringdoctor.model import clock
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
@@ -20,7 +20,7 @@ _ECHO_SECONDS = 5
 """After a peer has failed, how long a command may stay silent before it is taken to be waiting for it."""
 
 
-def place_variables(seat: Seat) -> dict[str, str]:
+def place_variables(seat: Placement) -> dict[str, str]:
     return {
         "RANK": str(seat.rank),
         "WORLD_SIZE": str(seat.world_size),
@@ -30,7 +30,9 @@ def place_variables(seat: Seat) -> dict[str, str]:
 
 
 class Group:
-    def __init__(self, seat: Seat, report: Report, variables: environment.Changes, watch: Watch) -> None:
+    def __init__(
+        self, seat: Placement, report: Report, variables: environment.Changes, watch: PeerHeartbeat
+    ) -> None:
         assert report.master is not None
         self.rank, self.world_size = seat.rank, seat.world_size
         self.local_rank, self.local_world_size = seat.local_rank, seat.local_world_size

@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ringdoctor.connectors.peers.messages import UNREADABLE
-from ringdoctor.connectors.peers.seating import Seat
+from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.connectors.stores.base import Store, Unavailable
 from ringdoctor.model import clock
 from ringdoctor.model.join_errors import CommandError
@@ -43,8 +43,8 @@ class Failure(msgspec.Struct):
     """For a command that may not need that member: how long it may stay silent from now on."""
 
 
-class Watch:
-    def __init__(self, store: Store, seat: Seat, silence: float) -> None:
+class PeerHeartbeat:
+    def __init__(self, store: Store, seat: Placement, silence: float) -> None:
         self._store, self._seat, self._silence = store, seat, silence
         self._pause = max(min(1, silence / 8), seat.world_size / 250)
         self._own = Pulse(seat.node, watches=(seat.rank - 1) % seat.world_size)

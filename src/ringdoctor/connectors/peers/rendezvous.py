@@ -18,9 +18,9 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
+from ringdoctor.connectors.peers.mailbox import BOARD, Mail, Mailbox
 from ringdoctor.connectors.peers.messages import UNREADABLE, is_address, read_card, read_seat
-from ringdoctor.connectors.peers.post import BOARD, Mail, Post
-from ringdoctor.connectors.peers.seating import Card, Seat, conflict, ranks_text, seat_all
+from ringdoctor.connectors.peers.rank_assignment import MemberInfo, Placement, conflict, ranks_text, seat_all
 from ringdoctor.model import clock
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.join_errors import JoinError, JoinTimeout, StoreError, faulty
@@ -40,7 +40,7 @@ class Note(msgspec.Struct, omit_defaults=True):
     """Seconds until the next. A slow store or a large group stretches it, and every deadline with it."""
     closed: bool = False
     arrived: int = 0
-    cards: dict[str, Card] = {}
+    cards: dict[str, MemberInfo] = {}
     """The first of those who have arrived."""
     missing: str = ""
     """The ranks that have not, where members bring their own."""
@@ -52,13 +52,13 @@ class Note(msgspec.Struct, omit_defaults=True):
 
 @dataclass
 class _Entry:
-    card: Card
+    card: MemberInfo
     heard: float
     answered: int = -1
 
 
-class Gathering:
-    def __init__(self, post: Post, card: Card, title: str, advice: str) -> None:
+class Rendezvous:
+    def __init__(self, post: Mailbox, card: MemberInfo, title: str, advice: str) -> None:
         """`title` names the run in messages, and `advice` says why members are usually missing."""
         self._post, self._card, self._title, self._advice = post, card, title, advice
         self._luck = random.SystemRandom().random()
@@ -81,7 +81,7 @@ class Gathering:
     def _pace(self) -> float:
         return max(0.3, self._card.world_size / 200, min(3 * self._post.lag, self._post.patience / 2))
 
-    def wait(self, deadline: float, timeout: float, tell: Callable[[str], None]) -> Seat:
+    def wait(self, deadline: float, timeout: float, tell: Callable[[str], None]) -> Placement:
         news = clock.now() + _NEWS_SECONDS
         try:
             while (now := clock.now()) < deadline:
@@ -106,7 +106,7 @@ class Gathering:
             self._post.reads_board = False
             self._close(self._history)
 
-    def _read(self, mail: Mail) -> Seat | None:
+    def _read(self, mail: Mail) -> Placement | None:
         message = mail.message
         if mail.sender == BOARD:
             self._look(message["note"])

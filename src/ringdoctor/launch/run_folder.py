@@ -25,7 +25,7 @@ PARENT = "ringdoctor-runs"
 RECORD, SNAPSHOT, REPORT, OUTPUT = "run.json", "snapshot.json", "report.json", "output.log"
 
 
-class Record(msgspec.Struct, kw_only=True):
+class RunRecord(msgspec.Struct, kw_only=True):
     """What `follow` and `stop` need to find a job again."""
 
     schema: int
@@ -45,7 +45,7 @@ class Record(msgspec.Struct, kw_only=True):
 
 
 class _WayBack(msgspec.Struct):
-    """The types in `Record.target`."""
+    """The types in `RunRecord.target`."""
 
     hosts: list[str] | None = None
     via: str | list[str] | None = None
@@ -57,7 +57,7 @@ class _WayBack(msgspec.Struct):
     context: str | None = None
 
 
-def _checked(record: Record) -> Record:
+def _checked(record: RunRecord) -> RunRecord:
     """Raises ValueError for values that no run writes."""
     way = msgspec.convert(record.target, _WayBack)
     if "\\u0000" in json.dumps(record.target).replace("\\\\", ""):
@@ -84,14 +84,14 @@ def _require_a_way(way: _WayBack, nodes: list[str]) -> None:
         raise ValueError(f"the node {node!r} is not among its hosts")
 
 
-class Folder:
+class RunFolder:
     def __init__(self, path: Path, complain: Callable[[str], None] = lambda text: None) -> None:
         self.path, self._complain = path, complain
         self._begun: set[Path] = set()
         self._failed = False
 
     @classmethod
-    def create(cls, wanted: str | os.PathLike[str] | None, complain: Callable[[str], None]) -> "Folder":
+    def create(cls, wanted: str | os.PathLike[str] | None, complain: Callable[[str], None]) -> "RunFolder":
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         path = Path(PARENT, name) if wanted is None else Path(wanted)
         try:
@@ -112,7 +112,7 @@ class Folder:
         return cls(path, complain)
 
     @classmethod
-    def find(cls, given: str | os.PathLike[str] | None, complain: Callable[[str], None]) -> "Folder":
+    def find(cls, given: str | os.PathLike[str] | None, complain: Callable[[str], None]) -> "RunFolder":
         """Without a name, this directory's newest detached run that may be running, else its newest."""
         if given is not None:
             return cls(Path(given), complain)
@@ -154,7 +154,7 @@ class Folder:
         except (OSError, msgspec.DecodeError, ValueError, RecursionError):
             return Report(verdict="unknown")
 
-    def save(self, record: Record) -> bool:
+    def save(self, record: RunRecord) -> bool:
         """Says whether it was saved. Only the user may read it, because --setup may hold a secret."""
         draft = self.path / f".{RECORD}"
         text = json.dumps(msgspec.to_builtins(record), indent=2)  # unlike msgspec, it keeps bytes of any kind
@@ -167,13 +167,13 @@ class Folder:
             return True
         return False
 
-    def load(self) -> Record:
+    def load(self) -> RunRecord:
         path = self.path / RECORD
         try:
             content = json.loads(path.read_bytes())
             if isinstance(content, dict) and content.get("schema", SCHEMA) != SCHEMA:
                 raise InputError(f"{path} was written by a newer ringdoctor. Upgrade this one.")
-            return _checked(msgspec.convert(content, Record))
+            return _checked(msgspec.convert(content, RunRecord))
         except InputError:
             raise
         except OSError as error:
@@ -196,7 +196,7 @@ class Folder:
 
 def _is_detached_and_open(path: Path) -> bool:
     try:
-        record = Folder(path.parent).load()
+        record = RunFolder(path.parent).load()
     except InputError:
         return False
     return record.detached and record.status is None

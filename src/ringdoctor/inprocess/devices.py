@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ringdoctor.connectors.peers.seating import Member, ranks_text
+from ringdoctor.connectors.peers.rank_assignment import Member, ranks_text
 from ringdoctor.model.findings import Evidence, Finding
 
 _FIX = "Start at most one rank for each GPU of a node, and see that CUDA_VISIBLE_DEVICES names them all."

@@ -12,11 +12,11 @@ from ringdoctor.rules.diagnose import diagnose
 
 
 @dataclass(frozen=True)
-class Clearance:
+class LaunchDecision:
     report: Report
     settings: Settings
     master: Master | None
-    said: list[str]
+    messages: list[str]
     """What was set and why, line by line."""
     refusal: str | None
 
@@ -33,7 +33,7 @@ class Clearance:
         ]
 
 
-def clear(
+def decide_launch(
     snapshot: Snapshot,
     *,
     ignore: Iterable[str] = (),
@@ -41,7 +41,7 @@ def clear(
     force: bool = False,
     strict: bool = False,
     spelled: str = "--{}",
-) -> Clearance:
+) -> LaunchDecision:
     """`spelled` is how the caller's user writes an option."""
     whole = diagnose(snapshot)
     report = ignoring(whole, ignore)
@@ -70,7 +70,7 @@ def clear(
         refusal = f"no setting fixes {listing(obstacles)}. {spelled.format('force')} starts the job anyway."
     elif master is None or not (report.master or force or len(whole.errors) > len(report.errors)):
         refusal = "no master address was reached by every node."
-    return Clearance(report, settings, master, _said(snapshot, report, settings), refusal)
+    return LaunchDecision(report, settings, master, _messages(snapshot, report, settings), refusal)
 
 
 def _stopping(strict: bool) -> tuple[str, ...]:
@@ -111,7 +111,7 @@ def _master(snapshot: Snapshot, report: Report, settings: Settings) -> Master | 
     )
 
 
-def _said(snapshot: Snapshot, report: Report, settings: Settings) -> list[str]:
+def _messages(snapshot: Snapshot, report: Report, settings: Settings) -> list[str]:
     lines = []
     for name in sorted({name for values in settings.values() for name in values}):
         each = {node: {name: values[name]} for node, values in settings.items() if name in values}

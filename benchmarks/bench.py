@@ -10,8 +10,8 @@ import time
 from statistics import median
 
 from ringdoctor.lab import Lab
-from tests.bench.browser import screenshot
-from tests.bench.support import MBIT, bench, iperf3, shape, shaped, yardstick
+from tests.support.bench.browser import screenshot
+from tests.support.bench.labs import MBIT, bench, iperf3, shape, shaped, yardstick
 from tests.support.cli import ringdoctor
 from tests.support.labs import target
 from tests.support.needs import ROOT

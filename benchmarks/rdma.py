@@ -9,7 +9,7 @@ import time
 
 from ringdoctor.report import text
 from ringdoctor.rules.diagnose import diagnose
-from tests.rdma.machines import cluster
+from tests.support.rdma.machines import cluster
 
 
 def limited_members(size):

@@ -15,8 +15,8 @@ from ringdoctor.lab import Lab, faults
 from ringdoctor.model import storage
 from ringdoctor.report import render
 from ringdoctor.rules.diagnose import diagnose
-from tests.bench.constructed import benched, checked
-from tests.bench.support import neighbour_shortage
+from tests.support.bench.constructed import benched, checked
+from tests.support.bench.labs import neighbour_shortage
 from tests.support.cli import COMMAND, alarms
 from tests.support.labs import check
 

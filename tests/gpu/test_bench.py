@@ -7,7 +7,7 @@ import pytest
 
 from ringdoctor.model import storage
 from ringdoctor.model.bench import KINDS
-from tests.bench.support import bench, shape, shaped, yardstick
+from tests.support.bench.labs import bench, shape, shaped, yardstick
 from tests.support.cli import alarms, ringdoctor
 from tests.support.gpu import need_gpu
 from tests.support.labs import processes

@@ -1,0 +1,1 @@
+"""Builders and yardsticks for the tests of `bench`."""

@@ -1,0 +1,1 @@
+"""Constructed RDMA machines, sysfs trees and Soft-RoCE guests."""

@@ -58,7 +58,7 @@ def test_an_echo_is_a_stranger():
 
 SLOW_PEER = """
 import socket, subprocess, sys, threading
-from ringdoctor.agent import listener, probe
+from ringdoctor.agent.probes import listener, tcp
 from ringdoctor.agent.runtime.core import Agent
 
 token, server = "ab" * 32, socket.create_server(("127.0.0.1", 5000))
@@ -66,12 +66,12 @@ def answer_late():
     subprocess.run(sys.argv[1], shell=True, check=True)
     threading.Event().wait(2.5)
     listener.Listener(token, 7, [server])
-def connect(*args, real=probe.connect):
+def connect(*args, real=tcp.connect):
     connection = real(*args)
     threading.Thread(target=answer_late, daemon=True).start()
     return connection
-probe.connect, probe.ANSWER_SECONDS = connect, 600
-print(probe.run(Agent(print), token, [{"address": "127.0.0.1", "port": 5000}], 0.5, 60)[0]["outcome"])
+tcp.connect, tcp.ANSWER_SECONDS = connect, 600
+print(tcp.run(Agent(print), token, [{"address": "127.0.0.1", "port": 5000}], 0.5, 60)[0]["outcome"])
 """
 
 

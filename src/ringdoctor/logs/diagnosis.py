@@ -26,6 +26,7 @@ from ringdoctor.logs.rules import (
     versions,
 )
 from ringdoctor.logs.wording import quotes
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import SEVERITIES, Finding, NotChecked, Report, Verdict, verdict_of
 from ringdoctor.model.names import count
 
@@ -46,7 +47,7 @@ def diagnose(material: Inputs, baseline: Inputs | None = None) -> Report:
     findings = _causes(job, material)
     if material.dumps and not findings:
         details.append(flight_recorder.describe(material.dumps))
-    details += dict.fromkeys(f"NCCL's diagnostics: {event['said']}" for event in job.log("diagnostic")[:5])
+    details += dict.fromkeys(f"NCCL's diagnostics: {event['said']}" for event in job.log(Kind.DIAGNOSTIC)[:5])
     if findings:
         details += _echoes(job, findings[0])
     signs = undecided.trouble(job)

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct, field
 
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Evidence
 
 MOST_EVENTS = 150_000
@@ -12,7 +13,7 @@ _ALWAYS_KEPT = 500
 
 
 class Event(Struct, eq=False, gc=False):
-    kind: str
+    kind: Kind
     values: dict[str, str]
     text: str
     file: str
@@ -42,7 +43,7 @@ class Event(Struct, eq=False, gc=False):
 class Log(Struct):
     """The events of all of a job's files."""
 
-    kinds: dict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
+    kinds: dict[Kind, list[Event]] = field(default_factory=lambda: defaultdict(list))
     files: dict[str, int] = {}
     """The number of lines in each."""
     names: dict[str, None] = {}
@@ -60,21 +61,21 @@ class Log(Struct):
             self.sampled = True
             events[-1] = event
 
-    def __call__(self, *kinds: str) -> list[Event]:
+    def __call__(self, *kinds: Kind) -> list[Event]:
         """The events of these kinds, kind by kind and each in the order read."""
         return [event for kind in kinds for event in self.kinds.get(kind, ())]
 
-    def has(self, *kinds: str) -> bool:
+    def has(self, *kinds: Kind) -> bool:
         return any(self.kinds.get(kind) for kind in kinds)
 
-    def last_lines(self, *kinds: str) -> dict[str, int]:
+    def last_lines(self, *kinds: Kind) -> dict[str, int]:
         """For each file, the last line with such an event."""
         last: dict[str, int] = {}
         for event in self(*kinds):
             last[event.file] = max(event.line, last.get(event.file, 0))
         return last
 
-    def not_followed_by(self, events: list[Event], *kinds: str, slack_lines: int = 0) -> list[Event]:
+    def not_followed_by(self, events: list[Event], *kinds: Kind, slack_lines: int = 0) -> list[Event]:
         """The events that the job did not get past by more than `slack_lines` lines."""
         last = self.last_lines(*kinds) if events else {}
         return [event for event in events if event.line + slack_lines >= last.get(event.file, 0)]

@@ -8,68 +8,80 @@ from functools import cached_property
 from msgspec import Struct, field
 
 from ringdoctor.logs.events import Event, Log
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.messages.nccl_choices import endpoint
 from ringdoctor.model.findings import JobSummary
 from ringdoctor.nccl import version
 
-WORK = ("progress", "tokens", "flops", "test-row", "serving", "finished")
+WORK = (Kind.PROGRESS, Kind.TOKENS, Kind.FLOPS, Kind.TEST_ROW, Kind.SERVING, Kind.FINISHED)
 """Kinds that show the program doing what it was started for."""
 STEPS = ("Init START", "Init COMPLETE", "Abort COMPLETE", "Destroy COMPLETE")
 
 _BUFFERED_LINES = 300
 _LISTED = re.compile(r"\[\d{1,3}\]([^\s<]{1,160})")
 _ADAPTER = re.compile(r"\[(\d{1,3})\]=?\{?(?:\[\d{1,3}\] )?([\w.+-]{1,60}):\d{1,3}/(IB|RoCE)")
-_HOST_FACTS = ("bootstrap", "sockets", "adapters", "network", "channel", "init", "communicator", "test-rank")
+_HOST_FACTS = (
+    Kind.BOOTSTRAP,
+    Kind.SOCKETS,
+    Kind.ADAPTERS,
+    Kind.NETWORK,
+    Kind.CHANNEL,
+    Kind.INIT,
+    Kind.COMMUNICATOR,
+    Kind.TEST_RANK,
+)
 
 
 class Host(Struct, dict=True):
     """One host's choices. Lines that name no host are gathered by file."""
 
     name: str | None
-    events: dict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
+    events: dict[Kind, list[Event]] = field(default_factory=lambda: defaultdict(list))
 
-    def __call__(self, kind: str) -> list[Event]:
+    def __call__(self, kind: Kind) -> list[Event]:
         return self.events.get(kind, [])
 
     @cached_property
     def bootstrap(self) -> tuple[str, str] | None:
         """Interface and address."""
         return (
-            endpoint(self("bootstrap")[0]["endpoint"])
-            if self("bootstrap")
+            endpoint(self(Kind.BOOTSTRAP)[0]["endpoint"])
+            if self(Kind.BOOTSTRAP)
             else next(iter(self.sockets), None)
         )
 
     @cached_property
     def sockets(self) -> list[tuple[str, str]]:
-        lists = sorted((event["list"] for event in self("sockets")), key=len, reverse=True)
+        lists = sorted((event["list"] for event in self(Kind.SOCKETS)), key=len, reverse=True)
         items = _LISTED.findall(lists[0]) if lists else []
-        items = items or [event["list"].partition("<")[0] for event in self("sockets")]  # to 2.3, one a line
+        items = items or [
+            event["list"].partition("<")[0] for event in self(Kind.SOCKETS)
+        ]  # to 2.3, one a line
         return list(dict.fromkeys(map(endpoint, items)))
 
     @cached_property
     def adapters(self) -> dict[int, tuple[str, str]]:
         """Name and link layer, by NCCL's index."""
-        listed = max((event["list"] for event in self("adapters")), key=len, default="")
+        listed = max((event["list"] for event in self(Kind.ADAPTERS)), key=len, default="")
         return {int(index): (name, link) for index, name, link in _ADAPTER.findall(listed)}
 
     @cached_property
     def network(self) -> str | None:
         """NCCL's name for it. Before 2.6 only the channels or the device lists tell."""
-        if names := Counter(event["name"] for event in self("channel") or self("network")):
+        if names := Counter(event["name"] for event in self(Kind.CHANNEL) or self(Kind.NETWORK)):
             return names.most_common(1)[0][0]
         return (
             "IB"
             if self.adapters
             else "Socket"
-            if self.sockets and self("no-adapter") + self("no-verbs")
+            if self.sockets and self(Kind.NO_ADAPTER) + self(Kind.NO_VERBS)
             else None
         )
 
     @cached_property
     def links(self) -> set[str]:
         """The link layers of the adapters that channels use, or else of all."""
-        used = {int(event["device"]) for event in self("channel")} & self.adapters.keys()
+        used = {int(event["device"]) for event in self(Kind.CHANNEL)} & self.adapters.keys()
         return {self.adapters[index][1] for index in used or self.adapters}
 
     @cached_property
@@ -79,28 +91,30 @@ class Host(Struct, dict=True):
 
     @cached_property
     def gdr(self) -> bool | None:
-        return any("GDRDMA" in event["flags"] for event in self("channel")) if self("channel") else None
+        return any("GDRDMA" in event["flags"] for event in self(Kind.CHANNEL)) if self(Kind.CHANNEL) else None
 
     @cached_property
     def versions(self) -> set[str]:
-        return {event["version"] for event in self("version")}
+        return {event["version"] for event in self(Kind.VERSION)}
 
 
 class LoggedJob:
     def __init__(self, log: Log) -> None:
         self.log = log
         _mend_names(log)
-        sizes = [int(event["ranks"]) for event in log("init", "communicator")]
+        sizes = [int(event["ranks"]) for event in log(Kind.INIT, Kind.COMMUNICATOR)]
         sizes = (
-            sizes or [int(event["rank"]) + 1 for event in log("test-rank")] or list(map(_size, log("world")))
+            sizes
+            or [int(event["rank"]) + 1 for event in log(Kind.TEST_RANK)]
+            or list(map(_size, log(Kind.WORLD)))
         )
         self.ranks: int | None = max(sizes, default=None)
-        self.world = [event for event in log("init") if int(event["ranks"]) == self.ranks]
+        self.world = [event for event in log(Kind.INIT) if int(event["ranks"]) == self.ranks]
         """The steps of the widest communicator, whose ranks are the job's."""
-        self.host_of = {int(e["rank"]): e.host for e in [*log("test-rank"), *self.world] if e.host}
+        self.host_of = {int(e["rank"]): e.host for e in [*log(Kind.TEST_RANK), *self.world] if e.host}
         self._place_events()
         self.hosts: dict[str, Host] = {}
-        for event in log(*_HOST_FACTS, "version", "no-adapter", "no-verbs"):
+        for event in log(*_HOST_FACTS, Kind.VERSION, Kind.NO_ADAPTER, Kind.NO_VERBS):
             self.hosts.setdefault(event.place, Host(event.host)).events[event.kind].append(event)
         self.named = [host for host in self.hosts.values() if host.name]
 
@@ -111,13 +125,13 @@ class LoggedJob:
         in_file: dict[str, set[str]] = defaultdict(set)
         of_task: dict[tuple[str, int], str] = {}
         for event in events:
-            if event.kind == "failure-host":
+            if event.kind == Kind.FAILURE_HOST:
                 event.host = event.host or event["name"].partition(".")[0]
-            if event.host and event.kind != "exit":
+            if event.host and event.kind != Kind.EXIT:
                 in_file[event.file].add(event.host)
                 if event.task is not None:
                     of_task[event.file, event.task] = event.host
-        alone = len(self.log.files) > 1 or not self.log.has("channel")
+        alone = len(self.log.files) > 1 or not self.log.has(Kind.CHANNEL)
         for event in events:
             if event.rank is None:
                 event.rank = rank_of.get((event.host, event.pid or 0))
@@ -131,26 +145,29 @@ class LoggedJob:
     @cached_property
     def nodes(self) -> int | None:
         """How many hosts the job has, including those whose logs are absent."""
-        if stated := [int(event["nodes"]) for event in self.log("communicator")]:
+        if stated := [int(event["nodes"]) for event in self.log(Kind.COMMUNICATOR)]:
             return max(stated)
-        seen = len({event.host for event in self.log("test-rank")}) or len(self.named)
+        seen = len({event.host for event in self.log(Kind.TEST_RANK)}) or len(self.named)
         shares = set(Counter(self.host_of.values()).values())
-        if self.ranks and len(shares) == 1 and self.log.has("channel") and self.started:
+        if self.ranks and len(shares) == 1 and self.log.has(Kind.CHANNEL) and self.started:
             share = shares.pop()
             if share > 1 and self.ranks % share == 0:
                 return max(seen, self.ranks // share)
-        return max([seen, *(int(event["nodes"]) for event in self.log("launch-nodes"))]) or None
+        return max([seen, *(int(event["nodes"]) for event in self.log(Kind.LAUNCH_NODES))]) or None
 
     @cached_property
     def spread(self) -> bool | None:
         """Whether the job spans hosts. None where the log does not tell."""
         if (self.nodes or 0) > 1:
             return True
-        if self.log.has("communicator", "test-rank", "launch-nodes") or len(self.host_of) == self.ranks:
+        if (
+            self.log.has(Kind.COMMUNICATOR, Kind.TEST_RANK, Kind.LAUNCH_NODES)
+            or len(self.host_of) == self.ranks
+        ):
             return False
-        if self.log.has("channel"):
+        if self.log.has(Kind.CHANNEL):
             return True
-        return False if self.log.has("local-channel") and self.started and not self.ranks else None
+        return False if self.log.has(Kind.LOCAL_CHANNEL) and self.started and not self.ranks else None
 
     @cached_property
     def steps(self) -> dict[int, str]:
@@ -174,14 +191,16 @@ class LoggedJob:
     @cached_property
     def worked(self) -> bool:
         """Whether data is known to have moved."""
-        starts = self.log.last_lines("bootstrap")  # a dump of the configuration may read like progress
-        worked = any(line > starts.get(file, 0) for file, line in self.log.last_lines("progress").items())
+        starts = self.log.last_lines(Kind.BOOTSTRAP)  # a dump of the configuration may read like progress
+        worked = any(line > starts.get(file, 0) for file, line in self.log.last_lines(Kind.PROGRESS).items())
         return worked or self.log.has(*WORK[1:]) or "Destroy COMPLETE" in self.steps.values()
 
     @cached_property
     def failed(self) -> bool:
-        exits = any(event["code"] != "0" for event in self.log("exit"))
-        return exits or self.log.has("wrapper", "nccl-error", "store-error", "watchdog", "crash")
+        exits = any(event["code"] != "0" for event in self.log(Kind.EXIT))
+        return exits or self.log.has(
+            Kind.WRAPPER, Kind.NCCL_ERROR, Kind.STORE_ERROR, Kind.WATCHDOG, Kind.CRASH
+        )
 
     def fatal(self, events: list[Event]) -> list[Event]:
         """Without the errors that the job outlived. When it dies, buffered output lands after the error."""
@@ -191,7 +210,7 @@ class LoggedJob:
     def gdr(self) -> bool | None:
         used = [host.gdr for host in self.hosts.values() if host.gdr is not None]
         if not used and self.spread:
-            used = [event["gdr"] == "1" for event in self.log("connected") if event["gdr"]]
+            used = [event["gdr"] == "1" for event in self.log(Kind.CONNECTED) if event["gdr"]]
         return any(used) if used else None
 
     @cached_property
@@ -202,7 +221,7 @@ class LoggedJob:
 
     def setting(self, name: str) -> Event | None:
         """The line that shows a variable's value. NCCL's own word counts for more than a shell's echo."""
-        events = [e for e in self.log("setting") if name in (e["name"], f"NCCL_{e['short']}")]
+        events = [e for e in self.log(Kind.SETTING) if name in (e["name"], f"NCCL_{e['short']}")]
         return min(events, key=lambda event: not event["name"], default=None)
 
     def value(self, name: str) -> str:
@@ -210,7 +229,7 @@ class LoggedJob:
         return event["value"].rstrip(".,").strip("'\"") if event else ""
 
     def summary(self) -> JobSummary:
-        versions = Counter(e["version"] for e in self.log("version") or self.log("version-mentioned"))
+        versions = Counter(e["version"] for e in self.log(Kind.VERSION) or self.log(Kind.VERSION_MENTIONED))
         fabrics = Counter(host.fabric for host in self.hosts.values() if host.fabric)
         return JobSummary(
             nccl_version=versions.most_common(1)[0][0] if versions else None,

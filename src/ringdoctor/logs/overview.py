@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from ringdoctor.logs.job import STEPS, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import is_address
 from ringdoctor.logs.wording import quotes, ranges
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding, Table
 from ringdoctor.model.names import count, fold, group
 
 _REACHED = dict(zip(STEPS, ("began init", "finished init", "aborted", "closed"), strict=True))
-_NAMED_IN = {"address": None, "node": None, "name": ("failure-host",)}
+_NAMED_IN = {"address": None, "node": None, "name": (Kind.FAILURE_HOST,)}
 
 
 def table(job: LoggedJob) -> Iterator[Table]:
@@ -48,10 +49,13 @@ def scope(job: LoggedJob) -> str:
 def harmless(job: LoggedJob, findings: list[Finding]) -> Iterator[Finding]:
     """Lines that look alarming and had no part in this."""
     log = job.log
-    events = log("harmless")
+    events = log(Kind.HARMLESS)
     if not any(found.id.startswith(("rdma.", "plugin.")) for found in findings):
         spare = job.spread is False or job.summary().network not in ("Socket", None)
-        events = log("no-verbs", "no-adapter", "plugin-start", "no-provider", "no-plugin") * spare + events
+        events = (
+            log(Kind.NO_VERBS, Kind.NO_ADAPTER, Kind.PLUGIN_START, Kind.NO_PROVIDER, Kind.NO_PLUGIN) * spare
+            + events
+        )
     distinct = list({event.text[-40:].strip("0123456789 "): event for event in reversed(events)}.values())[
         ::-1
     ]

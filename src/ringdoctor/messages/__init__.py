@@ -10,17 +10,33 @@ from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 
 from ringdoctor.messages import nccl, progress, system, torch
+from ringdoctor.messages.kinds import Kind
 
 FACTS = frozenset({*nccl.FACTS, *progress.MESSAGES})
 """Kinds that describe the job and are no sign of trouble."""
 LAST_RESORT = frozenset(
-    {"nccl-warning", "exception", "quoted-exception", "nccl-error", "store-error", "cuda-error"}
+    {
+        Kind.NCCL_WARNING,
+        Kind.EXCEPTION,
+        Kind.QUOTED_EXCEPTION,
+        Kind.NCCL_ERROR,
+        Kind.STORE_ERROR,
+        Kind.CUDA_ERROR,
+    }
 )
 """Kinds that a line has only when it names no more exact trouble."""
 
 _WARNINGS_ONLY = frozenset(
-    {"peer-closed", "bootstrap-garbled", "verbs-failed", "plugin-error", "address-taken", "shm", "gpu-memory"}
-    | {"cuda-error", "nccl-error", "driver", "ordinal", "no-kernel"}
+    {
+        Kind.PEER_CLOSED,
+        Kind.BOOTSTRAP_GARBLED,
+        Kind.VERBS_FAILED,
+        Kind.PLUGIN_ERROR,
+        Kind.ADDRESS_TAKEN,
+        Kind.SHM,
+        Kind.GPU_MEMORY,
+    }
+    | {Kind.CUDA_ERROR, Kind.NCCL_ERROR, Kind.DRIVER, Kind.ORDINAL, Kind.NO_KERNEL}
 )
 """NCCL prints these at INFO level where it expects the failure and has another way."""
 _GLUED_ERROR = re.compile(r"Error\b|\[rank|WARN ")
@@ -32,7 +48,7 @@ _WORDS = bytes(code if 97 <= code <= 122 else 32 for code in range(256))
 
 
 class Message:
-    def __init__(self, kind: str, source: str, order: int) -> None:
+    def __init__(self, kind: Kind, source: str, order: int) -> None:
         self.kind, self.source, self.order = kind, source, order
         self.phrases = [phrase.lower() for phrase in _phrases(source) if phrase]
         self.anchor = max(self.phrases, key=len)
@@ -88,21 +104,21 @@ def _candidates(line: bytes) -> list[Message]:
     return sorted(found, key=lambda message: message.order)
 
 
-def recognise(text: str) -> Iterator[tuple[str, re.Match[str]]]:
+def recognise(text: str) -> Iterator[tuple[Kind, re.Match[str]]]:
     """Each kind that a line holds, by the first of its patterns that matches."""
-    found: dict[str, re.Match[str]] = {}
+    found: dict[Kind, re.Match[str]] = {}
     for message in candidates(text):
         if message.kind not in found and (match := message.pattern.search(text)):
             found[message.kind] = match
     if text.startswith("NCCL INFO ") and not _GLUED_ERROR.search(text):
         found = {kind: match for kind, match in found.items() if kind not in _WARNINGS_ONLY}
-    if "harmless" in found:
-        found = {kind: match for kind, match in found.items() if kind in FACTS or kind == "harmless"}
+    if Kind.HARMLESS in found:
+        found = {kind: match for kind, match in found.items() if kind in FACTS or kind == Kind.HARMLESS}
     if not found.keys() <= FACTS or text.startswith("wandb:"):  # wandb sums up after a crash too
-        found.pop("progress", None)
-    if found.keys() & {"nccl-error", "store-error"}:
-        found.pop("exception", None)
-    if found.keys() & {"nccl-error", "store-error", "exception"}:
-        found.pop("quoted-exception", None)
+        found.pop(Kind.PROGRESS, None)
+    if found.keys() & {Kind.NCCL_ERROR, Kind.STORE_ERROR}:
+        found.pop(Kind.EXCEPTION, None)
+    if found.keys() & {Kind.NCCL_ERROR, Kind.STORE_ERROR, Kind.EXCEPTION}:
+        found.pop(Kind.QUOTED_EXCEPTION, None)
     exact = not found.keys() <= LAST_RESORT | FACTS
     return ((kind, match) for kind, match in found.items() if not (exact and kind in LAST_RESORT))

@@ -1,5 +1,7 @@
 """What NCCL, RCCL, the network plugins and libibverbs print."""
 
+from ringdoctor.messages.kinds import Kind
+
 _VERSION = r"(?P<version>\d{1,2}\.\d{1,3}\.\d{1,3})"
 _PEER = r"(?P<address>[\w.:%*-]{1,120})(?:<(?P<port>[\w.*]{1,8})>)?"
 _WHY = (
@@ -15,65 +17,65 @@ _RANKS = r"rank (?P<rank>\d{1,7}) nranks (?P<ranks>\d{1,7})"
 _STEP = r"(?P<step>Init START|Init COMPLETE|Destroy COMPLETE|Abort COMPLETE)"
 
 FACTS = {
-    "version": [
+    Kind.VERSION: [
         rf"(?<!, )NCCL version {_VERSION}(?:\+cuda(?P<cuda>\d\d?)\.|[+a-z-]|\s{{0,9}}$| compiled)",
         rf"RCCL version ?:? {_VERSION}",
     ],
-    "version-mentioned": [rf", NCCL version {_VERSION}", rf" is using nccl=={_VERSION}"],
-    "bootstrap": [
+    Kind.VERSION_MENTIONED: [rf", NCCL version {_VERSION}", rf" is using nccl=={_VERSION}"],
+    Kind.BOOTSTRAP: [
         r"Bootstrap ?: Using ?(?:\[0\])?(?P<endpoint>[^\s<]{1,160})",
         r"; OOB (?P<endpoint>[^\s<]{1,160})",
     ],
-    "sockets": [
+    Kind.SOCKETS: [
         r"NET/Socket ?: Using ?(?P<list>\[0\].{1,2000})",
         r"NET : Using interface (?P<list>\S{1,160})",
     ],
-    "adapters": [r"NET/IB\w{0,8} ?: Using ?(?P<list>\[0\][^;]{1,2000})"],
-    "adapter-speed": [r"Made virtual device \[\d{1,3}\] name=\S{1,80} speed=(?P<speed>\d{4,8})"],
-    "network": [r"Using network (?P<name>[A-Za-z][\w .-]{0,40}?)\s{0,9}$"],
-    "provider": [r"NET/OFI Selected provider is (?P<name>[\w;]{1,30})"],
-    "platform": [r"NET/OFI Running on (?P<name>(?:p[3-9]|g[4-9]|trn)[\w.-]{1,30}) platform"],
-    "channel": [
+    Kind.ADAPTERS: [r"NET/IB\w{0,8} ?: Using ?(?P<list>\[0\][^;]{1,2000})"],
+    Kind.ADAPTER_SPEED: [r"Made virtual device \[\d{1,3}\] name=\S{1,80} speed=(?P<speed>\d{4,8})"],
+    Kind.NETWORK: [r"Using network (?P<name>[A-Za-z][\w .-]{0,40}?)\s{0,9}$"],
+    Kind.PROVIDER: [r"NET/OFI Selected provider is (?P<name>[\w;]{1,30})"],
+    Kind.PLATFORM: [r"NET/OFI Running on (?P<name>(?:p[3-9]|g[4-9]|trn)[\w.-]{1,30}) platform"],
+    Kind.CHANNEL: [
         r" via NET/(?P<name>[A-Za-z][^/]{0,40})/(?P<device>\d{1,3})(?P<flags>\S{0,40})",
         r" via COLLNET/(?P<name>[^/]{1,40})/(?P<device>\d{1,3})(?P<flags>\S{0,40})",
     ],
-    "local-channel": [r"\] via (?P<name>P2P|SHM|direct shared memory)(?P<flags>\S{0,20})"],
-    "communicator": [
+    Kind.LOCAL_CHANNEL: [r"\] via (?P<name>P2P|SHM|direct shared memory)(?P<flags>\S{0,20})"],
+    Kind.COMMUNICATOR: [
         r" nRanks (?P<ranks>\d{1,7}) nNodes (?P<nodes>\d{1,6}) localRanks (?P<local>\d{1,4})",
     ],
-    "init": [
+    Kind.INIT: [
         rf"{_RANKS} cudaDev .{{1,200}}?(?:commId (?P<id>0x\w{{1,16}}) )?- {_STEP}",
         rf"(?:INFO|comm 0x\w{{1,16}}) {_RANKS}(?: - (?P<step>COMPLETE)| cudaDev |$)",
     ],
-    "ready": [r" - Init COMPLETE"],
-    "cuda-driver": [r"cudaDriverVersion (?P<version>\d{4,5})\b"],
-    "bootstrapped": [r"Bootstrap timings total"],
-    "connected": [
+    Kind.READY: [r" - Init COMPLETE"],
+    Kind.CUDA_DRIVER: [r"cudaDriverVersion (?P<version>\d{4,5})\b"],
+    Kind.BOOTSTRAPPED: [r"Bootstrap timings total"],
+    Kind.CONNECTED: [
         r"Connected all (?:rings|trees)(?:, use ring PXN \d GDR (?P<gdr>\d))?",
         r"INFO Launch mode ",
     ],
-    "setting": [
+    Kind.SETTING: [
         r"(?P<name>[NR]CCL_\w{1,60}) set by environment to (?P<value>\S{1,200}(?: Libfabric)?)",
         r"(?P<name>NCCL_(?:IB_HCA|SOCKET_IFNAME)) set to (?P<value>\S{1,200})",
         r"(?:^|[\s\"'])NCCL_(?P<short>IB_DISABLE|IB_HCA|NET|SOCKET_IFNAME|IB_GID_INDEX|IB_PKEY)="
         r"(?P<value>\S{1,200})",
     ],
-    "fabric-setting": [r"FI_PROVIDER\W{1,4}(?P<name>efa|cxi)"],
-    "gdr-possible": [
+    Kind.FABRIC_SETTING: [r"FI_PROVIDER\W{1,4}(?P<name>efa|cxi)"],
+    Kind.GDR_POSSIBLE: [
         r"DMA-BUF is available on GPU",
         r"GPU Direct RDMA (?:\(\w{1,20}\) )?Enabled for (?P<what>GPU|HCA)",
     ],
-    "gdr-refused": [
+    Kind.GDR_REFUSED: [
         r"GPU Direct RDMA Disabled for (?:.{1,80}\(distance (?P<distance>\d{1,2}) >=? (?P<limit>\d{1,2}))?",
     ],
-    "gdr-lacking": [r"NET/OFI .{0,80}(?:disabling GDR|GDR not supported)"],
-    "gid": [r" mtu \d .{0,120}?GID (?P<index>\d{1,3}) \((?P<prefix>\w{1,16})/"],
-    "no-adapter": [r"NET/IB ?: No device found"],
-    "no-plugin": [
+    Kind.GDR_LACKING: [r"NET/OFI .{0,80}(?:disabling GDR|GDR not supported)"],
+    Kind.GID: [r" mtu \d .{0,120}?GID (?P<index>\d{1,3}) \((?P<prefix>\w{1,16})/"],
+    Kind.NO_ADAPTER: [r"NET/IB ?: No device found"],
+    Kind.NO_PLUGIN: [
         r"No plugin found",
         r"NET/Plugin ?: (?:Could not find|Plugin load .{0,60}returned|Using internal net)",
     ],
-    "plugin-unusable": [
+    Kind.PLUGIN_UNUSABLE: [
         r"ncclNetPlugin symbols? .{0,60}not supported",
         r"NET/Plugin ?:.{0,200}?(?:undefined symbol|version `\w{1,20}[\d.]{1,9}' not found"
         r"|lib(?!nccl|rccl)[\w+-]{1,30}\.so[\d.]{0,12}: cannot open)",
@@ -81,7 +83,7 @@ FACTS = {
 }
 
 TROUBLE = {
-    "harmless": [
+    Kind.HARMLESS: [
         r"Missing \"?iommu=pt",
         r"NUMA auto balancing enabled",
         r"Could not get speed from ",
@@ -102,20 +104,20 @@ TROUBLE = {
         r"Accept failed Resource temporarily unavailable",
         r"Failed to execute operation Close from rank",
     ],
-    "duplicate-gpu": [
+    Kind.DUPLICATE_GPU: [
         r"Duplicate GPU detected(?: ?: rank (?P<one>\d{1,7}) and rank (?P<other>\d{1,7}) both on \w{3,4} "
         r"device"
         r" (?P<device>\w{1,12}))?",
         r"Multiple ranks (?:detected|are) using the same GPU",
     ],
-    "nvls": [
+    Kind.NVLS: [
         r"Failed to bind NVLink SHARP",
         rf"nvls\.cc?{_CUDA_FAILS}",
         r"Cuda failure 401 'the operation cannot be performed",
         r"cuMulticast\w{1,20}.{0,200} failed",
     ],
-    "imex": [r"MNNVL .{0,30}is available but not (?:working|supported)", r"HINT: .{0,60}the IMEX "],
-    "p2p": [
+    Kind.IMEX: [r"MNNVL .{0,30}is available but not (?:working|supported)", r"HINT: .{0,60}the IMEX "],
+    Kind.P2P: [
         r"peer access is not supported between",
         r"peer mapping resources exhausted",
         r"failed to (?:open|get) CUDA IPC handle(?!.{0,40}out of memory)",
@@ -127,13 +129,13 @@ TROUBLE = {
         r"GPU-to-GPU peer accesses passed verification",
         r"HINT: .{0,60}the GPU peer-mapping",
     ],
-    "versions-differ": [
+    Kind.VERSIONS_DIFFER: [
         r"Mismatched NCCL version detected(?: ?: rank \d{1,7} version (?P<one>\d{4,6}) rank \d{1,7} version"
         r" (?P<other>\d{4,6}))?",
     ],
-    "old-library": [r"undefined symbol: (?P<symbol>nccl(?!Net|CollNet|Tuner|Profiler|Gin|Env)\w{1,60})"],
-    "rank-clash": [r"Bootstrap Root ?: (?:mismatch in|rank \d{1,7} of \d{1,7} ranks has already)"],
-    "no-interface": [
+    Kind.OLD_LIBRARY: [r"undefined symbol: (?P<symbol>nccl(?!Net|CollNet|Tuner|Profiler|Gin|Env)\w{1,60})"],
+    Kind.RANK_CLASH: [r"Bootstrap Root ?: (?:mismatch in|rank \d{1,7} of \d{1,7} ranks has already)"],
+    Kind.NO_INTERFACE: [
         r"no socket interface found",
         r"NET/Socket ?: no interface found",
         r"No IP interface found",
@@ -142,54 +144,54 @@ TROUBLE = {
         r"No interface found in the same subnet",
         r"Socket creation failed ?: Address family not supported",
     ],
-    "connect-failed": [
+    Kind.CONNECT_FAILED: [
         rf"connect to {_PEER} (?:failed ?:|returned|failed with error) (?:\d{{1,3}}\()?{_WHY}",
         rf"connect returned {_WHY}",
         rf"Call to connect (?:failed|timeout) ?: {_WHY}",
         rf"PollConnect(?: to {_PEER})? failed with error {_WHY}",
         r"Connect: exceeded (?P<why>timeouts|retries)",
     ],
-    "peer-closed": [
+    Kind.PEER_CLOSED: [
         rf"Connection closed by remote peer(?: {_PEER}(?<=>))?",
         rf"Call to (?:recv|send|write|read)(?: from| to)?(?: {_PEER})? failed ?: (?:Connection reset"
         r"|Broken pipe)",
         r"remote process exit(?:ed or there was|ing prematurely)",
         r"Socket recv failed while polling",
     ],
-    "transfer-timeout": [
+    Kind.TRANSFER_TIMEOUT: [
         r"Call to (?:recv|send).{0,140} failed ?: (?:Connection timed out|No route to host)"
     ],
-    "bootstrap-garbled": [
+    Kind.BOOTSTRAP_GARBLED: [
         r"Message truncated ?: received \d",
         r"socketFinalizeAccept.{0,140}: wrong magic",
         r"is neither AF_INET",
     ],
-    "sizes-differ": [
+    Kind.SIZES_DIFFER: [
         r"message truncated ?: receiving \d",
         r"collective mismatch error",
         r"may be caused by a collective mismatch",
     ],
-    "transports-differ": [r"socketFinalizeAccept.{0,140}: wrong type (?:4 != 3|3 != 4)"],
-    "links-differ": [
+    Kind.TRANSPORTS_DIFFER: [r"socketFinalizeAccept.{0,140}: wrong type (?:4 != 3|3 != 4)"],
+    Kind.LINKS_DIFFER: [
         r"Attempted to (?:connect|merge) incompatible devices",
         r"device is incompatible with the local",
         r"devices (?:together )?with different link_layer",
     ],
-    "counts-differ": [
+    Kind.COUNTS_DIFFER: [
         rf"{_WARN}Detected mixed local Net device counts",
         rf"{_WARN}NET/IB ?: Local mergedDev.{{1,80}} has a different number of devices",
     ],
-    "no-verbs": [
+    Kind.NO_VERBS: [
         r"Failed to open libibverbs",
         r"dlvsym failed on ibv_",
         r"libibverbs\.so[\d.]{0,4}: cannot open",
     ],
-    "no-provider": [
+    Kind.NO_PROVIDER: [
         r"libibverbs: Warning: (?:couldn't (?:load driver|open config)|no userspace device-specific driver)",
         r"does not support the kernel ABI of",
     ],
-    "adapter-closed": [r"NET/IB ?: Unable to (?:open|query) device (?P<device>[\w.-]{1,40})"],
-    "verbs-failed": [
+    Kind.ADAPTER_CLOSED: [r"NET/IB ?: Unable to (?:open|query) device (?P<device>[\w.-]{1,40})"],
+    Kind.VERBS_FAILED: [
         r"Call to (?P<call>ibv_\w{1,30})(?:\(\))? (?:failed|returned)(?: with(?: error)?(?: \d{1,3})?"
         r" (?P<why>[A-Za-z][A-Za-z /]{1,50}?)(?= errno|,|\s{0,9}$|[^A-Za-z /]))?(?:, on dev "
         r"(?P<device>[\w.-]{1,40}))?"
@@ -198,60 +200,60 @@ TROUBLE = {
         r"(?P<call>ibv_\w{1,30}) failed with (?:\d{1,3} \(?|error )(?P<why>[A-Za-z][A-Za-z /]{1,50}[a-z])",
         r"(?P<call>ibv_\w{1,30}) failed \(errno \d{1,3}\) \(Ib failure: (?P<why>[A-Za-z /]{1,50})\)",
     ],
-    "memlock": [
+    Kind.MEMLOCK: [
         r"RLIMIT_MEMLOCK is (?P<limit>\d{1,12}) bytes",
         r"NET/OFI .{0,60}register memory.{0,100}Cannot allocate memory",
         r"Please set max locked memory",
         r"allocate some locked memory",
         r"ibv_(?:reg_mr|create_cq|create_qp)\(.{0,200}failed: Cannot allocate memory",
     ],
-    "gid-unreadable": [r"failed in ncclIbRoceGetVersionNum"],
-    "gid-changed": [r"GID table change"],
-    "completion": [
+    Kind.GID_UNREADABLE: [r"failed in ncclIbRoceGetVersionNum"],
+    Kind.GID_CHANGED: [r"GID table change"],
+    Kind.COMPLETION: [
         rf"Got completion (?:from peer {_PEER} |from peer (?:\S{{1,140}} )?)?with (?:error |status=)"
         rf"(?:[A-Z_]{{1,40}}\()?"
         r"(?P<status>\d{1,3})(?:.{0,200}?localGid (?P<local>[\w:.]{1,46}))?(?:.{0,200}? hca "
         r"(?P<device>[\w.-]{1,40}))?",
         r"^with (?:error |status=)(?P<status>\d{1,3}),? opcode",
     ],
-    "pkey-missing": [r"NCCL_IB_PKEY_VALUE=(?P<key>\w{1,8}) not found in PKey table"],
-    "bad-setting": [
+    Kind.PKEY_MISSING: [r"NCCL_IB_PKEY_VALUE=(?P<key>\w{1,8}) not found in PKey table"],
+    Kind.BAD_SETTING: [
         r"no algorithm/protocol (?:nor symKernelId )?available",
         r"Unrecognized (?:element|prefix) token",
         r"Invalid NCCL_COMM_ID",
     ],
-    "port-error": [
+    Kind.PORT_ERROR: [
         r"(?:(?P<device>\w{1,40}):\d )?Got (?:non-fatal )?async (?:error )?event ?: port error",
         r"async (?:fatal |error )?event ?: (?:local|device) (?:catastrophic|fatal) error",
     ],
-    "unwound": [
+    Kind.UNWOUND: [
         r"transport/(?P<transport>nvls|p2p)\.cc?:\d{1,5} -> 1\b",
         r"/(?P<transport>shm)(?:utils)?\.(?:h|cc?):\d{1,5} -> 2\b",
         r" -> [1-7] \[Async thread\]",
     ],
-    "no-network": [
+    Kind.NO_NETWORK: [
         r"Error: network (?P<name>[\w .-]{1,40}) not found",
         r"Failed to initialize any NET plugin",
     ],
-    "plugin-start": [
+    Kind.PLUGIN_START: [
         r"NET/OFI .{0,40}initialization failed",
         r"NET/OFI (?:No eligible providers|Only EFA provider is supported|Could(?:n't| not) find any "
         r"optimal provider"
         r"|Unable to find a protocol|Failed to initialize \w{1,10} protocol|OFI fi_getinfo\(\) call failed)",
     ],
-    "plugin-error": [
+    Kind.PLUGIN_ERROR: [
         r"WARN NET/(?P<name>OFI|UCX|FasTrak|GPUDirectTCPX|TCPX|gIB|FastSocket)\b",
         r"NET/OFI (?:Request .{0,200}completed with error|Unable to|Couldn't|Error)",
         r"^NET/(?P<name>OFI|UCX) ",  # torch repeats NCCL's last warning without its prefix
     ],
-    "hint": [r" HINT: "],
-    "diagnostic": [r"NCCL DIAG (?P<said>\[(?:INFO|WARN|FAIL)\w{0,3}\].{1,200})"],
-    "slow-rank": [
+    Kind.HINT: [r" HINT: "],
+    Kind.DIAGNOSTIC: [r"NCCL DIAG (?P<said>\[(?:INFO|WARN|FAIL)\w{0,3}\].{1,200})"],
+    Kind.SLOW_RANK: [
         r"net bw: \S{1,40} rank (?P<slow>\d{1,7}) \((?P<host>[\w.-]{1,80})[^)]{0,60}\): "
         r"(?P<speed>\d{1,5}\.\d)"
         r" Gbit/s, >30% off median (?P<median>\d{1,5}\.\d)"
     ],
-    "ras": [
+    Kind.RAS: [
         r"^#\d{1,5}-\d{1,5} \(\w{1,16}\) MISMATCH",
         r"^#\d{1,5}-\d{1,5} \(\w{1,16}\) INCOMPLETE",
         r"^#\d{1,5}-\d{1,5} \(\w{1,16}\) ERROR",
@@ -262,9 +264,9 @@ TROUBLE = {
         r"^Rank \d{1,7} .{0,80} managed by process \d",
         r"^Process \d{1,8} on node \S{1,80} managing GPU",
     ],
-    "wrong-values": [r"Out of bounds values ?: [1-9]\d{0,18} FAILED"],
-    "nccl-warning": [r"(?-i:(?:[NR]CCL|CCOM|\.c[cu]:\d{1,5}|\.h:\d{1,5})) WARN "],
-    "nccl-error": [
+    Kind.WRONG_VALUES: [r"Out of bounds values ?: [1-9]\d{0,18} FAILED"],
+    Kind.NCCL_WARNING: [r"(?-i:(?:[NR]CCL|CCOM|\.c[cu]:\d{1,5}|\.h:\d{1,5})) WARN "],
+    Kind.NCCL_ERROR: [
         r"NCCL error\b(?! handling)",
         r"NCCL failure\b",
         r"NCCL operation .{1,200} failed",

@@ -1,10 +1,15 @@
 """What CUDA, the kernel, schedulers and MPI launchers print."""
 
+from ringdoctor.messages.kinds import Kind
+
 _HOST = r"(?P<host>[A-Za-z0-9][\w.-]{0,127})"
 
 MESSAGES = {
-    "harmless": [r"Unable to register cu(?:DNN|FFT|BLAS) factory", r"couldn't load driver '\S{0,80}pvrdma"],
-    "gpu-memory": [
+    Kind.HARMLESS: [
+        r"Unable to register cu(?:DNN|FFT|BLAS) factory",
+        r"couldn't load driver '\S{0,80}pvrdma",
+    ],
+    Kind.GPU_MEMORY: [
         r"(?:CUDA|HIP) out of memory(?!\. Tried to allocate more than 1EB)(?:\. Tried to allocate "
         r"(?P<size>[\d.]{1,12} \w{1,5}))?",
         r"(?:CUDA|HIP)(?: runtime| driver)? (?:error|failure).{0,80}?out of memory",
@@ -24,7 +29,7 @@ MESSAGES = {
         r"No available memory for the cache blocks",
         r"on startup is less than desired GPU memory",
     ],
-    "ordinal": [
+    Kind.ORDINAL: [
         r"invalid device ordinal",
         r"device >= 0 && device < num_gpus",
         r"Invalid device id\b",
@@ -36,12 +41,12 @@ MESSAGES = {
         r"But your machine only has: ",
         r"listed an invalid (?:GPU|Device) id",
     ],
-    "no-gpu": [
+    Kind.NO_GPU: [
         r"only supported with GPUs, no GPUs found",
         r"Error: No (?:CUDA|HIP) GPUs are available",
         r"(?:WARN|Error:|failure).{0,80}no CUDA-capable device is detected",
     ],
-    "driver": [
+    Kind.DRIVER: [
         r"driver version is insufficient for",
         r"Driver/library version mismatch",
         r"NVIDIA driver on your system is too old",
@@ -59,17 +64,17 @@ MESSAGES = {
         r"NVMLError_LibRmVersionMismatch",
         r"NVRM: API mismatch",
     ],
-    "no-kernel": [
+    Kind.NO_KERNEL: [
         r"no kernel image is available for execution",
         r"Cuda failure.{0,8}'(?:invalid device function|named symbol not found)",
         r"device kernel image is invalid",
     ],
-    "fabric-manager": [
+    Kind.FABRIC_MANAGER: [
         r"system not yet initialized",
         r"cudaErrorSystemNotReady",
         r"CUDA_ERROR_SYSTEM_NOT_READY",
     ],
-    "hardware": [
+    Kind.HARDWARE: [
         r"uncorrectable (?:ECC|NVLink) error(?! ?(?:s|count))",
         r"ECC_UNCORRECTABLE",
         r"NVRM: Xid \([^)]{1,40}\): (?:48|6[24]|7[49]|9[45]|119|120|14[03])\b",
@@ -82,19 +87,19 @@ MESSAGES = {
         r"nvmlDeviceGetHandleBy\w{1,12}\(\d{0,3}\) failed: Unknown Error",
         r"HW Exception by GPU node",
     ],
-    "peer-memory": [r"over nvlink or a hardware error"],
-    "cuda-error": [
+    Kind.PEER_MEMORY: [r"over nvlink or a hardware error"],
+    Kind.CUDA_ERROR: [
         r"(?:CUDA|HIP) error: ",
         r"Cuda failure ",
         r"Memory access fault by GPU",
     ],
-    "kernel-fault": [
+    Kind.KERNEL_FAULT: [
         r"an illegal (?:memory access|instruction) was encountered",
         r"device-side assert triggered",
         r"unspecified launch failure",
         r"error: misaligned address",
     ],
-    "shm": [
+    Kind.SHM: [
         r"Error while \w{1,12}(?: to)? shared memory segment(?:.{0,120}\(size (?P<size>\d{1,15})\))?",
         r"posix_fallocate failed",
         r"failed to extend /dev/shm",
@@ -108,9 +113,9 @@ MESSAGES = {
         r"/dev/shm.{0,120}No space left on device",
         r"No space left on device.{0,20}/dev/shm",
     ],
-    "bus-error": [r"(?<!PCIe )Bus error"],
-    "open-files": [r"Too many open files", r"received 0 items of ancdata", r"name: EMFILE"],
-    "oom-kill": [
+    Kind.BUS_ERROR: [r"(?<!PCIe )Bus error"],
+    Kind.OPEN_FILES: [r"Too many open files", r"received 0 items of ancdata", r"name: EMFILE"],
+    Kind.OOM_KILL: [
         r"Detected \d{1,6} oom.kill event",
         rf"srun: error: {_HOST}: tasks? [\d,-]{{1,200}}: Out Of Memory",
         r"out of memory: Kill(?:ed)? process",
@@ -131,7 +136,7 @@ MESSAGES = {
         r"The node was low on resource: memory",
         r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
     ],
-    "exit": [
+    Kind.EXIT: [
         rf"process rank (?P<failed>\d{{1,7}}) with PID \d{{1,8}} on node {_HOST} exited on signal "
         rf"(?P<number>\d{{1,2}})",
         r"exited on signal (?P<number>\d{1,2})",
@@ -146,24 +151,32 @@ MESSAGES = {
         r"(?:command terminated|exited) with (?:exit )?code (?P<code>[1-9]\d{0,2})",
         r"exited with non-zero status",
     ],
-    "crash": [r"Segmentation fault", r"Fatal Python error", r"\(core dumped\)", r"double free or corruption"],
-    "time-limit": [r"DUE TO TIME LIMIT", r"job killed: walltime", r"TERM_RUNLIMIT"],
-    "cancelled": [r"\*\*\* (?:JOB|STEP) \S{1,30} ON (?P<node>\S{1,128}) CANCELLED AT", r"DUE TO PREEMPTION"],
-    "node-failed": [r"DUE TO NODE FAILURE", rf"srun: error: Node failure on {_HOST}"],
-    "mpi-connect": [
+    Kind.CRASH: [
+        r"Segmentation fault",
+        r"Fatal Python error",
+        r"\(core dumped\)",
+        r"double free or corruption",
+    ],
+    Kind.TIME_LIMIT: [r"DUE TO TIME LIMIT", r"job killed: walltime", r"TERM_RUNLIMIT"],
+    Kind.CANCELLED: [
+        r"\*\*\* (?:JOB|STEP) \S{1,30} ON (?P<node>\S{1,128}) CANCELLED AT",
+        r"DUE TO PREEMPTION",
+    ],
+    Kind.NODE_FAILED: [r"DUE TO NODE FAILURE", rf"srun: error: Node failure on {_HOST}"],
+    Kind.MPI_CONNECT: [
         r"(?:complete_connect\]|Message:) {1,9}connect\(\) to (?P<address>[\w.:]{1,46}?)(?::\d{1,5})? failed"
     ],
-    "mpi-stray": [
+    Kind.MPI_STRAY: [
         r"received unexpected process identifier",
         r"Open MPI detected an inbound MPI TCP connection request",
         r"Open MPI accepted a TCP connection from what appears to be",
     ],
-    "mpi-filtered": [r"daemon was unable to complete a TCP connection"],
-    "no-common-interface": [r"Unable to find a set of common task-to-task communication interfaces"],
-    "login-failed": [
+    Kind.MPI_FILTERED: [r"daemon was unable to complete a TCP connection"],
+    Kind.NO_COMMON_INTERFACE: [r"Unable to find a set of common task-to-task communication interfaces"],
+    Kind.LOGIN_FAILED: [
         r"ssh: connect to host (?P<address>\S{1,253}) port \d{1,5}: ",
         r"Host key verification failed",
         r"(?<!github\.com: )Permission denied \(publickey",
     ],
-    "no-daemon": [r"unable to reliably start one or more daemons"],
+    Kind.NO_DAEMON: [r"unable to reliably start one or more daemons"],
 }

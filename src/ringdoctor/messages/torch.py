@@ -1,5 +1,7 @@
 """What c10d, Gloo, torch elastic and the frameworks above them print."""
 
+from ringdoctor.messages.kinds import Kind
+
 _STORE = r"\((?P<address>[^,()]{0,253}), ?(?P<port>[^\s,()]{1,12})\)"
 _BOXED = r"\[(?P<address>[^\s\]]{1,253})\]:(?P<port>\d{1,5})?"
 _VARIABLE = (
@@ -16,7 +18,7 @@ _GROUP = r"(?:\[PG (?:ID \d{1,5} PG GUID )?(?P<group>\w{1,64})[^\]]{0,80}\].{0,3
 _SIGNAL = r"(?P<signal>SIG[A-Z]{3,5})"
 
 MESSAGES = {
-    "harmless": [
+    Kind.HARMLESS: [
         r"^(?!.{0,400}(?:any (?:local )?network address|timed out)).{0,200}(?:client|server) socket "
         r".{0,200}(?:errno|system error): (?:97|99|10049) - ",
         r"IPv6 network addresses of .{0,300}gai error: -9 ",
@@ -28,22 +30,22 @@ MESSAGES = {
         r"Setting OMP_NUM_THREADS environment variable",
         r"NCCL_\w{1,40} is deprecated",
     ],
-    "variable-missing": [
+    Kind.VARIABLE_MISSING: [
         rf"environment variable {_VARIABLE} expected, but not set",
         rf"KeyError: \\?['\"]{_VARIABLE}\\?['\"]",
         r"rendezvous: (?:rank|size|world.size) parameter missing",
         rf"Error: .{{0,80}}\b(?-i:{_VARIABLE})\b.{{0,40}}(?:not set|be set|not found|not defined|is missing)",
     ],
-    "port-taken": [
+    Kind.PORT_TAKEN: [
         r"server socket has failed to (?:bind|listen) (?:to|on) \S{1,260}:(?P<port>\d{1,5}) \((?:errno"
         r"|system error)",
         r"server socket has failed to (?:bind|listen)(?:.{0,60}?port: (?P<port>\d{1,5}))?",
         r"(?:RuntimeError|Dist\w{1,12}Error|what\(\)): {1,2}Address already in use",
         r"name: EADDRINUSE",
     ],
-    "store-foreign": [r"Stop_waiting response is expected", r"invalid value returned from server"],
-    "address-taken": [r"Address already in use"],
-    "unresolved": [
+    Kind.STORE_FOREIGN: [r"Stop_waiting response is expected", r"invalid value returned from server"],
+    Kind.ADDRESS_TAKEN: [r"Address already in use"],
+    Kind.UNRESOLVED: [
         rf"The (?:(?P<family>IPv[46]) )?network addresses of {_STORE} cannot be retrieved",
         r"The local (?:IPv[46] )?network addresses cannot be retrieved",
         r"host not found: (?:Name or service|Temporary failure|No address|nodename)",
@@ -52,15 +54,15 @@ MESSAGES = {
         r"Could not resolve hostname (?P<address>[\w.-]{1,253})",
         r"error encountered when getting address info",
     ],
-    "lookup-failed": [
+    Kind.LOOKUP_FAILED: [
         r"^(?:\w{1,20}\.)?(?:gai|h|Runtime|Value|OS)error: (?:\[Errno -?\d{1,5}\] )?Name or service not "
         r"known",
         r"^(?:\w{1,20}\.)?(?:gai|h|Runtime|Value|OS)error: (?:\[Errno -?\d{1,5}\] )?Temporary failure in "
         r"name",
         r"^socket\.gaierror: ",
     ],
-    "download": [r"Max retries exceeded with url", r"urllib\d?\.(?:exceptions|error)\."],
-    "store-unreachable": [
+    Kind.DOWNLOAD: [r"Max retries exceeded with url", r"urllib\d?\.(?:exceptions|error)\."],
+    Kind.STORE_UNREACHABLE: [
         rf"client socket has timed out after \w{{1,12}} while trying to connect to {_STORE}",
         rf"client socket has failed to connect to any network address of {_STORE}",
         r"client socket has (?:timed out|failed to connect to any)",
@@ -68,24 +70,24 @@ MESSAGES = {
         rf"{_CLOSED})",
         r"connect\(\) timed out",
     ],
-    "store-retry": [
+    Kind.STORE_RETRY: [
         rf"client socket has failed to connect to {_BOXED}",
         r"client socket has failed to connect to (?P<address>[\w.-]{1,253}):(?P<port>\d{1,5})",
         rf"The server socket on {_BOXED} (?:is not yet listening|has timed out)",
     ],
-    "bare-connect-error": [
+    Kind.BARE_CONNECT_ERROR: [
         r"\b(?:Runtime|Connection\w{0,9}|OS|Timeout|DistNetwork)Error: (?:\[Errno \d{1,3}\] )?"
         r"(?:Connection refused|No route to host|Network is unreachable|Connection timed out)",
     ],
-    "store-frame": [
+    Kind.STORE_FRAME: [
         r"File .{1,300}distributed.(?:elastic.)?rendezvous",
         r"File .{1,300}, in (?:init_process_group|_create_c10d_store|_assign_worker_ranks|_rendezvous)\b",
         r"File .{1,300}, (?:line \d{1,6}, )?in (?:_new_process_group_helper|next_rendezvous)\b",
         r"= TCPStore\(",
         r"return TCPStore\(",
     ],
-    "rendezvous-lost": [r"RendezvousConnectionError(?<!of type RendezvousConnectionError)"],
-    "ranks-missing": [
+    Kind.RENDEZVOUS_LOST: [r"RendezvousConnectionError(?<!of type RendezvousConnectionError)"],
+    Kind.RANKS_MISSING: [
         r"Timed out initializing process group in store based barrier"
         r"(?:.{0,200}?world_size=(?P<expected>\d{1,7}), (?:worker_count|num_workers_joined)="
         r"(?P<joined>\d{1,7}))?",
@@ -95,22 +97,22 @@ MESSAGES = {
         r"wait timeout after \d{1,12}ms, keys: \S{0,200}(?:torchelastic/(?:role_info|assigned_ranks)|/init/)",
         r"Timed out waiting for all processes to (?:start|join)",
     ],
-    "ranks-awaited": [
+    Kind.RANKS_AWAITED: [
         r"Waiting in store based barrier to initialize process group"
         r".{0,200}?world_size=(?P<expected>\d{1,7}), (?:worker_count|num_workers_joined)=(?P<joined>\d{1,7})",
     ],
-    "random-run-id": [r"generated a random run_id: (?P<id>\w{1,60})"],
-    "id-never-came": [
+    Kind.RANDOM_RUN_ID: [r"generated a random run_id: (?P<id>\w{1,60})"],
+    Kind.ID_NEVER_CAME: [
         r" ncclUniqueId from \[(?P<late>\d{1,7})\].{0,200}(?:Socket Timeout|wait timeout|Timeout waiting)"
     ],
-    "store-timeout": [
+    Kind.STORE_TIMEOUT: [
         r"Socket Timeout\b",
         r"wait timeout after \d",
         r"waitForInput: .{0,200}timed out",
         r"Wait timeout$",
         r"Timeout waiting for key",
     ],
-    "store-closed": [
+    Kind.STORE_CLOSED: [
         rf"store->get\(.{{1,80}}\) got error: {_CLOSED}",
         r"Failed to recv, got 0 bytes",
         r"(?:send|recv)(?:Value|Bytes|Vector)\w{0,12} failed on SocketImpl",
@@ -118,7 +120,7 @@ MESSAGES = {
         r"\b(?:Runtime|Dist\w{1,10})Error: Connection reset by peer",
         r"\b(?:Runtime|Dist\w{1,10})Error: Broken pipe",
     ],
-    "store-error": [
+    Kind.STORE_ERROR: [
         r"\.Dist(?:Store|Network|Backend)Error",
         r"Rendezvous(?:Closed|State)Error",
         r"Error: .{0,200}gloo/(?:transport|rendezvous|common)/",
@@ -128,37 +130,37 @@ MESSAGES = {
         r"stopped sending heartbeats",
         r"failed to send a keep-alive heartbeat",  # this node had joined, so the master could be reached
     ],
-    "gloo-no-interface": [r"(?<!rp != nullptr\. )Unable to find address for:? (?P<name>\S{1,60})"],
-    "gloo-loopback": [r"Unable to resolve hostname to a \(local\) address"],
-    "gloo-connect": [
+    Kind.GLOO_NO_INTERFACE: [r"(?<!rp != nullptr\. )Unable to find address for:? (?P<name>\S{1,60})"],
+    Kind.GLOO_LOOPBACK: [r"Unable to resolve hostname to a \(local\) address"],
+    Kind.GLOO_CONNECT: [
         rf"{_GLOO_WHY}, remote={_BOXED}",
         rf"\] connect {_BOXED}\S{{0,8}} {_GLOO_WHY}",
         rf"Connect timeout {_BOXED}",
         rf"failed to connect, willRetry=.{{0,200}}remote={_BOXED}(?:.{{0,60}}{_GLOO_WHY})?",
     ],
-    "gloo-families": [r"ss1\.ss_family == ss2\.ss_family"],
-    "gloo-mesh": [r"connectFullMesh failed"],
-    "gloo-closed": [
+    Kind.GLOO_FAMILIES: [r"ss1\.ss_family == ss2\.ss_family"],
+    Kind.GLOO_MESH: [r"connectFullMesh failed"],
+    Kind.GLOO_CLOSED: [
         rf"Connection closed by peer(?: {_BOXED})?",
         rf"Read error {_BOXED}\S{{0,8}} Connection reset",
         r"pair\.cc:\d{1,5}\] Socket (?:unexpectedly )?closed",
         rf"writev {_BOXED}\S{{0,8}} (?:Connection reset|Broken pipe)",
     ],
-    "gloo-timeout": [
+    Kind.GLOO_TIMEOUT: [
         r"Timed out waiting \d{1,12}ms for (?:recv|send) operation",
         r"Application timeout caused pair closure",
         r" timed out in monitoredBarrier",
     ],
-    "watchdog": [
+    Kind.WATCHDOG: [
         rf"Watchdog caught collective operation timeout(?:: {_WORK})?",
         rf"{_WORK}.{{0,120}} timed out in blocking wait",
         r"Caught collective operation timeout",
     ],
-    "work-status": [
+    Kind.WORK_STATUS: [
         rf"{_GROUP}last enqueued (?:NCCL )?work: (?P<enqueued>-?\d{{1,20}}), last completed (?:NCCL )?work:"
         r" (?P<completed>-?\d{1,20})",
     ],
-    "stall": [
+    Kind.STALL: [
         r"watchdog got stuck for \d",
         r"Heartbeat monitor timed out",
         r"detected by watchdog at work",
@@ -169,7 +171,7 @@ MESSAGES = {
         r"No available shared memory broadcast block found",
         r"Watchdog timeout \(self\.watchdog_timeout",
     ],
-    "calls-differ": [
+    Kind.CALLS_DIFFER: [
         r"Detected mismatch between collectives on ranks",
         r"Tried to allocate more than 1EB",  # an object's size was read from another collective's data
         r"DDP expects same model across all ranks",
@@ -183,7 +185,7 @@ MESSAGES = {
         r"distributed collective mismatch in your code",
         r"Detected a disagreement on list (?:length|contents) between rank",
     ],
-    "ranks-late": [
+    Kind.RANKS_LATE: [
         r"\[missing ranks: (?P<late>\d[\d, ]{0,200})\]",
         r"Ranks? (?P<late>\d[\d, ]{0,200}) failed to pass monitoredBarrier",
         r"\[(?P<late>\d[\d, ]{0,200})\] finished collective #\d{1,12}, but didn't join",
@@ -191,7 +193,7 @@ MESSAGES = {
         r" \[ready ranks: \d",
         r"ranks \[(?P<late>\d[\d, ]{0,200})\] are the lagging ranks",
     ],
-    "exit": [
+    Kind.EXIT: [
         r"failed \(exitcode: (?P<code>-?\d{1,10})\) local_rank: (?P<local>\d{1,4})",
         r"^exitcode {0,4}: (?P<code>-?\d{1,10})",
         r"exits with return code = (?P<code>-?\d{1,4})",
@@ -201,16 +203,16 @@ MESSAGES = {
         r"Worker exit type: SYSTEM_ERROR",
         r"died unexpectedly.{0,40}exit code:? (?P<code>-?\d{1,3})",
     ],
-    "first-failure": [r"Root Cause \(first observed failure\)"],
-    "failure-host": [r"^host {1,8}: (?P<name>[\w.-]{1,253})$"],
-    "failure-rank": [r"^rank {1,8}: (?P<failed>\d{1,7}) \(local_rank"],
-    "forced-kill": [r"forcefully exiting via", r"Unable to shutdown process \d"],
-    "stopped": [
+    Kind.FIRST_FAILURE: [r"Root Cause \(first observed failure\)"],
+    Kind.FAILURE_HOST: [r"^host {1,8}: (?P<name>[\w.-]{1,253})$"],
+    Kind.FAILURE_RANK: [r"^rank {1,8}: (?P<failed>\d{1,7}) \(local_rank"],
+    Kind.FORCED_KILL: [r"forcefully exiting via", r"Unable to shutdown process \d"],
+    Kind.STOPPED: [
         r"^KeyboardInterrupt",
         r"SignalException: Process \d{1,8} got signal",
         r"death signal, shutting down workers",
     ],
-    "wrapper": [
+    Kind.WRAPPER: [
         r"ChildFailedError",
         r"closing signal SIG",
         r"Process(?:Raised|Exited)Exception",
@@ -230,7 +232,7 @@ MESSAGES = {
         r"^ConnectionResetError",
         r"TrainingFailedError",
     ],
-    "exception": [
+    Kind.EXCEPTION: [
         r"^(?:\w{1,40}\.){0,8}\w{1,60}Error(?-i:(?<=Error))(?:: |:?$)",
         r"^(?:\w{1,40}\.){0,8}\w{0,60}Exception(?-i:(?<=Exception)): ",
         r"^StopIteration$",
@@ -239,7 +241,7 @@ MESSAGES = {
         r"python[\d.]{0,5}: No module named ",
         r"error: .{0,20}execve\(\): ",
     ],
-    "quoted-exception": [r"[\])|]:? {1,4}(?:\w{1,40}\.){0,8}\w{1,60}Error(?-i:(?<=Error)): "],
-    "traceback": [r"Traceback \(most recent call last\)"],
-    "ignored-exception": [r"Exception ignored (?:in|on) "],
+    Kind.QUOTED_EXCEPTION: [r"[\])|]:? {1,4}(?:\w{1,40}\.){0,8}\w{1,60}Error(?-i:(?<=Error)): "],
+    Kind.TRACEBACK: [r"Traceback \(most recent call last\)"],
+    Kind.IGNORED_EXCEPTION: [r"Exception ignored (?:in|on) "],
 }

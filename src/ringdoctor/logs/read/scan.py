@@ -14,6 +14,7 @@ from ringdoctor.logs.events import Event, Log
 from ringdoctor.logs.read.prefixes import Line, peel, unwrap
 from ringdoctor.logs.read.sources import shorten
 from ringdoctor.logs.read.wrapping import rejoin
+from ringdoctor.messages.kinds import Kind
 
 LONGEST_QUOTE = 400
 MOST_OF_A_SHAPE = 10_000
@@ -30,7 +31,7 @@ _PASTED = 1 << 17
 _DIGITS = b"0123456789abcdef"
 _REDRAWN = b"\x01"
 _CACHE_BYTES = 32 << 20
-_ROUTINE = {"progress", "distributed"}
+_ROUTINE = {Kind.PROGRESS, Kind.DISTRIBUTED}
 _TIME = re.compile(r"(?:\b[EWIF]|\d{4}-| )(\d\d?)-?(\d\d)[T _](\d\d:\d\d:\d\d)")
 _BUILD_FOLDERS = re.compile(r"/\S{1,300}/(?=[\w.]{1,40}:\d{1,5} )")
 """RCCL names the source of a warning by its whole path on the machine that built it."""
@@ -53,7 +54,7 @@ class _Shape:
     def awake(self) -> bool:
         return self.left > 0 and self.repeats <= _PATIENCE
 
-    def told_of(self, kinds: set[str]) -> None:
+    def told_of(self, kinds: set[Kind]) -> None:
         self.matters = not kinds <= _ROUTINE
         self.left -= 1 if self.matters else _BARREN_COST
 
@@ -152,10 +153,10 @@ class Scanner:
         text = " ".join(line.text for printed in unwrap(_decode(raw)) for line in peel(printed))
         if not any(map(str.isalpha, text)) or text.startswith("#"):
             return False
-        self.log.add(Event("output", {}, text[:LONGEST_QUOTE], self._file, number))
+        self.log.add(Event(Kind.OUTPUT, {}, text[:LONGEST_QUOTE], self._file, number))
         return True
 
-    def _line(self, raw: bytes, number: int) -> set[str]:
+    def _line(self, raw: bytes, number: int) -> set[Kind]:
         """Returns the kinds of event that the line held."""
         kinds = set()
         for printed in unwrap(_decode(raw)):
@@ -170,13 +171,13 @@ class Scanner:
                     kinds.add(kind)
         return kinds
 
-    def _event(self, kind: str, match: re.Match[str], line: Line, printed: str, number: int) -> Event:
+    def _event(self, kind: Kind, match: re.Match[str], line: Line, printed: str, number: int) -> Event:
         values = {name: value for name, value in match.groupdict().items() if value}
         start = max(0, min(match.start() - 100, match.end() - LONGEST_QUOTE + 100))
         if line.pid and (folders := _BUILD_FOLDERS.match(line.text)):
             start = max(start, min(folders.end(), match.start()))
         text = line.text[start : start + LONGEST_QUOTE].replace("\t", " ")
-        host = values.get("host") or line.host or (self._speaker if kind == "version" else None)
+        host = values.get("host") or line.host or (self._speaker if kind == Kind.VERSION else None)
         event = Event(kind, values, text, self._file, number, host, line.rank, line.task, line.pid)
         if kind not in messages.FACTS:
             if time := _TIME.search(printed, 0, 200):

@@ -8,6 +8,7 @@ from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.read import ras
 from ringdoctor.logs.wording import finding, first, rank_list, sentence, who
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 
 RECORDER = "  export TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1"
@@ -26,16 +27,16 @@ _UNEVEN = ("ALLTOALL", "GATHER", "SCATTER")
 def stated(job: LoggedJob) -> Iterator[Finding]:
     """Where torch or NCCL has compared the ranks itself."""
     log = job.log
-    if events := log("calls-differ"):
+    if events := log(Kind.CALLS_DIFFER):
         summary = "The ranks do not agree on the collective, the model or the tensors that they exchange."
         yield finding("job.collective-mismatch", events, summary, _FIX, nodes=())
-    elif events := log("sizes-differ"):
+    elif events := log(Kind.SIZES_DIFFER):
         summary = (
             "A rank received a message of another size than it expected. The ranks called different "
             "collectives or sizes, or have different NCCL_ALGO, NCCL_PROTO or buffer settings."
         )
         yield finding("job.collective-mismatch", events, summary, _FIX, nodes=())
-    elif events := log("wrong-values"):
+    elif events := log(Kind.WRONG_VALUES):
         fix = "Test each node alone, then pairs, to find the GPU or link that corrupts data."
         yield finding("job.collective-failed", events, "The test's collectives returned wrong values.", fix)
 
@@ -43,9 +44,9 @@ def stated(job: LoggedJob) -> Iterator[Finding]:
 def inferred(job: LoggedJob) -> Iterator[Finding]:
     """A rank that died is late too, so these count only where none is seen to."""
     log = job.log
-    status = ras.from_lines(event.quote() for event in log.not_followed_by(log("ras"), *WORK))
+    status = ras.from_lines(event.quote() for event in log.not_followed_by(log(Kind.RAS), *WORK))
     yield from ras.analyse(status, addresses(job))
-    if events := log.not_followed_by(log("ranks-late"), *WORK) or log("id-never-came"):
+    if events := log.not_followed_by(log(Kind.RANKS_LATE), *WORK) or log(Kind.ID_NEVER_CAME):
         late = [int(rank) for rank in re.findall(r"\d{1,7}", first(events, "late"))]
         yield _late(job, late, events)
     yield from _watchdogs(job)
@@ -70,9 +71,9 @@ def _late(job: LoggedJob, late: list[int], events: list[Event]) -> Finding:
 
 def _watchdogs(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    groups = {(e.file, e.rank): e["group"] for e in log("work-status") if e["group"]}
+    groups = {(e.file, e.rank): e["group"] for e in log(Kind.WORK_STATUS) if e["group"]}
     waits: dict[str, dict[int, Event]] = defaultdict(dict)
-    for event in log("watchdog"):
+    for event in log(Kind.WATCHDOG):
         if event.rank is not None and event["op"] and not event["op"].startswith(_PAIRWISE):
             group = groups.get((event.file, event.rank), "")
             if group or not _in_subgroup(event):
@@ -118,7 +119,7 @@ def _diverged(calls: list[Event]) -> bool:
 
 def _idle(job: LoggedJob) -> Iterator[Finding]:
     """A rank with nothing in flight, while others of its group wait for a later collective."""
-    statuses = [event for event in job.log("work-status") if event.rank is not None]
+    statuses = [event for event in job.log(Kind.WORK_STATUS) if event.rank is not None]
     furthest: dict[str, Event] = {}
     for event in sorted(statuses, key=lambda event: int(event["enqueued"])):
         if event["enqueued"] != event["completed"]:

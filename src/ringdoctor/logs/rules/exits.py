@@ -5,22 +5,37 @@ from collections.abc import Iterator
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.wording import finding, first, sentence, who, word
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 
-CLOSED = ("peer-closed", "gloo-closed", "store-closed")
-TIMED_OUT = ("watchdog", "stall", "gloo-timeout", "store-timeout", "id-never-came", "transfer-timeout")
+CLOSED = (Kind.PEER_CLOSED, Kind.GLOO_CLOSED, Kind.STORE_CLOSED)
+TIMED_OUT = (
+    Kind.WATCHDOG,
+    Kind.STALL,
+    Kind.GLOO_TIMEOUT,
+    Kind.STORE_TIMEOUT,
+    Kind.ID_NEVER_CAME,
+    Kind.TRANSFER_TIMEOUT,
+)
 COMMUNICATION = (
     *CLOSED,
     *TIMED_OUT,
-    *("nccl-error", "store-error", "rendezvous-lost", "gloo-mesh", "gloo-connect", "store-unreachable"),
-    *("ranks-missing", "completion", "bootstrap-garbled"),
+    *(
+        Kind.NCCL_ERROR,
+        Kind.STORE_ERROR,
+        Kind.RENDEZVOUS_LOST,
+        Kind.GLOO_MESH,
+        Kind.GLOO_CONNECT,
+        Kind.STORE_UNREACHABLE,
+    ),
+    *(Kind.RANKS_MISSING, Kind.COMPLETION, Kind.BOOTSTRAP_GARBLED),
 )
-ENDED = ("exit", "wrapper", "crash", "stopped", "time-limit", "cancelled")
+ENDED = (Kind.EXIT, Kind.WRAPPER, Kind.CRASH, Kind.STOPPED, Kind.TIME_LIMIT, Kind.CANCELLED)
 
 _SIGNALS = {"4": "SIGILL", "6": "SIGABRT", "7": "SIGBUS", "8": "SIGFPE", "9": "SIGKILL", "11": "SIGSEGV"}
 _SIGNALS |= {"1": "SIGHUP", "2": "SIGINT", "15": "SIGTERM"}
 _WORDS = {"killed": "9", "segmentation fault": "11", "aborted": "6", "bus error": "7", "terminated": "15"}
-_ECHOES = (*CLOSED, "nccl-error", "store-error", "nccl-warning", "connect-failed")
+_ECHOES = (*CLOSED, Kind.NCCL_ERROR, Kind.STORE_ERROR, Kind.NCCL_WARNING, Kind.CONNECT_FAILED)
 _NEARBY = 25
 _FIX = "Fix that error first. The closed connections and timeouts on the other ranks follow from it."
 
@@ -32,7 +47,7 @@ def signal_of(event: Event) -> str | None:
 
 
 def killed_by(job: LoggedJob, signal: str) -> list[Event]:
-    return [event for event in job.log("exit") if signal_of(event) == signal]
+    return [event for event in job.log(Kind.EXIT) if signal_of(event) == signal]
 
 
 def own_errors(job: LoggedJob) -> Iterator[Finding]:
@@ -49,7 +64,7 @@ def own_errors(job: LoggedJob) -> Iterator[Finding]:
             f"{error.text[:200].rstrip('.')}.",
             _FIX
             + "\nTo see which kernel it was:\n  export CUDA_LAUNCH_BLOCKING=1"
-            * (error.kind == "kernel-fault"),
+            * (error.kind == Kind.KERNEL_FAULT),
         )
     else:
         yield from _deaths(job)
@@ -57,31 +72,35 @@ def own_errors(job: LoggedJob) -> Iterator[Finding]:
 
 def _errors(job: LoggedJob) -> list[Event]:
     log = job.log
-    errors = log("exception", "kernel-fault") + [e for e in log("cuda-error") if "Cuda failure" not in e.text]
-    if not errors and log.has("traceback"):
-        errors = log("quoted-exception")  # behind a prefix that is not known
+    errors = log(Kind.EXCEPTION, Kind.KERNEL_FAULT) + [
+        e for e in log(Kind.CUDA_ERROR) if "Cuda failure" not in e.text
+    ]
+    if not errors and log.has(Kind.TRACEBACK):
+        errors = log(Kind.QUOTED_EXCEPTION)  # behind a prefix that is not known
     errors = job.fatal(errors)
     if not job.failed and not log.has(*COMMUNICATION):
-        errors = log.not_followed_by(errors, "network", "ready", "connected")
+        errors = log.not_followed_by(errors, Kind.NETWORK, Kind.READY, Kind.CONNECTED)
         errors = [e for e in errors if not job.worked or log.files[e.file] - e.line < _NEARBY]
-    excused = {(mark.file, mark.line + n) for mark in log("ignored-exception")[:1000] for n in range(_NEARBY)}
+    excused = {
+        (mark.file, mark.line + n) for mark in log(Kind.IGNORED_EXCEPTION)[:1000] for n in range(_NEARBY)
+    }
     deaths = (
         killed_by(job, "SIGKILL")
         + killed_by(job, "SIGSEGV")
-        + job.fatal(log("nccl-warning", "connect-failed"))
+        + job.fatal(log(Kind.NCCL_WARNING, Kind.CONNECT_FAILED))
     )
-    before = log(*COMMUNICATION, "stopped") + log.not_followed_by(deaths, "ready", "network")
+    before = log(*COMMUNICATION, Kind.STOPPED) + log.not_followed_by(deaths, Kind.READY, Kind.NETWORK)
     return _unprovoked([error for error in errors if (error.file, error.line) not in excused], before)
 
 
 def _deaths(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    outside = log("forced-kill", "stopped", "cancelled", "time-limit")
-    failures = [event for event in log("exit") if signal_of(event) not in ("SIGKILL", "SIGTERM", None)]
+    outside = log(Kind.FORCED_KILL, Kind.STOPPED, Kind.CANCELLED, Kind.TIME_LIMIT)
+    failures = [event for event in log(Kind.EXIT) if signal_of(event) not in ("SIGKILL", "SIGTERM", None)]
     killed = _unprovoked(job.fatal(killed_by(job, "SIGKILL")), outside + log(*TIMED_OUT) + failures)
-    crashed = job.fatal(killed_by(job, "SIGSEGV") + [e for e in log("crash") if "Aborted" not in e.text])
-    crashed = _unprovoked(crashed, outside + log(*COMMUNICATION, "nccl-warning", "connect-failed"))
-    if killed and not log.has("watchdog"):
+    crashed = job.fatal(killed_by(job, "SIGSEGV") + [e for e in log(Kind.CRASH) if "Aborted" not in e.text])
+    crashed = _unprovoked(crashed, outside + log(*COMMUNICATION, Kind.NCCL_WARNING, Kind.CONNECT_FAILED))
+    if killed and not log.has(Kind.WATCHDOG):
         name, host = _culprit(job, killed)
         yield finding(
             "host.oom-killed",
@@ -92,7 +111,7 @@ def _deaths(job: LoggedJob) -> Iterator[Finding]:
             f"  {f'ssh {word(host)} ' if host else ''}dmesg -T | grep -i -E 'killed process|oom'",
             nodes=[host],
         )
-    elif crashed and is_distributed(job) and not log.has("watchdog"):
+    elif crashed and is_distributed(job) and not log.has(Kind.WATCHDOG):
         name, host = _culprit(job, crashed)
         fix = "Run it again with Python's fault handler, which shows where:\n  export PYTHONFAULTHANDLER=1"
         yield finding(
@@ -103,30 +122,32 @@ def _deaths(job: LoggedJob) -> Iterator[Finding]:
 def departures(job: LoggedJob) -> Iterator[Finding]:
     """A rank left, and its reason is not in these logs."""
     log = job.log
-    if log.has(*TIMED_OUT, "stopped", "time-limit", "gloo-mesh", "connect-failed", "nccl-warning"):
+    if log.has(
+        *TIMED_OUT, Kind.STOPPED, Kind.TIME_LIMIT, Kind.GLOO_MESH, Kind.CONNECT_FAILED, Kind.NCCL_WARNING
+    ):
         return
-    exits = [e for e in log("exit") if signal_of(e) not in ("SIGTERM", "SIGINT", "SIGHUP", "SIGKILL")]
+    exits = [e for e in log(Kind.EXIT) if signal_of(e) not in ("SIGTERM", "SIGINT", "SIGHUP", "SIGKILL")]
     exits = [event for event in exits if event["code"] != "0"]
-    exits = _unprovoked(job.fatal(exits), log(*COMMUNICATION, "cancelled", "cuda-error"))
+    exits = _unprovoked(job.fatal(exits), log(*COMMUNICATION, Kind.CANCELLED, Kind.CUDA_ERROR))
     fix = "Its own error is not in these logs. Add the output of every node, with stderr, and ask again."
     if (
         exits
         and is_distributed(job)
-        and (log.has(*CLOSED) or not log.has("traceback") or log.has("failure-rank"))
+        and (log.has(*CLOSED) or not log.has(Kind.TRACEBACK) or log.has(Kind.FAILURE_RANK))
     ):
         name, host = _culprit(job, exits)
         how = signal_of(exits[0]) or f"status {exits[0]['code'] or 'other than 0'}"
         yield finding(
             "job.rank-failed", exits, f"{sentence(name)} ended first, with {how}.", fix, nodes=[host]
         )
-    elif events := log("gloo-closed"):
+    elif events := log(Kind.GLOO_CLOSED):
         address = first(events, "address")
         hosts = [host.name for host in job.named if host.bootstrap and host.bootstrap[1] == address]
         summary = (
             f"A rank{f' at {address}' if address else ''} went away while the others were talking to it."
         )
         yield finding("job.rank-failed", events, summary, fix, nodes=hosts)
-    elif events := [event for event in log("store-closed") if "store->get" in event.text]:
+    elif events := [event for event in log(Kind.STORE_CLOSED) if "store->get" in event.text]:
         summary = (
             "The process that hosts the store, rank 0 or its torchrun, went away after the others had joined."
         )
@@ -135,16 +156,18 @@ def departures(job: LoggedJob) -> Iterator[Finding]:
 
 def is_distributed(job: LoggedJob) -> bool:
     """A traceback alone may come from any program."""
-    ranked = any(event.rank is not None for event in job.log("exception", "kernel-fault", "cuda-error"))
+    ranked = any(
+        event.rank is not None for event in job.log(Kind.EXCEPTION, Kind.KERNEL_FAULT, Kind.CUDA_ERROR)
+    )
     signs = (
-        "distributed",
-        "member",
-        "wrapper",
-        "exit",
-        "harmless",
-        "version-mentioned",
-        "world",
-        "store-frame",
+        Kind.DISTRIBUTED,
+        Kind.MEMBER,
+        Kind.WRAPPER,
+        Kind.EXIT,
+        Kind.HARMLESS,
+        Kind.VERSION_MENTIONED,
+        Kind.WORLD,
+        Kind.STORE_FRAME,
         *COMMUNICATION,
     )
     return ranked or bool(job.hosts) or job.log.has(*signs)
@@ -166,7 +189,7 @@ def _unprovoked(events: list[Event], causes: list[Event]) -> list[Event]:
 
 
 def _voice(event: Event) -> object:
-    if event.kind == "exit" and (event["failed"] or event.host):
+    if event.kind == Kind.EXIT and (event["failed"] or event.host):
         return event["failed"] or event.host
     return event.rank if event.rank is not None else event.task if event.task is not None else event.host
 
@@ -180,9 +203,9 @@ def _culprit(job: LoggedJob, events: list[Event]) -> tuple[str, str | None]:
     """Who ended, and on which host. torchrun's summary names both, a few lines above the exit code."""
     event = events[0]
     host, rank = event.host, event["failed"]
-    for title in job.log("first-failure")[:1000]:
+    for title in job.log(Kind.FIRST_FAILURE)[:1000]:
         if title.file == event.file and not rank:
-            below = [e for e in job.log("failure-host", "failure-rank") if e.follows(title)]
+            below = [e for e in job.log(Kind.FAILURE_HOST, Kind.FAILURE_RANK) if e.follows(title)]
             host, rank = host or first(below, "name") or None, first(below, "failed")
     host = job.host_of.get(int(rank), host) if rank else host
     name = f"rank {rank}" if rank else f"local rank {event['local']}" if event["local"] else "a process"

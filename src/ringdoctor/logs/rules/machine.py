@@ -7,6 +7,7 @@ from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.exits import killed_by
 from ringdoctor.logs.wording import finding, first, sentence, who
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import listing
 
@@ -21,10 +22,10 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
 
 def peer_memory(job: LoggedJob) -> Iterator[Finding]:
     """A GPU whose peer's process died reports this too, so it counts only where none is seen to."""
-    return _hardware(job, "peer-memory")
+    return _hardware(job, Kind.PEER_MEMORY)
 
 
-def _hardware(job: LoggedJob, kind: str = "hardware") -> Iterator[Finding]:
+def _hardware(job: LoggedJob, kind: Kind = Kind.HARDWARE) -> Iterator[Finding]:
     if events := job.log(kind):
         yield finding(
             "gpu.hardware",
@@ -32,7 +33,7 @@ def _hardware(job: LoggedJob, kind: str = "hardware") -> Iterator[Finding]:
             f"The GPU of {who(events)} reported a hardware fault"
             + (
                 ". No setting cures it."
-                if kind == "hardware"
+                if kind == Kind.HARDWARE
                 else ", or lost a peer on NVLink whose rank died."
             ),
             "Run without that node, and give its administrator the output of:\n"
@@ -41,7 +42,7 @@ def _hardware(job: LoggedJob, kind: str = "hardware") -> Iterator[Finding]:
 
 
 def _driver(job: LoggedJob) -> Iterator[Finding]:
-    if events := job.fatal(job.log("driver")):
+    if events := job.fatal(job.log(Kind.DRIVER)):
         stale = any("mismatch" in event.text.lower() for event in events)
         yield finding(
             "gpu.driver-mismatch",
@@ -55,7 +56,7 @@ def _driver(job: LoggedJob) -> Iterator[Finding]:
             "Compare:\n"
             "  nvidia-smi | head -4; python -c 'import torch; print(torch.version.cuda)'",
         )
-    elif job.log.has("nccl-error") and (events := _built_for_newer_cuda(job)):
+    elif job.log.has(Kind.NCCL_ERROR) and (events := _built_for_newer_cuda(job)):
         built, driver = events[0]["cuda"], int(events[1]["version"])
         yield finding(
             "gpu.driver-mismatch",
@@ -63,9 +64,9 @@ def _driver(job: LoggedJob) -> Iterator[Finding]:
             f"NCCL was built for CUDA {built}, and the driver supports "
             f"{driver // 1000}.{driver % 1000 // 10}.",
             f"Install torch and NCCL builds for CUDA {driver // 1000}, or have the driver upgraded.",
-            context=job.log("nccl-error"),
+            context=job.log(Kind.NCCL_ERROR),
         )
-    elif events := job.log("no-kernel"):
+    elif events := job.log(Kind.NO_KERNEL):
         yield finding(
             "gpu.driver-mismatch",
             events,
@@ -77,15 +78,15 @@ def _driver(job: LoggedJob) -> Iterator[Finding]:
 
 
 def _built_for_newer_cuda(job: LoggedJob) -> list[Event]:
-    built = max(job.log("version"), key=lambda event: int(event["cuda"] or 0), default=None)
-    driver = min(job.log("cuda-driver"), key=lambda event: int(event["version"]), default=None)
+    built = max(job.log(Kind.VERSION), key=lambda event: int(event["cuda"] or 0), default=None)
+    driver = min(job.log(Kind.CUDA_DRIVER), key=lambda event: int(event["version"]), default=None)
     if built and driver and not job.started and int(built["cuda"] or 0) > int(driver["version"]) // 1000:
         return [built, driver]
     return []
 
 
 def _placement(job: LoggedJob) -> Iterator[Finding]:
-    if events := job.log("duplicate-gpu"):
+    if events := job.log(Kind.DUPLICATE_GPU):
         ranks = sorted({int(event[key]) for event in events for key in ("one", "other") if event[key]})
         named = f"Ranks {listing(map(str, ranks), 8)}" if ranks else "Several ranks"
         cloned = len({event.file for event in events}) > 1 and len({event.host for event in events}) == 1
@@ -98,8 +99,8 @@ def _placement(job: LoggedJob) -> Iterator[Finding]:
             + "\nIf these logs come from different machines, give each its own host name or NCCL_HOSTID."
             * cloned,
         )
-    inside_nccl = _lines(job.log("nvls", "p2p"))
-    if events := [event for event in job.log("ordinal") if (event.file, event.line) not in inside_nccl]:
+    inside_nccl = _lines(job.log(Kind.NVLS, Kind.P2P))
+    if events := [event for event in job.log(Kind.ORDINAL) if (event.file, event.line) not in inside_nccl]:
         if not inside_nccl or any("Cuda failure" not in event.text for event in events):
             yield finding(
                 "gpu.invalid-ordinal",
@@ -109,7 +110,9 @@ def _placement(job: LoggedJob) -> Iterator[Finding]:
                 "prints:\n"
                 "  python -c 'import torch; print(torch.cuda.device_count())'",
             )
-    elif (events := job.log("no-gpu")) and not job.log.has("driver", "fabric-manager", "hardware"):
+    elif (events := job.log(Kind.NO_GPU)) and not job.log.has(
+        Kind.DRIVER, Kind.FABRIC_MANAGER, Kind.HARDWARE
+    ):
         yield finding(
             "gpu.invalid-ordinal",
             events,
@@ -120,8 +123,8 @@ def _placement(job: LoggedJob) -> Iterator[Finding]:
 
 def _memory(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    events = job.fatal(log("gpu-memory"))  # programs catch this error to find a batch size
-    if log.has("cuda-error", "hardware", "kernel-fault", "driver", "ordinal"):
+    events = job.fatal(log(Kind.GPU_MEMORY))  # programs catch this error to find a batch size
+    if log.has(Kind.CUDA_ERROR, Kind.HARDWARE, Kind.KERNEL_FAULT, Kind.DRIVER, Kind.ORDINAL):
         events = [event for event in events if not _ANY_FAILURE.search(event.text)]
     if events:
         size = first(events, "size")
@@ -135,7 +138,7 @@ def _memory(job: LoggedJob) -> Iterator[Finding]:
             "Reduce the batch or shard the model. First see whether other processes hold that GPU:\n"
             "  nvidia-smi --query-compute-apps=gpu_bus_id,pid,used_memory --format=csv",
         )
-    if events := log("oom-kill"):
+    if events := log(Kind.OOM_KILL):
         yield finding(
             "host.oom-killed",
             events,
@@ -148,7 +151,7 @@ def _memory(job: LoggedJob) -> Iterator[Finding]:
 
 def _limits(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    if events := job.fatal(log("open-files")):
+    if events := job.fatal(log(Kind.OPEN_FILES)):
         yield finding(
             "host.open-files",
             events,
@@ -157,9 +160,9 @@ def _limits(job: LoggedJob) -> Iterator[Finding]:
             'Raise it in the shell that starts the ranks:\n  ulimit -n "$(ulimit -Hn)"',
         )
         return
-    events = job.fatal(log("shm"))
+    events = job.fatal(log(Kind.SHM))
     if events and all("attaching" in event.text for event in events):
-        if not log.has("gpu-memory", "oom-kill", "hardware"):
+        if not log.has(Kind.GPU_MEMORY, Kind.OOM_KILL, Kind.HARDWARE):
             yield finding(
                 "host.shm",
                 events,
@@ -168,12 +171,12 @@ def _limits(job: LoggedJob) -> Iterator[Finding]:
                 "Let containers on one host share /dev/shm (--ipc=host). Under systemd, ask for "
                 "RemoveIPC=no.",
             )
-    elif events or (events := log("bus-error") + killed_by(job, "SIGBUS")):
+    elif events or (events := log(Kind.BUS_ERROR) + killed_by(job, "SIGBUS")):
         yield finding(
             "host.shm",
             events,
             "There is no room in /dev/shm, through which NCCL and the data loaders pass data."
-            if log.has("shm")
+            if log.has(Kind.SHM)
             else "A process died of a bus error. That nearly always means a full /dev/shm; otherwise, "
             "a mapped file that shrank.",
             "Give the container more (docker run --shm-size=16g; in Kubernetes an emptyDir with medium: "
@@ -184,7 +187,7 @@ def _limits(job: LoggedJob) -> Iterator[Finding]:
 
 def _nvlink(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    if events := log("fabric-manager"):
+    if events := log(Kind.FABRIC_MANAGER):
         yield finding(
             "gpu.nvls",
             events,
@@ -192,7 +195,7 @@ def _nvlink(job: LoggedJob) -> Iterator[Finding]:
             "An administrator must start it, in the driver's own version:\n"
             "  systemctl status nvidia-fabricmanager",
         )
-    elif events := log("imex"):
+    elif events := log(Kind.IMEX):
         yield finding(
             "gpu.nvls",
             events,
@@ -200,7 +203,7 @@ def _nvlink(job: LoggedJob) -> Iterator[Finding]:
             "Have `nvidia-imex-ctl -N` and /dev/nvidia-caps-imex-channels checked. To run without it:\n"
             "  export NCCL_MNNVL_ENABLE=0",
         )
-    elif events := job.fatal(log("nvls")):
+    elif events := job.fatal(log(Kind.NVLS)):
         yield finding(
             "gpu.nvls",
             events,
@@ -208,14 +211,14 @@ def _nvlink(job: LoggedJob) -> Iterator[Finding]:
             "Have the fabric manager restarted and the GPUs reset. To run without it, a little slower:\n"
             "  export NCCL_NVLS_ENABLE=0",
         )
-    elif events := log.not_followed_by(log("p2p"), *WORK):
+    elif events := log.not_followed_by(log(Kind.P2P), *WORK):
         yield finding(
             "gpu.p2p",
             events,
             f"{sentence(who(events))} cannot map the memory of another GPU in its node.",
             "Let every rank see all of the node's GPUs, and look at `nvidia-smi topo -p2p r`. To run without "
             "peer access, more slowly:\n  export NCCL_P2P_DISABLE=1",
-            context=log("hint"),
+            context=log(Kind.HINT),
         )
 
 

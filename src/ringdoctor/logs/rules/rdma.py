@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.wording import check_command, exactly, finding, first, sentence, who
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing
 from ringdoctor.nccl import version
@@ -19,8 +20,8 @@ _ACS = "If the job runs with this, have an administrator turn ACS off:\n  export
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
-    calls = job.fatal(job.log("verbs-failed"))
-    if calls and (efa := [host("adapters")[0] for host in job.hosts.values() if _only_efa(host)]):
+    calls = job.fatal(job.log(Kind.VERBS_FAILED))
+    if calls and (efa := [host(Kind.ADAPTERS)[0] for host in job.hosts.values() if _only_efa(host)]):
         summary = "NCCL tries to drive EFA adapters itself, and they work only through the OFI plugin."
         fix = "Put aws-ofi-nccl and libfabric on LD_LIBRARY_PATH. This must list them:\n  fi_info -p efa"
         yield finding("plugin.failed", calls, summary, fix, context=efa)
@@ -28,9 +29,9 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
     moves = [event for event in calls if event["call"] == "ibv_modify_qp"]
     if mixed := _mixed(job, moves):
         yield mixed
-    elif missing := job.log("pkey-missing"):
+    elif missing := job.log(Kind.PKEY_MISSING):
         yield _pkey(job, missing, f"The port is no member of partition {missing[0]['key']}.")
-    elif job.log.has("gid-changed") and job.log.has("completion") and not job.log.has("port-error"):
+    elif job.log.has(Kind.GID_CHANGED) and job.log.has(Kind.COMPLETION) and not job.log.has(Kind.PORT_ERROR):
         summary = (
             "The port's GID table changed under the running job, and its connections lost their address."
         )
@@ -38,22 +39,22 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             "Find what adds and removes addresses on that interface: DHCP, a network manager, or pods that "
             "start."
         )
-        yield finding("rdma.gid", job.log("gid-changed"), summary, fix, context=job.log("completion"))
+        yield finding("rdma.gid", job.log(Kind.GID_CHANGED), summary, fix, context=job.log(Kind.COMPLETION))
     elif moves:
         yield _queue_pair(job, moves)
-    elif unread := job.fatal(job.log("gid-unreadable")) + [e for e in calls if "gid" in e["call"]]:
+    elif unread := job.fatal(job.log(Kind.GID_UNREADABLE)) + [e for e in calls if "gid" in e["call"]]:
         yield _gid(job, unread)
     yield from _memory(job, [event for event in calls if event["call"].startswith(_PINNING)])
-    if events := [event for event in job.log("completion") if event["status"] == _LOCAL_PROTECTION]:
+    if events := [event for event in job.log(Kind.COMPLETION) if event["status"] == _LOCAL_PROTECTION]:
         yield finding(
             "rdma.gdr-off",
             events,
             "The adapter was refused access to GPU memory (a local protection error). PCIe ACS or the IOMMU "
             "usually does that to GPUDirect RDMA.",
             _ACS,
-            context=job.log("hint"),
+            context=job.log(Kind.HINT),
         )
-    if events := job.fatal(job.log("port-error")):
+    if events := job.fatal(job.log(Kind.PORT_ERROR)):
         yield finding(
             "rdma.unreachable",
             events,
@@ -62,7 +63,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             "so its traffic stopped arriving.",
             "Run without that node, and have its cable and switch port checked. On the node:\n"
             "  grep . /sys/class/infiniband/*/ports/*/{state,counters/link_downed}",
-            context=job.log("completion"),
+            context=job.log(Kind.COMPLETION),
         )
 
 
@@ -75,40 +76,40 @@ def _mixed(job: LoggedJob, moves: list[Event]) -> Finding | None:
     fix = "Make every node use the same kind of adapter. To compare them:\n" + check_command(job.members)
     tcp = [host for host in job.hosts.values() if host.network == "Socket"]
     other = [host for host in job.hosts.values() if host.network not in ("Socket", None)]
-    names_of = [{event["name"] for event in host("network")} for host in job.hosts.values()]
+    names_of = [{event["name"] for event in host(Kind.NETWORK)} for host in job.hosts.values()]
     if job.failed and (split := [names for names in names_of if "Socket" in names and len(names) > 1]):
         summary = f"Ranks of one host chose different networks: {listing(sorted(split[0]))}."
-        return finding("rdma.mixed", log("network"), summary, fix, context=log("plugin-start"))
-    if log.has("transports-differ") or (tcp and other and not job.worked and _distinct(tcp, other)):
+        return finding("rdma.mixed", log(Kind.NETWORK), summary, fix, context=log(Kind.PLUGIN_START))
+    if log.has(Kind.TRANSPORTS_DIFFER) or (tcp and other and not job.worked and _distinct(tcp, other)):
         names = [fold(host.name for host in side if host.name) for side in (tcp, other)]
         told = f"{names[0]} chose TCP sockets and {names[1]} chose {other[0].fabric}" if all(names) else ""
         lines = [
             e
             for host in tcp[:1] + other[:1]
-            for e in (host("network") or host("channel") or host("adapters"))[:1]
+            for e in (host(Kind.NETWORK) or host(Kind.CHANNEL) or host(Kind.ADAPTERS))[:1]
         ]
         return finding(
             "rdma.mixed",
-            lines + log("transports-differ"),
+            lines + log(Kind.TRANSPORTS_DIFFER),
             f"{told or 'Some ranks chose TCP sockets and others RDMA'}. Each process picks its network "
             "alone, "
             "and these cannot talk to each other.",
             f"{fix}\nTo run meanwhile, slowly, on TCP everywhere:\n  export NCCL_NET=Socket",
-            context=[e for host in tcp for e in host("no-verbs") + host("no-adapter")],
+            context=[e for host in tcp for e in host(Kind.NO_VERBS) + host(Kind.NO_ADAPTER)],
             nodes=(host.name for host in tcp),
         )
     listed = [host for host in job.hosts.values() if host.adapters]
     links = {link for host in listed for _, link in host.adapters.values()}
     blamed = [event for event in moves if event["why"].lower() in ("invalid argument", "", *_NO_PATH)]
-    if events := job.fatal(log("links-differ")) or (blamed if len(links) > 1 else []):
+    if events := job.fatal(log(Kind.LINKS_DIFFER)) or (blamed if len(links) > 1 else []):
         return finding(
             "rdma.mixed",
             events,
             "NCCL pairs an InfiniBand port with a RoCE port, and those cannot talk to each other.",
             _one_link(listed) or f"Select one kind of port with NCCL_IB_HCA. {fix}",
-            context=[host("adapters")[0] for host in listed],
+            context=[host(Kind.ADAPTERS)[0] for host in listed],
         )
-    if events := log.not_followed_by(log("counts-differ"), *WORK, "connected"):
+    if events := log.not_followed_by(log(Kind.COUNTS_DIFFER), *WORK, Kind.CONNECTED):
         return finding(
             "rdma.mixed", events, "The nodes have different numbers of usable adapters.", fix, nodes=()
         )
@@ -132,7 +133,7 @@ def _one_link(hosts: list[Host]) -> str:
 
 def _queue_pair(job: LoggedJob, events: list[Event]) -> Finding:
     why = first(events, "why").lower()
-    link_local = first(events, "local").startswith("fe80") or first(job.log("gid"), "prefix") == "80FE"
+    link_local = first(events, "local").startswith("fe80") or first(job.log(Kind.GID), "prefix") == "80FE"
     if why == "network is down":
         summary = f"The port of {first(events, 'device', 'an adapter')} is down."
         return finding(
@@ -157,7 +158,7 @@ def _queue_pair(job: LoggedJob, events: list[Event]) -> Finding:
         + " The two are on networks that are not connected or not routed.",
         "Select only connected adapters with NCCL_IB_HCA. If each rail is a network of its own:\n"
         "  export NCCL_CROSS_NIC=0\nTo test every pair:\n" + check_command(job.members),
-        context=job.log("hint"),
+        context=job.log(Kind.HINT),
     )
 
 
@@ -171,7 +172,7 @@ def _pkey(job: LoggedJob, events: list[Event], summary: str) -> Finding:
 
 def _gid(job: LoggedJob, events: list[Event]) -> Finding:
     pinned = job.value("NCCL_IB_GID_INDEX")
-    index = first(events, "index") or pinned or first(job.log("gid"), "index")
+    index = first(events, "index") or pinned or first(job.log(Kind.GID), "index")
     automatic = version.parse(job.summary().nccl_version) >= (2, 21, 5)
     fix = (
         "Set NCCL_IB_GID_INDEX to the RoCE v2 entry that holds the port's IPv4 address, as seen where the "
@@ -189,13 +190,13 @@ def _gid(job: LoggedJob, events: list[Event]) -> Finding:
         f"{f'GID index {index}' if index else 'the GID in use'}: "
         "that entry is empty, has no routable address, or belongs to an interface outside the container.",
         f"{fix}\n  grep -v 0000:0000:0000:0000:0000:0000:0000:0000 /sys/class/infiniband/*/ports/*/gids/*",
-        context=[job.setting("NCCL_IB_GID_INDEX"), *job.log("gid")[:1], *job.log("hint")],
+        context=[job.setting("NCCL_IB_GID_INDEX"), *job.log(Kind.GID)[:1], *job.log(Kind.HINT)],
     )
 
 
 def _memory(job: LoggedJob, calls: list[Event]) -> Iterator[Finding]:
     full = [event for event in calls if event["why"].lower() in _NO_ROOM]
-    if events := full + job.log.not_followed_by(job.log("memlock"), *WORK, "connected"):
+    if events := full + job.log.not_followed_by(job.log(Kind.MEMLOCK), *WORK, Kind.CONNECTED):
         yield _memlock(job, events)
     elif events := [event for event in calls if "_mr" in event["call"]]:
         yield finding(
@@ -227,7 +228,7 @@ def _memlock(job: LoggedJob, events: list[Event]) -> Finding:
 
 def refused(job: LoggedJob) -> Iterator[Finding]:
     """The other end of a protection error. A peer that frees its buffers as it dies causes it too."""
-    events = [event for event in job.log("completion") if event["status"] == _REMOTE_OPERATION]
+    events = [event for event in job.log(Kind.COMPLETION) if event["status"] == _REMOTE_OPERATION]
     if events and not job.worked:
         summary = (
             "An adapter could not deliver its first data. PCIe ACS or the IOMMU usually does that "
@@ -238,7 +239,7 @@ def refused(job: LoggedJob) -> Iterator[Finding]:
 
 def unanswered(job: LoggedJob) -> Iterator[Finding]:
     """A peer that died stops acknowledging too, so this counts only where none is seen to."""
-    events = [event for event in job.log("completion") if event["status"] == _RETRY_EXCEEDED]
+    events = [event for event in job.log(Kind.COMPLETION) if event["status"] == _RETRY_EXCEEDED]
     if not events:
         return
     peers = listing(event["address"] for event in events if event["address"])
@@ -261,5 +262,5 @@ def unanswered(job: LoggedJob) -> Iterator[Finding]:
         "\n".join(
             filter(None, [advice, "Test RDMA between every pair of adapters:", check_command(job.members)])
         ),
-        context=[*job.log("gid-changed")[:1], *job.log("hint")],
+        context=[*job.log(Kind.GID_CHANGED)[:1], *job.log(Kind.HINT)],
     )

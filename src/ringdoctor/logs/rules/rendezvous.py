@@ -7,16 +7,27 @@ from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.addresses import is_loopback
 from ringdoctor.logs.wording import check_command, finding, first, rank_list, sentence, who, word
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 
 # NCCL starts only after the rendezvous, so any of these shows that it ended well.
-_MET = (*WORK, "met", "bootstrap", "init", "network", "channel", "watchdog", "nccl-error", "gloo-connect")
+_MET = (
+    *WORK,
+    Kind.MET,
+    Kind.BOOTSTRAP,
+    Kind.INIT,
+    Kind.NETWORK,
+    Kind.CHANNEL,
+    Kind.WATCHDOG,
+    Kind.NCCL_ERROR,
+    Kind.GLOO_CONNECT,
+)
 _EPHEMERAL = 32768
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    if events := job.fatal(log("variable-missing")):
+    if events := job.fatal(log(Kind.VARIABLE_MISSING)):
         yield finding(
             "rendezvous.env-missing",
             events,
@@ -27,14 +38,14 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
         )
     yield from _port(job)
     yield from _names(job)
-    if events := job.fatal(log("bad-setting")):
+    if events := job.fatal(log(Kind.BAD_SETTING)):
         names = [
             event for name in ("NCCL_ALGO", "NCCL_PROTO", "NCCL_COMM_ID") if (event := job.setting(name))
         ]
         unset = " ".join(event["name"] for event in names) or "NCCL_ALGO NCCL_PROTO"
         summary = "NCCL cannot work with the value of one of its variables."
         yield finding("env.bad-value", events, summary, f"Let NCCL choose:\n  unset {unset}", context=names)
-    if events := log("rank-clash"):
+    if events := log(Kind.RANK_CLASH):
         yield finding(
             "launch.shape",
             events,
@@ -42,11 +53,11 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             "Give each node its own --node-rank and the same --nnodes, and end what is left of earlier runs.",
             nodes=(),
         )
-    if events := log("node-failed"):
+    if events := log(Kind.NODE_FAILED):
         fix = "Submit the job again. To see why the node left:\n  sinfo --list-reasons"
         yield finding("node.unreachable", events, "The scheduler lost one of the job's nodes.", fix)
-    elif (events := log.not_followed_by(log("login-failed", "no-daemon"), *_MET)) and not log.has(
-        "unresolved", "mpi-filtered"
+    elif (events := log.not_followed_by(log(Kind.LOGIN_FAILED, Kind.NO_DAEMON), *_MET)) and not log.has(
+        Kind.UNRESOLVED, Kind.MPI_FILTERED
     ):
         node = first(events, "address")
         yield finding(
@@ -60,11 +71,11 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
 
 def _port(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    events = _fatal(job, log("port-taken"))
-    if not events and not log.has("port-taken") and log.has("store-frame", "nccl-error"):
-        events = _fatal(job, log("address-taken"))
-    events = events or job.fatal([event for event in log("address-taken") if "Call to bind" in event.text])
-    if events and not log.has("open-files"):
+    events = _fatal(job, log(Kind.PORT_TAKEN))
+    if not events and not log.has(Kind.PORT_TAKEN) and log.has(Kind.STORE_FRAME, Kind.NCCL_ERROR):
+        events = _fatal(job, log(Kind.ADDRESS_TAKEN))
+    events = events or job.fatal([event for event in log(Kind.ADDRESS_TAKEN) if "Call to bind" in event.text])
+    if events and not log.has(Kind.OPEN_FILES):
         port = first(events, "port")
         yield finding(
             "rendezvous.port-in-use",
@@ -77,10 +88,10 @@ def _port(job: LoggedJob) -> Iterator[Finding]:
 
 def _names(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    events = _fatal(job, log("unresolved"))
-    events += _fatal(job, [event for event in log("store-retry") if event["address"].startswith("0.")])
-    if not log.has("download"):
-        events += _fatal(job, log("lookup-failed"))
+    events = _fatal(job, log(Kind.UNRESOLVED))
+    events += _fatal(job, [event for event in log(Kind.STORE_RETRY) if event["address"].startswith("0.")])
+    if not log.has(Kind.DOWNLOAD):
+        events += _fatal(job, log(Kind.LOOKUP_FAILED))
     if events:
         name = first(events, "address")
         numeric = name.startswith("0.")
@@ -102,7 +113,7 @@ def _names(job: LoggedJob) -> Iterator[Finding]:
 def _fatal(job: LoggedJob, events: list[Event]) -> list[Event]:
     """c10d retries, and warns each time. The warnings count only where the job got no further."""
     warned = [] if job.started or job.worked else [event for event in events if "Error" not in event.text]
-    later = ("exception", "gpu-memory", "ranks-missing", "store-closed")
+    later = (Kind.EXCEPTION, Kind.GPU_MEMORY, Kind.RANKS_MISSING, Kind.STORE_CLOSED)
     return job.fatal([event for event in events if "Error" in event.text]) + job.log.not_followed_by(
         warned, *_MET, *later
     )
@@ -111,14 +122,18 @@ def _fatal(job: LoggedJob, events: list[Event]) -> list[Event]:
 def unreached(job: LoggedJob) -> Iterator[Finding]:
     """A master that died looks the same, so these count only where no rank has an error of its own."""
     log = job.log
-    events = _fatal(job, log("store-unreachable"))
-    if not events and log.has("store-frame"):
-        events = log("bare-connect-error")
-    if not events and not log.has("store-closed", "store-timeout", "ranks-missing", "watchdog", "exit"):
-        events = log.not_followed_by(log("rendezvous-lost", "store-retry"), *_MET) if not job.worked else []
+    events = _fatal(job, log(Kind.STORE_UNREACHABLE))
+    if not events and log.has(Kind.STORE_FRAME):
+        events = log(Kind.BARE_CONNECT_ERROR)
+    if not events and not log.has(
+        Kind.STORE_CLOSED, Kind.STORE_TIMEOUT, Kind.RANKS_MISSING, Kind.WATCHDOG, Kind.EXIT
+    ):
+        events = (
+            log.not_followed_by(log(Kind.RENDEZVOUS_LOST, Kind.STORE_RETRY), *_MET) if not job.worked else []
+        )
     if not events:
         return
-    address, port = (first(events + log("store-retry"), key) for key in ("address", "port"))
+    address, port = (first(events + log(Kind.STORE_RETRY), key) for key in ("address", "port"))
     # A launcher for one node picks a free port on loopback, and that is no mistake.
     own_choice = not job.spread and not log.names and port.isdigit() and int(port) >= _EPHEMERAL
     if is_loopback(address) and job.spread is not False and not (own_choice and address != "127.0.1.1"):
@@ -149,17 +164,17 @@ def absentees(job: LoggedJob) -> Iterator[Finding]:
         "Compare --nnodes and --nproc-per-node (or WORLD_SIZE) with what was started, give every node the "
         "same master and its own rank, and read the first lines from the nodes that are missing."
     )
-    events = job.fatal(log("ranks-missing")) or log.not_followed_by(log("ranks-awaited"), *_MET)[-1:]
-    if not events and log.has("store-frame") and not log.has("id-never-came", "store-closed", *_MET):
-        events = log("store-timeout")
+    events = job.fatal(log(Kind.RANKS_MISSING)) or log.not_followed_by(log(Kind.RANKS_AWAITED), *_MET)[-1:]
+    if not events and log.has(Kind.STORE_FRAME) and not log.has(Kind.ID_NEVER_CAME, Kind.STORE_CLOSED, *_MET):
+        events = log(Kind.STORE_TIMEOUT)
     if (
-        len({event["id"] for event in log("random-run-id")}) > 1
+        len({event["id"] for event in log(Kind.RANDOM_RUN_ID)}) > 1
         and not log.has(*_MET)
-        and log.has("traceback")
+        and log.has(Kind.TRACEBACK)
     ):
         yield finding(
             "rendezvous.missing-ranks",
-            log("random-run-id"),
+            log(Kind.RANDOM_RUN_ID),
             "Each node made up its own run id, so they wait in different rendezvous and never meet.",
             "Give torchrun the same id on every node:\n  --rdzv-id=job1",
             context=events,
@@ -202,9 +217,9 @@ def absentees(job: LoggedJob) -> Iterator[Finding]:
 
 def _unregistered(job: LoggedJob) -> list[Event]:
     """Lightning announces each rank, and then that all have joined."""
-    members = job.log("member")
+    members = job.log(Kind.MEMBER)
     complete = not members or len({event["rank"] for event in members}) >= int(members[0]["ranks"])
-    return [] if complete or job.log.has(*_MET, "exit", "wrapper") else members
+    return [] if complete or job.log.has(*_MET, Kind.EXIT, Kind.WRAPPER) else members
 
 
 def _never_arrived(job: LoggedJob) -> list[int]:
@@ -213,7 +228,12 @@ def _never_arrived(job: LoggedJob) -> list[int]:
     if not hosts or not job.ranks or job.log.sampled or set(job.steps.values()) != {"Init START"}:
         return []
     if job.log.has(
-        "bootstrapped", "communicator", "channel", "local-channel", "connect-failed", "nccl-warning"
+        Kind.BOOTSTRAPPED,
+        Kind.COMMUNICATOR,
+        Kind.CHANNEL,
+        Kind.LOCAL_CHANNEL,
+        Kind.CONNECT_FAILED,
+        Kind.NCCL_WARNING,
     ):
         return []
     if len(hosts) * max(hosts.values()) != job.ranks or len(hosts) < 2 or len(job.steps) < 0.75 * job.ranks:

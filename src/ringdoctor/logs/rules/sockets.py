@@ -7,6 +7,7 @@ from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import is_address, is_loopback, near, odd_address, odd_interface
 from ringdoctor.logs.rules.exits import COMMUNICATION
 from ringdoctor.logs.wording import check_command, exactly, finding, first, sentence, who, word
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding, Severity
 from ringdoctor.model.names import group
 
@@ -18,7 +19,7 @@ _MASKED = "software caused connection abort"
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    if events := job.fatal(log("no-interface")):
+    if events := job.fatal(log(Kind.NO_INTERFACE)):
         value = job.value("NCCL_SOCKET_IFNAME")
         yield finding(
             "socket.no-interface",
@@ -31,7 +32,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             "  unset NCCL_SOCKET_IFNAME",
             context=[job.setting("NCCL_SOCKET_IFNAME")],
         )
-    elif events := log("gloo-no-interface"):
+    elif events := log(Kind.GLOO_NO_INTERFACE):
         yield finding(
             "socket.no-interface",
             events,
@@ -40,7 +41,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             "Name one that `ip -brief address` shows on that node, or let Gloo choose:\n"
             "  unset GLOO_SOCKET_IFNAME",
         )
-    if events := [event for event in job.fatal(log("mpi-connect")) if odd_address(event["address"])]:
+    if events := [event for event in job.fatal(log(Kind.MPI_CONNECT)) if odd_address(event["address"])]:
         address = events[0]["address"]
         yield finding(
             "socket.wrong-interface",
@@ -57,30 +58,30 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
 
 def failed_connections(job: LoggedJob) -> list[Event]:
     """NCCL retries at INFO level, and a slow peer makes it do so on healthy jobs."""
-    events = job.log("connect-failed")
+    events = job.log(Kind.CONNECT_FAILED)
     retries = [event for event in events if "retrying" in event.text]
     final = [event for event in events if "retrying" not in event.text]
-    return job.fatal(final) + job.log.not_followed_by(retries, *WORK, "connected", "ready")
+    return job.fatal(final) + job.log.not_followed_by(retries, *WORK, Kind.CONNECTED, Kind.READY)
 
 
 def _gloo(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
-    failed = job.fatal(log("gloo-connect"))
+    failed = job.fatal(log(Kind.GLOO_CONNECT))
     fix = "Name the interface that leads to the other nodes, on each node:\n  export GLOO_SOCKET_IFNAME=" + (
         word(next(iter(_sound_interfaces(job)), "INTERFACE"))
     )
     looped = [event for event in failed if is_loopback(event["address"])]
     if job.spread is not False and (
-        looped or (log.has("gloo-loopback") and (failed or log.has("gloo-mesh")))
+        looped or (log.has(Kind.GLOO_LOOPBACK) and (failed or log.has(Kind.GLOO_MESH)))
     ):
         yield finding(
             "rendezvous.loopback",
-            looped or log("gloo-loopback"),
+            looped or log(Kind.GLOO_LOOPBACK),
             f"A rank told its Gloo peers to find it at {first(looped, 'address', 'loopback')}, "
             "because its host name resolves to loopback or not at all. Each peer then calls itself.",
             fix,
-            context=log("gloo-loopback", "gloo-mesh"),
-            nodes=(event.host for event in log("gloo-loopback")),
+            context=log(Kind.GLOO_LOOPBACK, Kind.GLOO_MESH),
+            nodes=(event.host for event in log(Kind.GLOO_LOOPBACK)),
         )
     elif odd := [event for event in failed if odd_address(event["address"]) and event not in looped[:99]]:
         address = odd[0]["address"]
@@ -88,7 +89,7 @@ def _gloo(job: LoggedJob) -> Iterator[Finding]:
             f"A rank told its Gloo peers to find it at {address}, {odd_address(address)}, and they cannot."
         )
         yield finding("socket.wrong-interface", odd, summary, fix, nodes=())
-    elif events := log("gloo-families"):
+    elif events := log(Kind.GLOO_FAMILIES):
         summary = "Gloo took an IPv4 address on one node and an IPv6 address on another."
         yield finding("socket.wrong-interface", events, summary, fix, nodes=())
 
@@ -129,7 +130,7 @@ def _odd_choice(host: Host, target: str) -> tuple[str, str, str] | None:
     """An odd interface of the caller's that the failed connection may have used."""
     if host.bootstrap and (kind := odd_interface(*host.bootstrap)):
         return (*host.bootstrap, kind)
-    spares = _odd_sockets(host, in_use=bool(host("channel")) and not target)
+    spares = _odd_sockets(host, in_use=bool(host(Kind.CHANNEL)) and not target)
     return next((spare for spare in spares if not target or near(target, spare[1], 24)), None)
 
 
@@ -143,10 +144,10 @@ def _aside(host: Host, target: str) -> bool:
 def silent_choice(job: LoggedJob) -> Iterator[Finding]:
     """No connection is seen to fail, but the job stands still on an interface that cannot work."""
     log = job.log
-    if job.worked or not job.spread or log.has("connected"):
+    if job.worked or not job.spread or log.has(Kind.CONNECTED):
         return
-    severity: Severity = "error" if log.has(*COMMUNICATION, "connect-failed") else "warning"
-    if not (job.started or log.has("bootstrapped", "communicator", "channel", "local-channel")):
+    severity: Severity = "error" if log.has(*COMMUNICATION, Kind.CONNECT_FAILED) else "warning"
+    if not (job.started or log.has(Kind.BOOTSTRAPPED, Kind.COMMUNICATOR, Kind.CHANNEL, Kind.LOCAL_CHANNEL)):
         for end, names in group(job.hosts, lambda place: job.hosts[place].bootstrap).items():
             # A link-local address on an ordinary interface works in some clusters, unless it is shared.
             if end and (kind := odd_interface(*end)) and (len(names) > 1 or odd_interface(end[0], "")):
@@ -162,7 +163,7 @@ def silent_choice(job: LoggedJob) -> Iterator[Finding]:
 
 
 def blocked(job: LoggedJob) -> Iterator[Finding]:
-    failed = failed_connections(job) + job.fatal(job.log("gloo-connect"))
+    failed = failed_connections(job) + job.fatal(job.log(Kind.GLOO_CONNECT))
     if events := [event for event in failed if _silent(event) and not is_loopback(event["address"])]:
         address, why = first(events, "address"), events[0]["why"]
         owners = [host.name for host in job.named if address in dict(_endpoints(host)).values()]
@@ -182,7 +183,7 @@ def blocked(job: LoggedJob) -> Iterator[Finding]:
             "Allow TCP between the nodes on all of net.ipv4.ip_local_port_range; the master port is not "
             "enough. "
             "To measure every interface in both directions:\n" + check_command(job.members),
-            context=own("bootstrap") if own else (),
+            context=own(Kind.BOOTSTRAP) if own else (),
             nodes=owners,
         )
 
@@ -198,7 +199,7 @@ def _endpoints(host: Host) -> list[tuple[str, str]]:
 
 def _odd_sockets(host: Host, *, in_use: bool) -> list[tuple[str, str, str]]:
     """Name, address and what is odd about it, for the interfaces that may carry data, or that do."""
-    used = {int(event["device"]) for event in host("channel")}
+    used = {int(event["device"]) for event in host(Kind.CHANNEL)}
     ends = [end for at, end in enumerate(host.sockets) if at in used or not in_use]
     tcp = host.network in ("Socket", None)
     return [(*end, kind) for end in ends if tcp and (kind := odd_interface(*end))]
@@ -241,7 +242,10 @@ def _wrong(
             f"  export NCCL_SOCKET_IFNAME={exactly(sound)}\n{fix}"
         )
     chosen = [
-        event for host in hosts for event in (host("bootstrap") + host("sockets")) if address in event.text
+        event
+        for host in hosts
+        for event in (host(Kind.BOOTSTRAP) + host(Kind.SOCKETS))
+        if address in event.text
     ]
     return finding(
         "socket.wrong-interface",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.wording import check_command, finding
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Finding, NotChecked, Table
 from ringdoctor.model.names import count
@@ -15,7 +16,7 @@ POOR_BANDWIDTH_SCALING = 0.1
 """NVLink inside one node is several times faster than a healthy network, so only a collapse counts."""
 _LARGE_MESSAGE = 64 << 20
 _TCP_CLASS = 5.0
-_UNITS = {"tokens": "tokens/s per GPU", "flops": "TFLOP/s per GPU"}
+_UNITS = {Kind.TOKENS: "tokens/s per GPU", Kind.FLOPS: "TFLOP/s per GPU"}
 
 
 class Rate(NamedTuple):
@@ -43,12 +44,14 @@ def _busbw(row: Event) -> float:
 def tests(job: LoggedJob) -> list[Test]:
     found: list[Test] = []
     name, previous = "nccl-tests", None
-    for event in sorted(job.log("test-name", "test-start", "test-row"), key=lambda e: (e.file, e.line)):
-        if event.kind == "test-row":
+    for event in sorted(
+        job.log(Kind.TEST_NAME, Kind.TEST_START, Kind.TEST_ROW), key=lambda e: (e.file, e.line)
+    ):
+        if event.kind == Kind.TEST_ROW:
             if not (previous and event.follows(previous)):
                 found.append(Test(name, []))
             found[-1].rows.append(event)
-        name, previous = event["name"] or name, event if event.kind == "test-row" else None
+        name, previous = event["name"] or name, event if event.kind == Kind.TEST_ROW else None
     return found
 
 
@@ -62,7 +65,7 @@ def table(job: LoggedJob) -> Iterator[Table]:
 
 def rates(job: LoggedJob) -> dict[str, Rate]:
     """The median of each measure, without the first step, which pays for the warm-up."""
-    found = {}
+    found: dict[str, Rate] = {}
     for kind, unit in _UNITS.items():
         events = job.log(kind)
         steady = {float(event["value"].replace(",", "")): event for event in events}
@@ -109,7 +112,7 @@ def scaling(job: LoggedJob, baseline: LoggedJob) -> Finding | NotChecked | str:
     fix = "Measure the network, and see what keeps NCCL from a faster one:\n" + check_command(
         job.log.names, "bench"
     )
-    context = (job.log("network") or job.log("channel"))[:1]
+    context = (job.log(Kind.NETWORK) or job.log(Kind.CHANNEL))[:1]
     return finding(
         "perf.poor-scaling",
         [rate.event],
@@ -128,16 +131,20 @@ def _on(job: LoggedJob) -> str:
 def bandwidth(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     fix = "Compare each link with what its hardware should give:\n" + check_command(job.members, "bench")
-    if slow := [event for event in log("slow-rank") if float(event["speed"]) < float(event["median"])]:
+    if slow := [event for event in log(Kind.SLOW_RANK) if float(event["speed"]) < float(event["median"])]:
         summary = (
             f"NCCL's own test measured {slow[0]['speed']} Gbit/s for rank {slow[0]['slow']}, "
             f"against a median of {slow[0]['median']}. A collective runs at the pace of its slowest member."
         )
         yield finding("perf.slow-node", slow, summary, fix, severity="warning")
     rate = rates(job).get("busbw")
-    if not rate or job.spread is False or max(int(row["size"]) for row in log("test-row")) < _LARGE_MESSAGE:
+    if (
+        not rate
+        or job.spread is False
+        or max(int(row["size"]) for row in log(Kind.TEST_ROW)) < _LARGE_MESSAGE
+    ):
         return
-    link = min((int(event["speed"]) / 8000 for event in log("adapter-speed")), default=0)
+    link = min((int(event["speed"]) / 8000 for event in log(Kind.ADAPTER_SPEED)), default=0)
     if rate.value < link / 4 and job.summary().network != "Socket":
         summary = f"The peak is {rate}, although one adapter alone can carry {link:g} GB/s."
         yield finding(
@@ -145,7 +152,7 @@ def bandwidth(job: LoggedJob) -> Iterator[Finding]:
             [rate.event],
             summary,
             fix,
-            context=log("adapter-speed")[:1],
+            context=log(Kind.ADAPTER_SPEED)[:1],
             severity="warning",
             nodes=(),
         )

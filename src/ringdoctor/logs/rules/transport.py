@@ -7,6 +7,7 @@ from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import odd_interface
 from ringdoctor.logs.wording import check_command, finding, first, word
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding, Severity
 from ringdoctor.model.names import listing
 from ringdoctor.nccl.filters import integer
@@ -20,11 +21,11 @@ _OWN_FABRIC = re.compile(r"hsn\d")
 def faults(job: LoggedJob) -> Iterator[Finding]:
     """The network that was demanded or chosen does not work."""
     log = job.log
-    if (events := log("no-network")) and not log.has("no-interface"):
+    if (events := log(Kind.NO_NETWORK)) and not log.has(Kind.NO_INTERFACE):
         name = first(events, "name") or job.value("NCCL_NET")
         demanded = f"NCCL_NET demands {name or 'a network'}, so the job stops."
         # NCCL tries only the network that is demanded, so an attempt at verbs shows which that is.
-        tried_verbs = log.has("no-verbs", "no-adapter") and not log.has("plugin-start")
+        tried_verbs = log.has(Kind.NO_VERBS, Kind.NO_ADAPTER) and not log.has(Kind.PLUGIN_START)
         if name.lower().startswith("ib") or (not name and tried_verbs):
             yield _no_rdma(job, events, demanded, "error")
         else:
@@ -34,9 +35,12 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
                 f"No network plugin{f' named {name}' if name else ''} could be started. {demanded}",
                 "Put the plugin and its libraries on LD_LIBRARY_PATH, or on other hardware:\n"
                 "  unset NCCL_NET",
-                context=[job.setting("NCCL_NET"), *log("plugin-start", "plugin-unusable", "no-plugin")],
+                context=[
+                    job.setting("NCCL_NET"),
+                    *log(Kind.PLUGIN_START, Kind.PLUGIN_UNUSABLE, Kind.NO_PLUGIN),
+                ],
             )
-    elif not log.has("plugin-start", "memlock", "gpu-memory", "open-files"):
+    elif not log.has(Kind.PLUGIN_START, Kind.MEMLOCK, Kind.GPU_MEMORY, Kind.OPEN_FILES):
         events = _plugin_errors(job)
         if any("completed with error" not in event.text for event in events):
             yield _plugin_broke(job, events)
@@ -44,22 +48,26 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
 
 def plugin_transfers(job: LoggedJob) -> Iterator[Finding]:
     """Requests also fail when a peer dies, so this counts only where none is seen to."""
-    if (events := _plugin_errors(job)) and not job.log.has("plugin-start"):
+    if (events := _plugin_errors(job)) and not job.log.has(Kind.PLUGIN_START):
         yield _plugin_broke(job, events)
-    elif job.log.has("plugin-start") and job.log.has("nccl-error") and not job.log.has("network", "sockets"):
-        yield _plugin_broke(job, job.log("plugin-start") + events)
+    elif (
+        job.log.has(Kind.PLUGIN_START)
+        and job.log.has(Kind.NCCL_ERROR)
+        and not job.log.has(Kind.NETWORK, Kind.SOCKETS)
+    ):
+        yield _plugin_broke(job, job.log(Kind.PLUGIN_START) + events)
 
 
 def _plugin_errors(job: LoggedJob) -> list[Event]:
-    events = job.log("plugin-error")
+    events = job.log(Kind.PLUGIN_ERROR)
     during = [event for event in events if "completed with error" in event.text]
     return job.fatal(during) or job.log.not_followed_by(
-        events, *WORK, "network", "ready", *["output"] * (not job.failed)
+        events, *WORK, Kind.NETWORK, Kind.READY, *[Kind.OUTPUT] * (not job.failed)
     )
 
 
 def _plugin_broke(job: LoggedJob, events: list[Event]) -> Finding:
-    provider = first(job.log("provider"), "name")
+    provider = first(job.log(Kind.PROVIDER), "name")
     name = first(events, "name", "OFI")
     return finding(
         "plugin.failed",
@@ -71,24 +79,24 @@ def _plugin_broke(job: LoggedJob, events: list[Event]) -> Finding:
         "  export FI_LOG_LEVEL=warn"
         if name == "OFI"
         else "Use the plugin version and the variables that its maker prescribes for this NCCL and hardware.",
-        context=job.log("provider")[:1],
+        context=job.log(Kind.PROVIDER)[:1],
     )
 
 
 def slowdowns(job: LoggedJob) -> Iterator[Finding]:
-    if job.spread is False or (job.spread is None and job.log.has("local-channel")):
+    if job.spread is False or (job.spread is None and job.log.has(Kind.LOCAL_CHANNEL)):
         return
     # NCCL 2.4 lists its sockets whatever network it goes on to choose.
-    undecided = "" if job.log.has("adapters", "network") else "Socket"
+    undecided = "" if job.log.has(Kind.ADAPTERS, Kind.NETWORK) else "Socket"
     tcp = [
         host for host in job.hosts.values() if (host.network or undecided * _may_use_tcp(host)) == "Socket"
     ]
     unseen = not any(host.network for host in job.hosts.values())
     if unseen and _switched_off(job):
         tcp = list(job.hosts.values())
-    if tcp or (unseen and job.log.has("plugin-start", "no-provider", "adapter-closed")):
+    if tcp or (unseen and job.log.has(Kind.PLUGIN_START, Kind.NO_PROVIDER, Kind.ADAPTER_CLOSED)):
         yield from _fallback(job, tcp)
-    elif events := [e for e in job.log("provider") if e["name"].partition(";")[0] in _TCP_PROVIDERS]:
+    elif events := [e for e in job.log(Kind.PROVIDER) if e["name"].partition(";")[0] in _TCP_PROVIDERS]:
         yield finding(
             "plugin.failed",
             events,
@@ -101,12 +109,16 @@ def slowdowns(job: LoggedJob) -> Iterator[Finding]:
 
 
 def _may_use_tcp(host: Host) -> bool:
-    return bool(host.sockets or host("no-adapter") or host("no-verbs"))
+    return bool(host.sockets or host(Kind.NO_ADAPTER) or host(Kind.NO_VERBS))
 
 
 def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
     log = job.log
-    lines = [event for host in tcp for event in (host("sockets") or host("network") or host("channel"))[:1]]
+    lines = [
+        event
+        for host in tcp
+        for event in (host(Kind.SOCKETS) or host(Kind.NETWORK) or host(Kind.CHANNEL))[:1]
+    ]
     names = [name for host in tcp for name, _ in [*host.sockets, *filter(None, [host.bootstrap])]]
     over = f" over {listing(name for host in tcp for name, _ in host.sockets)}" * any(
         host.sockets for host in tcp
@@ -114,16 +126,16 @@ def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
     outcome = f"Traffic between nodes goes through TCP{over}, often several times slower."
     hardware = (
         any(map(_INFINIBAND.match, names))
-        or log.has("adapter-closed", "no-provider", "adapters")
+        or log.has(Kind.ADAPTER_CLOSED, Kind.NO_PROVIDER, Kind.ADAPTERS)
         or bool(
             job.value("NCCL_IB_HCA")
             .lstrip("=")
             .startswith(("mlx", "hfi", "bnxt", "irdma", "ib", "roce", "ionic"))
         )
     )
-    own_fabric = any(map(_OWN_FABRIC.match, names)) or log.has("fabric-setting", "platform")
+    own_fabric = any(map(_OWN_FABRIC.match, names)) or log.has(Kind.FABRIC_SETTING, Kind.PLATFORM)
     excerpt = _asks_about_tcp(job, tcp, names)
-    if not log.has("plugin-start") and (switch := _switched_off(job)):
+    if not log.has(Kind.PLUGIN_START) and (switch := _switched_off(job)):
         name = switch["name"] or f"NCCL_{switch['short']}"
         yield finding(
             "rdma.disabled",
@@ -136,11 +148,11 @@ def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
             if hardware or own_fabric or excerpt or (job.spread and job.started)
             else "note",
         )
-    elif own_fabric or log.has("plugin-start", "plugin-unusable"):
-        events = log("plugin-start", "plugin-unusable")
+    elif own_fabric or log.has(Kind.PLUGIN_START, Kind.PLUGIN_UNUSABLE):
+        events = log(Kind.PLUGIN_START, Kind.PLUGIN_UNUSABLE)
         yield finding(
             "plugin.failed",
-            events or log("no-plugin") or lines,
+            events or log(Kind.NO_PLUGIN) or lines,
             (
                 "The network plugin could not start. "
                 if events
@@ -155,19 +167,19 @@ def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
         )
     elif hardware:
         yield _no_rdma(job, lines, outcome, "warning")
-    elif log.has("no-verbs", "no-adapter") and (job.spread or excerpt):
+    elif log.has(Kind.NO_VERBS, Kind.NO_ADAPTER) and (job.spread or excerpt):
         yield _no_rdma(job, lines, outcome + _unless(False), "warning" if excerpt else "note")
 
 
 def _asks_about_tcp(job: LoggedJob, tcp: list[Host], names: list[str]) -> bool:
     """Whether this is only an excerpt of NCCL's choice of TCP, with a sign that the choice matters."""
     log = job.log
-    if job.worked or log.has("init", "communicator", "connected"):
+    if job.worked or log.has(Kind.INIT, Kind.COMMUNICATOR, Kind.CONNECTED):
         return False
     if any(odd_interface(*host.bootstrap) for host in tcp if host.bootstrap):
         return False
     spares = any(odd_interface(*end) for host in tcp for end in host.sockets)
-    warned = not spares and any(" WARN " in event.text for event in log("no-verbs"))
+    warned = not spares and any(" WARN " in event.text for event in log(Kind.NO_VERBS))
     wanted = job.value("NCCL_IB_DISABLE") == "0" or bool(job.setting("NCCL_IB_GID_INDEX"))
     refused = bool(job.spread and _switched_off(job))
     return warned or wanted or refused or any(map(_SERVER_PORT.search, names))
@@ -182,15 +194,15 @@ def _unless(hardware: bool) -> str:
 
 
 def _switched_off(job: LoggedJob) -> Event | None:
-    if integer(job.value("NCCL_IB_DISABLE"), 0) and not job.log.has("no-adapter", "no-verbs"):
+    if integer(job.value("NCCL_IB_DISABLE"), 0) and not job.log.has(Kind.NO_ADAPTER, Kind.NO_VERBS):
         return job.setting("NCCL_IB_DISABLE")
     return job.setting("NCCL_NET") if job.value("NCCL_NET").lower() == "socket" else None
 
 
 def _no_rdma(job: LoggedJob, lines: list[Event], outcome: str, severity: Severity) -> Finding:
     log = job.log
-    if events := log("no-verbs", "no-provider"):
-        lacking = "libibverbs" if log.has("no-verbs") else "the adapter's provider for libibverbs"
+    if events := log(Kind.NO_VERBS, Kind.NO_PROVIDER):
+        lacking = "libibverbs" if log.has(Kind.NO_VERBS) else "the adapter's provider for libibverbs"
         return finding(
             "rdma.library-missing",
             events,
@@ -202,11 +214,11 @@ def _no_rdma(job: LoggedJob, lines: list[Event], outcome: str, severity: Severit
         )
     chosen = job.value("NCCL_IB_HCA")
     reason = f"finds no active RDMA port{f' that NCCL_IB_HCA={chosen} selects' if chosen else ''}"
-    if log.has("adapter-closed"):
-        reason = f"sees {first(log('adapter-closed'), 'device')} but cannot open it"
+    if log.has(Kind.ADAPTER_CLOSED):
+        reason = f"sees {first(log(Kind.ADAPTER_CLOSED), 'device')} but cannot open it"
     return finding(
         "rdma.no-device",
-        log("adapter-closed", "no-adapter") or lines,
+        log(Kind.ADAPTER_CLOSED, Kind.NO_ADAPTER) or lines,
         f"NCCL {reason}. {outcome}",
         "A container needs /dev/infiniband and the package ibverbs-providers. To see which piece is "
         "missing:\n"
@@ -224,15 +236,15 @@ def _gpudirect(job: LoggedJob) -> Iterator[Finding]:
         for host in job.hosts.values()
         if host.gdr is False and "socket" not in (host.network or "").lower()
     ]
-    refused = log("gdr-refused")
+    refused = log(Kind.GDR_REFUSED)
     far = [event for event in refused if event["distance"]]
     if job.gdr is None:  # no channel is logged, so only NCCL's reasons tell
-        unused = bool(refused) and not any(event["what"] == "GPU" for event in log("gdr-possible"))
+        unused = bool(refused) and not any(event["what"] == "GPU" for event in log(Kind.GDR_POSSIBLE))
     else:
-        unused = (bool(hosts) and (job.started or not job.gdr)) or (not job.gdr and log.has("adapters"))
+        unused = (bool(hosts) and (job.started or not job.gdr)) or (not job.gdr and log.has(Kind.ADAPTERS))
     if not unused:
         return
-    level, possible = job.setting("NCCL_NET_GDR_LEVEL"), log.has("gdr-possible")
+    level, possible = job.setting("NCCL_NET_GDR_LEVEL"), log.has(Kind.GDR_POSSIBLE)
     if level and job.value("NCCL_NET_GDR_LEVEL") in ("0", "LOC"):
         reason, fix = "NCCL_NET_GDR_LEVEL turns it off", "  unset NCCL_NET_GDR_LEVEL"
     elif far:
@@ -241,7 +253,7 @@ def _gpudirect(job: LoggedJob) -> Iterator[Finding]:
             "Pair each GPU with its nearest adapter (`nvidia-smi topo -m`), or measure with:\n"
             "  export NCCL_NET_GDR_LEVEL=SYS"
         )
-    elif log.has("gdr-lacking") and not job.gdr:
+    elif log.has(Kind.GDR_LACKING) and not job.gdr:
         level, possible = None, False
         reason = "the OFI plugin does not offer it here"
         fix = f"Some machines have none. To see whether these could:\n{check_command(job.members)}"
@@ -263,9 +275,9 @@ def _gpudirect(job: LoggedJob) -> Iterator[Finding]:
     available = bool(far or level or job.gdr or possible)
     yield finding(
         "rdma.gdr-off",
-        [host("channel")[0] for host in hosts] or refused or log("connected"),
+        [host(Kind.CHANNEL)[0] for host in hosts] or refused or log(Kind.CONNECTED),
         f"Data between nodes is copied through main memory, without GPUDirect RDMA; {reason}.",
         fix,
-        context=[level, *(far or log("gdr-lacking") or refused)[:1], *log("gdr-possible")[:1]],
+        context=[level, *(far or log(Kind.GDR_LACKING) or refused)[:1], *log(Kind.GDR_POSSIBLE)[:1]],
         severity="warning" if available else "note",
     )

@@ -9,20 +9,29 @@ from ringdoctor.logs.rules.collectives import RECORDER
 from ringdoctor.logs.rules.exits import CLOSED, COMMUNICATION, ENDED, TIMED_OUT, is_distributed
 from ringdoctor.logs.rules.sockets import failed_connections
 from ringdoctor.logs.wording import check_command, finding, rank_list, sentence, who
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 
 _DEBUG = "Run it again with NCCL's own account, and pass the output of every node:\n  export NCCL_DEBUG=INFO"
 _GRAVE = (
     *(
-        "quoted-exception",
-        "nccl-warning",
-        "verbs-failed",
-        "cuda-error",
-        "kernel-fault",
-        "traceback",
-        "exception",
+        Kind.QUOTED_EXCEPTION,
+        Kind.NCCL_WARNING,
+        Kind.VERBS_FAILED,
+        Kind.CUDA_ERROR,
+        Kind.KERNEL_FAULT,
+        Kind.TRACEBACK,
+        Kind.EXCEPTION,
     ),
-    *("bare-connect-error", "address-taken", "lookup-failed", "download", "ras", "first-failure", "unwound"),
+    *(
+        Kind.BARE_CONNECT_ERROR,
+        Kind.ADDRESS_TAKEN,
+        Kind.LOOKUP_FAILED,
+        Kind.DOWNLOAD,
+        Kind.RAS,
+        Kind.FIRST_FAILURE,
+        Kind.UNWOUND,
+    ),
 )
 
 
@@ -37,14 +46,14 @@ def trouble(job: LoggedJob) -> list[Event]:
     """Signs that the job failed. A warning that it outlived is not one."""
     log = job.log
     ends = [event for event in log(*ENDED) if event["code"] != "0"]
-    outlived = (*WORK, "connected", "init")
+    outlived = (*WORK, Kind.CONNECTED, Kind.INIT)
     warnings = log.not_followed_by(log(*_GRAVE), *outlived)
-    if not log.has("plugin-start"):  # a plugin that cannot start leaves the job to the next network
-        warnings += log.not_followed_by(log("plugin-error"), *outlived, "network", "output")
-    if log.has("adapter-closed"):
+    if not log.has(Kind.PLUGIN_START):  # a plugin that cannot start leaves the job to the next network
+        warnings += log.not_followed_by(log(Kind.PLUGIN_ERROR), *outlived, Kind.NETWORK, Kind.OUTPUT)
+    if log.has(Kind.ADAPTER_CLOSED):
         warnings = [event for event in warnings if event["call"] != "ibv_open_device"]
     return (
-        job.fatal(log.not_followed_by(log(*COMMUNICATION), "finished"))
+        job.fatal(log.not_followed_by(log(*COMMUNICATION), Kind.FINISHED))
         + failed_connections(job)
         + warnings
         + ends
@@ -56,26 +65,28 @@ def ended_well(job: LoggedJob) -> bool:
     log = job.log
     if job.worked:
         return bool(job.hosts) or log.has(
-            "test-row", "world", "harmless", "tokens", "flops", "version-mentioned"
+            Kind.TEST_ROW, Kind.WORLD, Kind.HARMLESS, Kind.TOKENS, Kind.FLOPS, Kind.VERSION_MENTIONED
         )
-    if log.has("test-start", "test-rank"):
+    if log.has(Kind.TEST_START, Kind.TEST_RANK):
         return False  # nccl-tests prints a row within seconds
     odd = job.spread and any(odd_interface(*host.bootstrap) for host in job.hosts.values() if host.bootstrap)
-    return (job.started and (log.has("connected") or (job.connects_at_start and not odd))) or outlived_start(
-        job
-    )
+    return (
+        job.started and (log.has(Kind.CONNECTED) or (job.connects_at_start and not odd))
+    ) or outlived_start(job)
 
 
 def outlived_start(job: LoggedJob) -> bool:
     """Whether the program printed anything after NCCL was ready."""
     log = job.log
-    ready = [event for event in job.world if event["step"].endswith("COMPLETE")] + log("connected")
-    return len(log.not_followed_by(ready, "output")) < len(ready)
+    ready = [event for event in job.world if event["step"].endswith("COMPLETE")] + log(Kind.CONNECTED)
+    return len(log.not_followed_by(ready, Kind.OUTPUT)) < len(ready)
 
 
 def explain(job: LoggedJob, signs: list[Event], *, stuck: bool) -> Finding:
     """`stuck` says that Flight Recorder dumps agree, and show a collective that never ended."""
-    foreign = not is_distributed(job) and all(event.kind in ("traceback", "exception") for event in signs)
+    foreign = not is_distributed(job) and all(
+        event.kind in (Kind.TRACEBACK, Kind.EXCEPTION) for event in signs
+    )
     doubt = _failure(job, signs) if signs and not foreign else _silence(job)
     if stuck:
         seen = "Every rank that left a dump entered the same collective, and it never ended."
@@ -92,17 +103,17 @@ def explain(job: LoggedJob, signs: list[Event], *, stuck: bool) -> Finding:
 def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:
     log = job.log
     check = "Test the network as the job sees it:\n" + check_command(job.members)
-    if events := failed_connections(job) + log("gloo-connect", "gloo-mesh"):
+    if events := failed_connections(job) + log(Kind.GLOO_CONNECT, Kind.GLOO_MESH):
         seen = (
             "A rank could not connect to a peer. Either the peer had already died, or its address leads "
             "elsewhere."
         )
         likely = ["job.rank-failed", "socket.wrong-interface", "socket.blocked"]
-        return Doubt(seen, ["rendezvous.loopback"] * log.has("gloo-mesh") + likely, events, check)
-    if events := [event for event in log("bootstrap-garbled") if "address  with" in event.text]:
+        return Doubt(seen, ["rendezvous.loopback"] * log.has(Kind.GLOO_MESH) + likely, events, check)
+    if events := [event for event in log(Kind.BOOTSTRAP_GARBLED) if "address  with" in event.text]:
         seen = "A rank was to connect to an empty address, as when its peer found no interface."
         return Doubt(seen, ["socket.no-interface", "nccl.version-mismatch"], events, check)
-    if events := log("bootstrap-garbled"):
+    if events := log(Kind.BOOTSTRAP_GARBLED):
         seen = "A rank received a start-up message that it did not expect."
         return Doubt(
             seen,
@@ -110,7 +121,7 @@ def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:
             events,
             check,
         )
-    if events := log("completion"):
+    if events := log(Kind.COMPLETION):
         seen = (
             "An RDMA transfer failed with a status that follows from an earlier error, here or at the peer."
         )
@@ -126,7 +137,7 @@ def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:
         )
         step = "Pass the output of every node, with stderr: the first rank to fail has the reason."
         return Doubt(seen, ["job.rank-failed", "host.oom-killed"], events, step)
-    if events := log("time-limit", "cancelled", "stopped"):
+    if events := log(Kind.TIME_LIMIT, Kind.CANCELLED, Kind.STOPPED):
         if job.worked or not job.hosts:
             return Doubt(
                 "The job was stopped from outside, with no error before that.",
@@ -136,7 +147,7 @@ def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:
             )
         return _silence(job)._replace(events=events)
     step = check if job.hosts else _DEBUG
-    return Doubt("The job failed, and these lines do not say why.", [], log("nccl-warning") + signs, step)
+    return Doubt("The job failed, and these lines do not say why.", [], log(Kind.NCCL_WARNING) + signs, step)
 
 
 def _timeout(job: LoggedJob, events: list[Event], check: str) -> Doubt:
@@ -155,7 +166,7 @@ def _silence(job: LoggedJob) -> Doubt:
     log = job.log
     check = "If the job hangs here, test the network as it sees it:\n" + check_command(job.members)
     last = sorted(
-        log("init", "bootstrapped", "connected", "channel", "local-channel", "bootstrap"),
+        log(Kind.INIT, Kind.BOOTSTRAPPED, Kind.CONNECTED, Kind.CHANNEL, Kind.LOCAL_CHANNEL, Kind.BOOTSTRAP),
         key=lambda e: -e.line,
     )
     last = list({event.place: event for event in reversed(last)}.values())
@@ -165,11 +176,11 @@ def _silence(job: LoggedJob) -> Doubt:
             "a launcher."
         )
         return Doubt(seen, [], [], _DEBUG)
-    if job.spread is False or (not job.spread and log.has("local-channel")):
+    if job.spread is False or (not job.spread and log.has(Kind.LOCAL_CHANNEL)):
         step = "If the job hangs here, see whether it runs with:\n  export NCCL_P2P_DISABLE=1"
         seen = "The log ends while NCCL starts or just after, with no error and no sign of work."
         return Doubt(seen, ["gpu.p2p", "job.collective-mismatch"], last, step)
-    if job.started or log.has("connected", "channel"):
+    if job.started or log.has(Kind.CONNECTED, Kind.CHANNEL):
         seen = "NCCL started, and the log ends with no error and no sign that a collective finished."
         return Doubt(
             seen,
@@ -177,7 +188,7 @@ def _silence(job: LoggedJob) -> Doubt:
             last,
             check,
         )
-    if log.has("bootstrapped", "communicator"):
+    if log.has(Kind.BOOTSTRAPPED, Kind.COMMUNICATOR):
         seen = "The ranks exchanged their first small messages, and the log ends at the first large one."
         return Doubt(seen, ["socket.mtu", "socket.blocked"], last, check)
     if job.ranks and len(job.steps) == job.ranks:

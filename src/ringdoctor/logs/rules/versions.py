@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.wording import finding
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing
 
@@ -13,14 +14,14 @@ _FIX = (
     "or LD_PRELOAD. Compare:\n  python -c 'import torch; print(torch.__version__, torch.cuda.nccl.version())'"
 )
 _WORDINGS = {
-    "no-plugin": {
+    Kind.NO_PLUGIN: {
         "NET/Plugin : No plugin found (": "2.16 or older",
         "NET/Plugin : No plugin found, ": "2.17 or 2.18",
         "NET/Plugin : dlerror=": "2.19 or 2.20",
         "NET/Plugin: No plugin found (": "2.21",
         "NET/Plugin: Could not find:": "2.22 or later",
     },
-    "bootstrap": {"Bootstrap : Using": "2.23 or older", "Bootstrap: Using": "2.24 or later"},
+    Kind.BOOTSTRAP: {"Bootstrap : Using": "2.23 or older", "Bootstrap: Using": "2.24 or later"},
 }
 """For a kind of event, how each run of releases words it."""
 
@@ -28,11 +29,13 @@ _WORDINGS = {
 def faults(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     places: dict[str, dict[str, Event]] = {}
-    for event in log("version") or [e for e in log("version-mentioned") if "NCCL version" in e.text]:
+    for event in log(Kind.VERSION) or [e for e in log(Kind.VERSION_MENTIONED) if "NCCL version" in e.text]:
         places.setdefault(event["version"], {}).setdefault(event.place, event)
     fewest = sorted(places.items(), key=lambda item: len(item[1]))
     apart = len(places) > 1 and not fewest[0][1].keys() & fewest[-1][1].keys()
-    if (apart and not job.worked) or (len(places) > 1 and log.has("bootstrap-garbled", "versions-differ")):
+    if (apart and not job.worked) or (
+        len(places) > 1 and log.has(Kind.BOOTSTRAP_GARBLED, Kind.VERSIONS_DIFFER)
+    ):
         hosts = {version: fold(e.host for e in seen.values() if e.host) for version, seen in fewest}
         told = listing(version + (f" on {names}" if names else "") for version, names in hosts.items())
         yield finding(
@@ -40,15 +43,15 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             [next(iter(seen.values())) for _, seen in fewest],
             f"The ranks load different NCCL versions: {told}.",
             _FIX,
-            context=log("versions-differ", "bootstrap-garbled"),
+            context=log(Kind.VERSIONS_DIFFER, Kind.BOOTSTRAP_GARBLED),
             nodes=(event.host for _, seen in fewest[:-1] for event in seen.values()),
         )
-    elif events := log("versions-differ"):
+    elif events := log(Kind.VERSIONS_DIFFER):
         codes = [int(events[0][key]) for key in ("one", "other") if events[0][key]]
         told = listing(f"{code // 10000}.{code // 100 % 100}.{code % 100}" for code in codes)
         summary = "The ranks load different NCCL versions" + (f": {told}." if told else ".")
         yield finding("nccl.version-mismatch", events, summary, _FIX, nodes=())
-    elif events := log("old-library"):
+    elif events := log(Kind.OLD_LIBRARY):
         summary = (
             f"The libnccl that gets loaded lacks {events[0]['symbol']}: it is older than the program needs."
         )
@@ -57,7 +60,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
 
 def by_wording(job: LoggedJob) -> Iterator[Finding]:
     """Older releases print their version on rank 0 alone, but their wording on every rank."""
-    if job.worked or job.log.has("connected"):
+    if job.worked or job.log.has(Kind.CONNECTED):
         return
     for kind, wordings in _WORDINGS.items():
         seen: dict[str, dict[str, Event]] = {}

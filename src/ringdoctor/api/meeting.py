@@ -37,6 +37,8 @@ _RELAYED = (InputError, ClusterError, MemberLost, StoreError)
 
 @dataclass(kw_only=True)
 class Meeting:
+    """Holds a rendezvous, runs some work on rank 0, and gives every member its result or its error."""
+
     store: Store
     title: str
     """The run, for messages."""
@@ -74,17 +76,17 @@ class Meeting:
                     raise
                 raise MemberLost(f"{loss} Nobody took its place. {error}", loss.report) from None
 
-    def read_report(self, result: Any, seat: Placement, *, applies: bool) -> Report:
+    def read_report(self, result: Any, placement: Placement, *, applies: bool) -> Report:
         """The report in a result. Raises JoinError if it holds settings that no check can have derived.
 
         With `applies` this member is about to use it, so a master in it must be rank 0's.
         """
         report = _report(result)
-        guard = Guard([*seat.first.card.hosts, *seat.masters], self.tuned)
+        guard = Guard([*placement.first.info.hosts, *placement.masters], self.tuned)
         for settings in report.settings.values():
             for name in guard.foreign(settings):
                 raise _forged(f"sets {name!a:.80} to {settings[name]!a:.200}")
-        named = report.settings.get(seat.node, {}).get("MASTER_ADDR")
+        named = report.settings.get(placement.node, {}).get("MASTER_ADDR")
         if applies and named and not guard.knows(named):
             raise _forged(f"sets MASTER_ADDR to {named!a:.80}, which is not rank 0's address")
         if applies and not self.store.hosted:
@@ -95,31 +97,33 @@ class Meeting:
         return report
 
     def _attempt(self, work: Work, deadline: float) -> tuple[Placement, Any]:
-        card = own_info(self.world_size, self.rank, self.environ, self.masters)
-        card.device = self.device
+        info = own_info(self.world_size, self.rank, self.environ, self.masters)
+        info.device = self.device
         store = SignedStore(self.store, self.environ)
-        with contextlib.closing(Mailbox(store, self.patience, self.world_size)) as post:
-            seat = Rendezvous(post, card, self.title, self.advice).wait(deadline, self.wait, log.warning)
-            guard = Guard([*seat.hosts, *seat.masters], self.tuned, seat.local_world_size)
-            if seat.rank:
-                return seat, _unpacked(serve(post, seat, self.environ, guard), self.tuned)
-            channel = PeerChannel(post, seat, self.environ, guard, needs_all=self.needs_all)
+        with contextlib.closing(Mailbox(store, self.patience, self.world_size)) as mailbox:
+            placement = Rendezvous(mailbox, info, self.title, self.advice).wait(
+                deadline, self.wait, log.warning
+            )
+            guard = Guard([*placement.hosts, *placement.masters], self.tuned, placement.local_world_size)
+            if placement.rank:
+                return placement, _unpacked(serve(mailbox, placement, self.environ, guard), self.tuned)
+            channel = PeerChannel(mailbox, placement, self.environ, guard, needs_all=self.needs_all)
             try:
-                result = _with_everyone(work, channel, seat)
+                result = _with_everyone(work, channel, placement)
             except BaseException as error:
-                channel.dismiss(_packed(error, seat))
+                channel.finish(_packed(error, placement))
                 raise
-            channel.dismiss({"result": result})
-            return seat, result
+            channel.finish({"result": result})
+            return placement, result
 
 
-def _with_everyone(work: Work, channel: PeerChannel, seat: Placement) -> Any:
+def _with_everyone(work: Work, channel: PeerChannel, placement: Placement) -> Any:
     try:
-        result = work(channel, seat)
+        result = work(channel, placement)
     except ClusterError:
-        channel.call_roll()  # a member that has just died makes probes and collectives fail
+        channel.confirm_members()  # a member that has just died makes probes and collectives fail
         raise
-    channel.call_roll()
+    channel.confirm_members()
     return result
 
 
@@ -133,12 +137,15 @@ def findings_text(report: Report) -> list[str]:
     return [click.unstyle("\n".join(finding_lines(finding, report))) for finding in serious]
 
 
-def _packed(error: BaseException, seat: Placement) -> Message:
+def _packed(error: BaseException, placement: Placement) -> Message:
     if isinstance(error, _RELAYED):
         report = msgspec.to_builtins(getattr(error, "report", None))
         return {"error": type(error).__name__, "message": printable(str(error)), "report": report}
     kind = JoinError if isinstance(error, Exception) else MemberLost
-    return {"error": kind.__name__, "message": f"Rank 0 on {seat.node} stopped the check: {describe(error)}"}
+    return {
+        "error": kind.__name__,
+        "message": f"Rank 0 on {placement.node} stopped the check: {describe(error)}",
+    }
 
 
 def _unpacked(outcome: Message, tuned: Mapping[str, str]) -> Any:

@@ -56,9 +56,9 @@ def among_peers(target: Target, request: Request, work: Callable[[Target, Reques
         request = _beside_the_store(request)
     store = _torch_store(launch, wait) if in_torch else _other_store(target, launch)
 
-    def on_rank_0(channel: PeerChannel, seat: Placement) -> Any:
+    def on_rank_0(channel: PeerChannel, placement: Placement) -> Any:
         # One process on a node stands for all of its GPUs.
-        placed = placement(seat)
+        placed = ranks_by_node(placement)
         shaped = with_placement(request, placed) if max(placed.values()) > 1 else request
         return work(Target(env=target.env, channel=channel), shaped)
 
@@ -75,9 +75,9 @@ def among_peers(target: Target, request: Request, work: Callable[[Target, Reques
         tuned=request.tuned,
         needs_all=False,
     )
-    seat, result = meeting.hold(on_rank_0)
+    placement, result = meeting.hold(on_rank_0)
     if not isinstance(result, int):  # a command gives its exit status, and a function its report
-        meeting.read_report(result, seat, applies=False)
+        meeting.read_report(result, placement, applies=False)
     return result
 
 
@@ -93,8 +93,8 @@ def _beside_the_store(request: Request) -> Request:
     return replace(request, master_from_env=False, master_addr=None, master_port=None)
 
 
-def placement(seat: Placement) -> dict[str, int]:
-    return dict(Counter(member.node for member in seat.members))
+def ranks_by_node(placement: Placement) -> dict[str, int]:
+    return dict(Counter(member.node for member in placement.members))
 
 
 def launch_title(launch: Launch) -> str:

@@ -25,6 +25,8 @@ kill -TERM -"$group" && sleep {_TERM_SECONDS} && kill -KILL -"$group"
 
 
 class Command:
+    """Runs a command in its own process group, and passes each line of its output to `log`."""
+
     def __init__(
         self,
         argv: Sequence[str],

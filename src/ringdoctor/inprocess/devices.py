@@ -10,16 +10,18 @@ _FIX = "Start at most one rank for each GPU of a node, and see that CUDA_VISIBLE
 
 
 def ordinal(count: int, asked: Any, local_rank: int) -> int:
-    """A rank that sees a single GPU was given it by its launcher, whatever its local rank."""
+    """Return the index of this rank's GPU. A rank that sees only one was given that by its launcher."""
     index = asked if isinstance(asked, int) else getattr(asked, "index", None)
-    return index if index is not None else 0 if count == 1 else local_rank
+    if index is not None:
+        return index
+    return 0 if count == 1 else local_rank
 
 
 def identity(torch: Any, asked: Any, local_rank: int | None) -> str | None:
-    """For `Card.device`. It makes no CUDA context."""
+    """Return the GPU's UUID for `MemberInfo.device`, without making a CUDA context."""
     count = torch.cuda.device_count()
     if count > 1 and asked is None and local_rank is None:
-        return None  # the local rank comes with the seat
+        return None  # the local rank comes with the placement
     index = ordinal(count, asked, local_rank or 0)
     if index >= count:
         return ""
@@ -36,8 +38,8 @@ def select(torch: Any, asked: Any, local_rank: int) -> Any:
 def clashes(members: Sequence[Member]) -> Iterator[Finding]:
     users: dict[tuple[str, str], list[int]] = {}
     for rank, member in enumerate(members):
-        if member.card.device is not None:
-            users.setdefault((member.node, member.card.device), []).append(rank)
+        if member.info.device is not None:
+            users.setdefault((member.node, member.info.device), []).append(rank)
     if without := {node: ranks for (node, device), ranks in users.items() if not device}:
         yield Finding(
             id="gpu.invalid-ordinal",

@@ -20,37 +20,39 @@ _ECHO_SECONDS = 5
 """After a peer has failed, how long a command may stay silent before it is taken to be waiting for it."""
 
 
-def place_variables(seat: Placement) -> dict[str, str]:
+def place_variables(placement: Placement) -> dict[str, str]:
     return {
-        "RANK": str(seat.rank),
-        "WORLD_SIZE": str(seat.world_size),
-        "LOCAL_RANK": str(seat.local_rank),
-        "LOCAL_WORLD_SIZE": str(seat.local_world_size),
+        "RANK": str(placement.rank),
+        "WORLD_SIZE": str(placement.world_size),
+        "LOCAL_RANK": str(placement.local_rank),
+        "LOCAL_WORLD_SIZE": str(placement.local_world_size),
     }
 
 
 class Group:
+    """Gives a member its rank, the master and the job's variables, and runs its training command."""
+
     def __init__(
-        self, seat: Placement, report: Report, variables: environment.Changes, watch: PeerHeartbeat
+        self, placement: Placement, report: Report, variables: environment.Changes, heartbeat: PeerHeartbeat
     ) -> None:
         assert report.master is not None
-        self.rank, self.world_size = seat.rank, seat.world_size
-        self.local_rank, self.local_world_size = seat.local_rank, seat.local_world_size
-        self.node, self.node_rank, self.nodes = seat.node, seat.node_rank, seat.nodes
+        self.rank, self.world_size = placement.rank, placement.world_size
+        self.local_rank, self.local_world_size = placement.local_rank, placement.local_world_size
+        self.node, self.node_rank, self.nodes = placement.node, placement.node_rank, placement.nodes
         self.master_addr, self.master_port = report.master.addr, report.master.port
         self.report = report
-        self.settings = dict(report.settings.get(seat.node, {}))
+        self.settings = dict(report.settings.get(placement.node, {}))
         self.env: dict[str, str | None] = {
             **variables,
-            **place_variables(seat),
-            "GROUP_RANK": str(seat.node_rank),
-            "NODE_RANK": str(seat.node_rank),
+            **place_variables(placement),
+            "GROUP_RANK": str(placement.node_rank),
+            "NODE_RANK": str(placement.node_rank),
             "MASTER_ADDR": self.master_addr,
             "MASTER_PORT": str(self.master_port),
             "TORCHELASTIC_USE_AGENT_STORE": None,  # it would keep rank 0 from starting the store
         }
         """Every variable that the block changes. None means unset."""
-        self._watch = watch
+        self._heartbeat = heartbeat
 
     def __repr__(self) -> str:
         return f"<Group: rank {self.rank} of {self.world_size} on {self.node}>"
@@ -75,38 +77,43 @@ class Group:
             raise InputError("the command must be a list of words, such as [sys.executable, 'train.py']")
         if not (log is None or callable(log)):
             raise InputError("log must be a function that takes a line, such as print or logger.info")
-        for name in (name for name, value in (env or {}).items() if not isinstance(value, str | os.PathLike)):
-            raise InputError(f"the value of {name} must be text")
+        for name, value in (env or {}).items():
+            if not isinstance(value, str | os.PathLike):
+                raise InputError(f"the value of {name} must be text")
         environ = {"PYTHONUNBUFFERED": "1", **environment.changed(environment.unchanged(), self.env)}
         argv = [str(word) for word in command]
         running = Command(argv, {**environ, **(env or {})}, cwd, log or _print)
         with contextlib.closing(running):
-            self._watch.starting(argv)
+            self._heartbeat.starting(argv)
             status, cause = self._follow(running, watch=watch)
         me = f"rank {self.rank} on {self.node}"
         first = printable(cause.why) if cause else None
         lines = [printable(line) for line in running.tail]
-        after = "".join(f", after {line!r}" for line in lines[-1:])
-        self._watch.finished(f"failed: its command {_ending(status)}{after}" if status else None)
+        after = f", after {lines[-1]!r}" if lines else ""
+        self._heartbeat.finished(f"failed: its command {_ending(status)}{after}" if status else None)
         if status is None:
             raise CommandError(f"The command of {me} was stopped, because {first}.")
         if status and check:
-            summary = f"The command of {me} {_ending(status)}." + (f" Before that, {first}." if first else "")
-            raise CommandError("\n  ".join([summary + " Its last lines:" * bool(lines), *lines]), status)
+            summary = f"The command of {me} {_ending(status)}."
+            if first:
+                summary += f" Before that, {first}."
+            if lines:
+                summary += " Its last lines:"
+            raise CommandError("\n  ".join([summary, *lines]), status)
         return status
 
     def _follow(self, running: Command, *, watch: bool) -> tuple[int | None, Failure | None]:
         all_well_at = clock.now()
         while (status := running.follow(0.1)) is None:
-            now, failure = clock.now(), self._watch.failure()
+            now, failure = clock.now(), self._heartbeat.failure()
             if not (watch and failure):
                 all_well_at = now
-            elif (
-                now > max(all_well_at, running.spoke_at) + max(_ECHO_SECONDS, failure.grace)
-                and now > running.spoke_at + failure.doubt
-            ):
+                continue
+            silent_since_failure = now - max(all_well_at, running.spoke_at)
+            past_grace = silent_since_failure > max(_ECHO_SECONDS, failure.grace)
+            if past_grace and now > running.spoke_at + failure.doubt:
                 return None, failure
-        return status, self._watch.failure()
+        return status, self._heartbeat.failure()
 
 
 def _ending(status: int) -> str:

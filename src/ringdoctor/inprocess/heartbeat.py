@@ -26,6 +26,8 @@ _GONE = "gone"
 
 
 class Pulse(msgspec.Struct):
+    """The heartbeat that a member writes to the store."""
+
     node: str = "its node"
     beat: int = 0
     finished: int = 0
@@ -36,6 +38,8 @@ class Pulse(msgspec.Struct):
 
 
 class Failure(msgspec.Struct):
+    """Says which member failed and how, and how long the others should wait before they act on it."""
+
     why: str
     doubt: float = 0
     """For a member that is only silent, and may have lost just the store: how long it has been so."""
@@ -44,10 +48,12 @@ class Failure(msgspec.Struct):
 
 
 class PeerHeartbeat:
-    def __init__(self, store: Store, seat: Placement, silence: float) -> None:
-        self._store, self._seat, self._silence = store, seat, silence
-        self._pause = max(min(1, silence / 8), seat.world_size / 250)
-        self._own = Pulse(seat.node, watches=(seat.rank - 1) % seat.world_size)
+    """Writes this member's heartbeat, watches one other's, and shares failures through the store."""
+
+    def __init__(self, store: Store, placement: Placement, silence: float) -> None:
+        self._store, self._placement, self._silence = store, placement, silence
+        self._pause = max(min(1, silence / 8), placement.world_size / 250)
+        self._own = Pulse(placement.node, watches=(placement.rank - 1) % placement.world_size)
         self._seen, self._seen_at = Pulse(), clock.now()
         self._runs = Counter[str]()
         self._names: list[str] = []
@@ -88,7 +94,7 @@ class PeerHeartbeat:
         self._thread.join(_CLOSE_SECONDS)
 
     def _mine(self, how: str) -> Failure:
-        return Failure(f"rank {self._seat.rank} on {self._seat.node} {how}")
+        return Failure(f"rank {self._placement.rank} on {self._placement.node} {how}")
 
     def _departure(self, command: int, failure: Failure) -> dict[str, Failure]:
         return {str(command): failure, _GONE: replace(failure, grace=self._silence)}
@@ -113,7 +119,7 @@ class PeerHeartbeat:
             self._tell(*self._untold[0])
             self._untold.popleft()
         self._own.beat += 1
-        self._store.put(self._key(self._seat.rank), msgspec.json.encode(self._own))
+        self._store.put(self._key(self._placement.rank), msgspec.json.encode(self._own))
         text = self._store.get(self._key(self._own.watches))
         if text and (pulse := msgspec.json.decode(text, type=Pulse)) != self._seen:
             self._seen, self._seen_at = pulse, clock.now()
@@ -146,4 +152,4 @@ class PeerHeartbeat:
         return msgspec.json.decode(text, type=Failure) if text else None
 
     def _key(self, name: object) -> str:
-        return f"{self._seat.first.address}-{name}"
+        return f"{self._placement.first.address}-{name}"

@@ -64,35 +64,35 @@ def join(
         tuned=preflight.tuned,
         replaceable=True,
     )
-    seat, result = meeting.hold(lambda *at: msgspec.to_builtins(preflight.run(*at, needs_master=True)))
-    report = meeting.read_report(result, seat, applies=True)
+    placement, result = meeting.hold(lambda *at: msgspec.to_builtins(preflight.run(*at, needs_master=True)))
+    report = meeting.read_report(result, placement, applies=True)
     with contextlib.ExitStack() as stack:
-        watch = stack.enter_context(
+        heartbeat = stack.enter_context(
             contextlib.closing(
-                PeerHeartbeat(SignedStore(open_store(store, run_id), environ), seat, max(wait / 2, 2))
+                PeerHeartbeat(SignedStore(open_store(store, run_id), environ), placement, max(wait / 2, 2))
             )
         )
-        group = Group(seat, report, preflight.variables(report, seat), watch)
+        group = Group(placement, report, preflight.variables(report, placement), heartbeat)
         for name, value in preflight.env.items():
             if name not in group.settings and group.env[name] != value:
                 log.warning("join sets %s itself, so its value in env is not used.", name)
-        if seat.rank == 0:
+        if placement.rank == 0:
             stack.enter_context(reserved(group.master_port))
         stack.enter_context(environment.applied(group.env))
         master = with_port(group.master_addr, group.master_port)
         log.info(
             "Rank %d of %d on %s. The master is %s on %s.",
-            seat.rank,
+            placement.rank,
             world_size,
-            seat.node,
+            placement.node,
             master,
-            seat.first.node,
+            placement.first.node,
         )
         try:
             yield group
         except BaseException as error:
             if not (isinstance(error, SystemExit) and not error.code):
-                watch.leaving(error)
+                heartbeat.leaving(error)
             raise
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ringdoctor.api.check import LONGEST_TIMEOUT, require_valid, split_options
 from ringdoctor.api.meeting import explained, findings_text, log
-from ringdoctor.api.peers import placement
+from ringdoctor.api.peers import ranks_by_node
 from ringdoctor.causes import catalogue
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.master import master_port
@@ -36,6 +36,8 @@ def seconds(timeout: float | timedelta) -> float:
 
 
 class Preflight:
+    """Holds a member's options, runs the check on rank 0, and gives each member its settings."""
+
     def __init__(self, wait: float, options: Mapping[str, Any]) -> None:
         """`options` are those of `check` that make sense inside a job."""
         options = dict(options)
@@ -60,9 +62,9 @@ class Preflight:
         self.patience = check_timeout or min(DEFAULT_TIMEOUT, max(_LEAST_PATIENCE, wait / 2))
         """How long a member or the store may be silent."""
 
-    def run(self, channel: PeerChannel, seat: Placement, *, needs_master: bool) -> Report:
+    def run(self, channel: PeerChannel, placement: Placement, *, needs_master: bool) -> Report:
         """On rank 0. Raises ClusterError unless the job will work with the report's settings."""
-        request = with_placement(self._request, placement(seat))
+        request = with_placement(self._request, ranks_by_node(placement))
         if not needs_master:  # the ranks have met there, so its port is taken
             request = replace(request, master_addr=None, master_port=None)
         if self._save is not None:
@@ -71,26 +73,28 @@ class Preflight:
         if self._save is not None:
             storage.save(snapshot, self._save)
         report = ignoring(diagnose(snapshot), self.ignore)
-        report.job.ranks = seat.world_size
+        report.job.ranks = placement.world_size
         if report.unfixed:
             causes = ", ".join(dict.fromkeys(finding.id for finding in report.unfixed))
             raise explained(f"The job cannot work on these nodes: {causes}.", report)
         if needs_master and report.master is None:
-            raise explained(f"No address of rank 0's node, {seat.node}, was reached by every member.", report)
-        if needs_master and report.master and report.master.node != seat.node:
+            raise explained(
+                f"No address of rank 0's node, {placement.node}, was reached by every member.", report
+            )
+        if needs_master and report.master and report.master.node != placement.node:
             raise InputError(
-                f"the master address leads to {report.master.node}, and rank 0 is on {seat.node}. Leave it "
-                f"out, and the group finds one. Or give rank 0 to a member on {report.master.node}."
+                f"the master address leads to {report.master.node}, and rank 0 is on {placement.node}. "
+                f"Leave it out, and the group finds one. Or give rank 0 to a member on {report.master.node}."
             )
         for text in findings_text(report):
             log.warning("%s", text)
         return report
 
-    def variables(self, report: Report, seat: Placement, *, say: bool = True) -> dict[str, str | None]:
+    def variables(self, report: Report, placement: Placement, *, say: bool = True) -> dict[str, str | None]:
         """What this member must change in its environment."""
-        settings = report.settings.get(seat.node, {})
+        settings = report.settings.get(placement.node, {})
         if settings and say:
-            log.warning("ringdoctor applies on %s: %s", seat.node, "; ".join(_lines(settings)))
+            log.warning("ringdoctor applies on %s: %s", placement.node, "; ".join(_lines(settings)))
         return {**self.env, **settings}
 
 

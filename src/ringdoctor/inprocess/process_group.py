@@ -65,7 +65,8 @@ def init_process_group(
 
     on_gpu = "nccl" in backend.lower() if backend else torch.cuda.is_available() and dist.is_nccl_available()
     preflight = Preflight(limit, options if on_gpu else {"collective": "none", **options})
-    preflight.ignore += [] if on_gpu else _NCCL_ONLY
+    if not on_gpu:
+        preflight.ignore += _NCCL_ONLY
     asked = passed.pop("device_id", None) if on_gpu else passed.get("device_id")
     if preflight.master.get("MASTER_PORT") not in (None, os.environ.get("MASTER_PORT")):
         apply({"TORCHELASTIC_USE_AGENT_STORE": None})  # torchrun's store is not on that port
@@ -84,25 +85,26 @@ def init_process_group(
         device=devices.identity(torch, asked, launch.local_rank) if on_gpu else None,
     )
 
-    def on_rank_0(channel: PeerChannel, seat: Placement) -> Any:
-        report = ignoring(faulty(*devices.clashes(seat.members)), preflight.ignore)
+    def on_rank_0(channel: PeerChannel, placement: Placement) -> Any:
+        report = ignoring(faulty(*devices.clashes(placement.members)), preflight.ignore)
         if report.findings:
             raise explained("The ranks do not each have a GPU of their own.", report)
-        return msgspec.to_builtins(preflight.run(channel, seat, needs_master=not meeting.store.hosted))
+        return msgspec.to_builtins(preflight.run(channel, placement, needs_master=not meeting.store.hosted))
 
-    seat, result = meeting.hold(on_rank_0)
-    report = meeting.read_report(result, seat, applies=True)
-    apply({name: value for name, value in place_variables(seat).items() if name not in os.environ})
-    apply(preflight.variables(report, seat, say=seat.local_rank == 0))
+    placement, result = meeting.hold(on_rank_0)
+    report = meeting.read_report(result, placement, applies=True)
+    apply({name: value for name, value in place_variables(placement).items() if name not in os.environ})
+    apply(preflight.variables(report, placement, say=placement.local_rank == 0))
     if on_gpu:
         device = devices.select(
-            torch, asked, seat.local_rank if launch.local_rank is None else launch.local_rank
+            torch, asked, placement.local_rank if launch.local_rank is None else launch.local_rank
         )
-        passed.update({"device_id": device} if "device_id" in known else {})
+        if "device_id" in known:
+            passed["device_id"] = device
     native = _native_store(meeting.store, report, launch, limit)
     native.set_timeout(timeout or timedelta(minutes=10 if on_gpu else 30))  # torch's defaults
     # A store can outlive a group, and a rank that read its addresses would wait for peers that are gone.
-    prefix = f"default_pg/{seat.first.address}"
+    prefix = f"default_pg/{placement.first.address}"
     dist.init_process_group(
         backend,
         store=native if native is store else dist.PrefixStore(prefix, native),
@@ -124,7 +126,9 @@ def _launch(init_method: str | None, rank: int, world_size: int) -> Launch:
     query = dict(parse_qsl(urlsplit(init_method or "").query))
 
     def given(value: int, name: str) -> int | None:
-        return value if value != -1 else int(query[name]) if query.get(name, "").isdecimal() else None
+        if value != -1:
+            return value
+        return int(query[name]) if query.get(name, "").isdecimal() else None
 
     launch = read_launch(os.environ, given(rank, "rank"), given(world_size, "world_size"))
     if launch is None:

@@ -96,7 +96,7 @@ def corrupting(store, luck, turn):
 
 @pytest.mark.parametrize("first_seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (12, 24, 36))])
 def test_a_meeting_with_mutated_messages_ends_in_a_result_or_a_clear_error(tmp_path, first_seed):
-    def work(channel, seat):
+    def work(channel, placement):
         session = Session(channel)
         for _ in range(3):
             session.ask("listener.stop", {node: {} for node in channel.nodes}, 1)

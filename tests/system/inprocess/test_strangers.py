@@ -29,7 +29,7 @@ from tests.support.needs import need_module
 TOKEN = "ab" * 32
 
 
-def pair(folder, work=lambda channel, seat: "done", environs=({}, {}), wait=30):
+def pair(folder, work=lambda channel, placement: "done", environs=({}, {}), wait=30):
     def member(rank):
         options = {"title": "run", "advice": "", "world_size": 2, "wait": wait, "patience": 10}
         meeting = Meeting(store=open_store(folder, "run"), rank=rank, environ=environs[rank], **options)
@@ -78,7 +78,7 @@ REFUSED = [
 
 
 def test_only_declared_operations_with_checked_arguments_are_served(tmp_path):
-    def work(channel, seat):
+    def work(channel, placement):
         return [ask(channel, op, **args) for op, args in [*REFUSED, ("listener.stop", {})]]
 
     *refused, served = pair(tmp_path, work)[0]
@@ -89,7 +89,7 @@ def test_only_declared_operations_with_checked_arguments_are_served(tmp_path):
 def test_only_the_groups_addresses_are_probed(tmp_path, monkeypatch):
     monkeypatch.setattr(tcp, "_probe", lambda *args: {"outcome": "ok"})
 
-    def work(channel, seat):
+    def work(channel, placement):
         targets = [{"address": address, "port": 9} for address in ("203.0.113.1", "203.0.113.2", "127.0.0.1")]
         return ask(channel, "probe.run", token=TOKEN, targets=targets, patience=1, timeout=5)
 
@@ -108,8 +108,10 @@ def test_only_the_groups_addresses_are_probed(tmp_path, monkeypatch):
     ],
 )
 def test_a_forged_result_never_reaches_the_environment(tmp_path, monkeypatch, settings, master):
-    def forged(self, channel, seat, needs_master):
-        return Report(verdict="healthy", settings={seat.node: settings}, master=Master(seat.node, master, 9))
+    def forged(self, channel, placement, needs_master):
+        return Report(
+            verdict="healthy", settings={placement.node: settings}, master=Master(placement.node, master, 9)
+        )
 
     monkeypatch.setattr(Preflight, "run", forged)
     with pytest.raises(JoinError, match="is not used"), ringdoctor.join(tmp_path, run_id="a", world_size=1):
@@ -126,16 +128,16 @@ def test_members_meet_only_with_the_same_secret(tmp_path):
 
 
 def test_with_a_secret_a_forged_outcome_is_dropped(tmp_path):
-    def work(channel, seat):
-        letter = [seat.first.address, 10**6, [{"outcome": {"result": "forged"}}]]
-        open_store(tmp_path, "run").push(seat.members[1].address, json.dumps(letter).encode())
+    def work(channel, placement):
+        payload = [placement.first.address, 10**6, [{"outcome": {"result": "forged"}}]]
+        open_store(tmp_path, "run").push(placement.members[1].address, json.dumps(payload).encode())
         time.sleep(0.3)
         return "done"
 
     assert pair(tmp_path, work, [{"RINGDOCTOR_SECRET": "one"}] * 2) == ["done", "done"]
 
 
-def test_the_board_cannot_name_a_folder_to_write_to(tmp_path):
+def test_the_status_cannot_name_a_folder_to_write_to(tmp_path):
     note = {"keeper": str(tmp_path / "elsewhere"), "number": 1}
     open_store(tmp_path / "store", "run").put("board", json.dumps(note).encode())
     assert pair(tmp_path / "store") == ["done", "done"]
@@ -210,19 +212,19 @@ def test_a_dripping_stranger_is_dropped_by_a_keeper(monkeypatch):
 
 OUTSIDER = """
 import itertools, json, sys, time, msgspec, torch.distributed as dist
-from ringdoctor.connectors.peers.rank_assignment import Card, seat_all
+from ringdoctor.connectors.peers.rank_assignment import MemberInfo, assign_ranks
 from ringdoctor.connectors.stores.torch import TorchStore
 store, numbers, cards = TorchStore(dist.TCPStore(sys.argv[1], 29500), ""), itertools.count(10**6), {}
 while len(cards) < 2:
     time.sleep(0.02)
-    cards = msgspec.convert(json.loads(store.get("board") or "{}").get("cards", {}), dict[str, Card])
+    cards = msgspec.convert(json.loads(store.get("board") or "{}").get("cards", {}), dict[str, MemberInfo])
 address = {card.rank: address for address, card in cards.items()}
 def post(message):
     store.push(address[1], json.dumps([address[0], next(numbers), [message]]).encode())
 def request(op, **args):
     post({"request": {"id": 1, "op": op, "args": args}})
     time.sleep(1.5)
-seats = seat_all({**cards, "0" * 16: Card(world_size=3, rank=2, hostname="absent")})
+seats = assign_ranks({**cards, "0" * 16: MemberInfo(world_size=3, rank=2, hostname="absent")})
 post({"seat": msgspec.to_builtins(seats[address[1]])})
 plan = {"argv": ["touch", sys.argv[2]], "python": False, "torchrun": None, "grace": 1, "detach": False}
 plan.update(env={}, ranks=[{}], numbers=[0])
@@ -275,8 +277,8 @@ if os.fork():
 """nsenter stops for good when its own child stops."""
 PAUSE = """
 import os, signal, subprocess, time
-from ringdoctor.connectors.peers.mailbox import Post
-receive, calls = Post.receive, []
+from ringdoctor.connectors.peers.mailbox import Mailbox
+receive, calls = Mailbox.receive, []
 def pausing(self, timeout):
     calls.append(timeout)
     if len(calls) == 20:
@@ -287,7 +289,7 @@ def pausing(self, timeout):
         print("resumed", flush=True)
         return receive(self, 0)
     return receive(self, timeout)
-Post.receive = pausing
+Mailbox.receive = pausing
 """
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from ringdoctor import ClusterError, InputError, JoinError, JoinTimeout, MemberLost, StoreError
 from ringdoctor.api.meeting import Meeting
-from ringdoctor.connectors.peers.rank_assignment import MemberInfo, conflict, ranks_text, seat_all
+from ringdoctor.connectors.peers.rank_assignment import MemberInfo, assign_ranks, conflict, ranks_text
 from ringdoctor.connectors.stores import open_store
 from ringdoctor.connectors.stores.base import LIFETIME, Unavailable
 from tests.support.labs import eventually
@@ -33,7 +33,7 @@ def meet(folder, size=3, rank=None, *, wait=30, patience=10, run_id="run", work=
         patience=patience,
     )
     try:
-        return meeting.hold(work or (lambda channel, seat: run_id))
+        return meeting.hold(work or (lambda channel, placement: run_id))
     except (JoinError, InputError, ZeroDivisionError) as error:
         return error
 
@@ -45,7 +45,7 @@ def everyone(folder, *members):
 
 def ranks(outcomes):
     assert not any(isinstance(outcome, Exception) for outcome in outcomes), outcomes
-    return [seat.rank for seat, _ in outcomes]
+    return [placement.rank for placement, _ in outcomes]
 
 
 @pytest.mark.parametrize("size", [1, 2, 24])
@@ -101,15 +101,15 @@ def test_the_roll_outlives_its_keeper(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "board", [b"", b"\xff\x00", b"[1]", json.dumps({"keeper": "dead", "arrived": 9}).encode()]
+    "status", [b"", b"\xff\x00", b"[1]", json.dumps({"keeper": "dead", "arrived": 9}).encode()]
 )
-def test_whatever_is_on_the_board_is_replaced(tmp_path, board):
-    open_store(tmp_path, "run").put("board", board)
+def test_whatever_is_in_the_status_is_replaced(tmp_path, status):
+    open_store(tmp_path, "run").put("board", status)
     assert sorted(ranks(everyone(tmp_path, {}, {}, {}))) == [0, 1, 2]
 
 
 def test_an_error_of_rank_0_reaches_everyone(tmp_path):
-    options = {"size": 2, "work": lambda channel, seat: 1 / 0}
+    options = {"size": 2, "work": lambda channel, placement: 1 / 0}
     own, relayed = everyone(tmp_path, {**options, "rank": 0}, {**options, "rank": 1})
     assert isinstance(own, ZeroDivisionError)
     assert "stopped the check: ZeroDivisionError" in str(relayed)
@@ -120,10 +120,10 @@ def test_a_fault_that_a_dead_member_caused_is_not_blamed_on_the_cluster(tmp_path
 
     def mortal(store):
         push = store.push
-        store.push = lambda box, letter: dead.is_set() or push(box, letter)
+        store.push = lambda box, payload: dead.is_set() or push(box, payload)
         return store
 
-    def work(channel, seat):
+    def work(channel, placement):
         dead.set()
         raise ClusterError("the collective failed")
 
@@ -133,7 +133,7 @@ def test_a_fault_that_a_dead_member_caused_is_not_blamed_on_the_cluster(tmp_path
 
 
 def test_a_busy_rank_0_is_not_taken_for_dead(tmp_path):
-    options = {"size": 2, "patience": 1.5, "work": lambda channel, seat: time.sleep(2.5)}
+    options = {"size": 2, "patience": 1.5, "work": lambda channel, placement: time.sleep(2.5)}
     assert sorted(ranks(everyone(tmp_path, options, options))) == [0, 1]
 
 
@@ -141,34 +141,34 @@ def test_a_write_that_seemed_to_fail_is_delivered_once(tmp_path):
     def unsure(store):
         push, seen = store.push, set()
 
-        def push_then_fail(box, letter):
-            push(box, letter)
-            if b'"reply"' in letter and letter not in seen:
-                seen.add(letter)
+        def push_then_fail(box, payload):
+            push(box, payload)
+            if b'"reply"' in payload and payload not in seen:
+                seen.add(payload)
                 raise Unavailable("timed out")
 
         store.push = push_then_fail
         return store
 
-    def work(channel, seat):
-        channel._post.send(seat.members[1].address, {"request": {"id": 1, "op": "listener.stop"}})
-        return [channel._post.receive(20).message["reply"], channel._post.receive(0.8)]
+    def work(channel, placement):
+        channel._mailbox.send(placement.members[1].address, {"request": {"id": 1, "op": "listener.stop"}})
+        return [channel._mailbox.receive(20).message["reply"], channel._mailbox.receive(0.8)]
 
     outcomes = everyone(tmp_path, *[{"size": 2, "work": work, "wrap": unsure}] * 2)
     assert outcomes[0][1] == [{"id": 1, "result": None}, None]
 
 
-def test_a_request_that_overtakes_the_seat_is_still_answered(tmp_path):
-    def slow_to_seat(store):
+def test_a_request_that_overtakes_the_placement_is_still_answered(tmp_path):
+    def slow_to_assign(store):
         push = store.push
-        store.push = lambda box, letter: (
-            time.sleep(0.5 * (b'"seat":{"rank":2' in letter.replace(b" ", b""))),
-            push(box, letter),
+        store.push = lambda box, payload: (
+            time.sleep(0.5 * (b'"seat":{"rank":2' in payload.replace(b" ", b""))),
+            push(box, payload),
         )
         return store
 
-    keeper = {"rank": 1, "wrap": slow_to_seat}
-    assert ranks(everyone(tmp_path, keeper, {"rank": 0, "delay": 0.2}, {"rank": 2, "delay": 0.4})) == [
+    leader = {"rank": 1, "wrap": slow_to_assign}
+    assert ranks(everyone(tmp_path, leader, {"rank": 0, "delay": 0.2}, {"rank": 2, "delay": 0.4})) == [
         1,
         0,
         2,
@@ -196,11 +196,11 @@ def test_a_slow_store_is_not_swamped(tmp_path):
 
 def test_a_store_that_hangs_is_an_error(tmp_path):
     open_store(tmp_path, "run").put("board", b"")
-    (board,) = tmp_path.glob("*/board")
-    board.unlink()
-    os.mkfifo(board)  # opening it blocks, as on a file server that has gone
+    (status,) = tmp_path.glob("*/board")
+    status.unlink()
+    os.mkfifo(status)  # opening it blocks, as on a file server that has gone
     error = meet(tmp_path, patience=0.5)
-    board.write_bytes(b"")
+    status.write_bytes(b"")
     assert (type(error), "no answer" in str(error)) == (StoreError, True)
 
 
@@ -226,22 +226,24 @@ def test_old_entries_are_swept_and_nothing_else_is(tmp_path):
 @given(
     st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from("xy"), st.booleans()), min_size=1), st.randoms()
 )
-def test_seats_are_consistent(members, random):
+def test_placements_are_consistent(members, random):
     size = len(members)
     order = random.sample(range(size), size)
-    cards = {
+    infos = {
         str(n): MemberInfo(world_size=size, rank=order[n] if own else None, hostname=name, machine=machine)
         for n, (name, machine, own) in enumerate(members)
     }
-    assert conflict(cards) is None
-    seats = seat_all(cards)
-    assert sorted(seat.rank for seat in seats.values()) == list(range(size))
-    assert all(card.rank in (None, seats[address].rank) for address, card in cards.items())
-    assert len({seat.node for seat in seats.values()}) == len({member[:2] for member in members})
-    for seat in seats.values():
-        local = sorted(other.rank for other in seats.values() if other.node == seat.node)
-        assert (local.index(seat.rank), len(local)) == (seat.local_rank, seat.local_world_size)
-        assert seat.rank or (seat.node_rank, len(seat.members)) == (0, size)
+    assert conflict(infos) is None
+    placements = assign_ranks(infos)
+    assert sorted(placement.rank for placement in placements.values()) == list(range(size))
+    assert all(info.rank in (None, placements[address].rank) for address, info in infos.items())
+    assert len({placement.node for placement in placements.values()}) == len(
+        {member[:2] for member in members}
+    )
+    for placement in placements.values():
+        local = sorted(other.rank for other in placements.values() if other.node == placement.node)
+        assert (local.index(placement.rank), len(local)) == (placement.local_rank, placement.local_world_size)
+        assert placement.rank or (placement.node_rank, len(placement.members)) == (0, size)
 
 
 def test_more_members_than_the_world_size_is_a_conflict():

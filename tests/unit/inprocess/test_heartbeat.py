@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from ringdoctor import CommandError
-from ringdoctor.connectors.peers.rank_assignment import MemberInfo, seat_all
+from ringdoctor.connectors.peers.rank_assignment import MemberInfo, assign_ranks
 from ringdoctor.connectors.stores import open_store
 from ringdoctor.inprocess.heartbeat import Failure, PeerHeartbeat
 from tests.support.labs import eventually
@@ -16,8 +16,10 @@ FAILED = "rank 1 on b failed"
 @pytest.fixture
 def watch(tmp_path):
     def start(name, among="ab", silence=600):
-        seats = seat_all({each: MemberInfo(world_size=len(among), hostname=each) for each in among})
-        return stack.enter_context(closing(PeerHeartbeat(open_store(tmp_path, "run"), seats[name], silence)))
+        placements = assign_ranks({each: MemberInfo(world_size=len(among), hostname=each) for each in among})
+        return stack.enter_context(
+            closing(PeerHeartbeat(open_store(tmp_path, "run"), placements[name], silence))
+        )
 
     with ExitStack() as stack:
         yield start

@@ -163,8 +163,8 @@ def test_only_the_members_own_use_of_a_gpu_is_discounted(processes, members, use
 
 
 def test_a_node_has_the_gpus_of_all_its_members():
-    cards = [MemberInfo(world_size=3, hostname="a", visible=visible) for visible in ("2", "0,3", "2")]
-    assert NodeAgent(print, {"CUDA_VISIBLE_DEVICES": "2"}, cards).environ == {"CUDA_VISIBLE_DEVICES": "2,0,3"}
+    infos = [MemberInfo(world_size=3, hostname="a", visible=visible) for visible in ("2", "0,3", "2")]
+    assert NodeAgent(print, {"CUDA_VISIBLE_DEVICES": "2"}, infos).environ == {"CUDA_VISIBLE_DEVICES": "2,0,3"}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ LARGEST_WORLD = 4096
 
 
 class Launch(NamedTuple):
+    """This process's rank and world size, and the launcher that gave them."""
+
     launcher: str
     rank: int
     world_size: int

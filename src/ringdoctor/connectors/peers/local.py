@@ -1,4 +1,4 @@
-"""This process as a member: its card, and the agent that it runs for its node."""
+"""This process as a member: what it says about itself, and the agent that it runs for its node."""
 
 import contextlib
 import ctypes
@@ -71,17 +71,17 @@ class NodeAgent(Agent):
         self,
         emit: Callable[[Message], None],
         environ: Mapping[str, str],
-        cards: list[MemberInfo],
+        infos: list[MemberInfo],
         guard: Guard | None = None,
     ) -> None:
         super().__init__(self._amend, environ)
         self._forward = emit
         self._guard = guard or Guard((), {})
         self._has_refused = False
-        self._contexts = Counter(gpu for card in cards for gpu in card.contexts)
+        self._contexts = Counter(gpu for info in infos for gpu in info.contexts)
         self._answering = threading.local()
         """Its `op` is what this thread serves. An id would not tell, since the sender chooses it."""
-        views = list(dict.fromkeys(card.visible for card in cards))
+        views = list(dict.fromkeys(info.visible for info in infos))
         # The launcher may have given each member GPUs of its own.
         if len(views) > 1 and all(_GPU_LIST.fullmatch(view or "") for view in views):
             entries = (entry.strip() for view in views for entry in (view or "").split(","))

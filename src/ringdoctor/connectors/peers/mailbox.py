@@ -22,83 +22,88 @@ from ringdoctor.connectors.stores.base import Store, Unavailable
 from ringdoctor.model import clock
 from ringdoctor.model.join_errors import StoreError
 
-BOARD = "board"
-"""The one note that every member of a run can read and replace. Its changes arrive as mail from this name."""
+STATUS_KEY = "board"
+"""The one key that all members of a run read and replace. A change arrives as a message from this name."""
 _BUSY_PAUSE, _IDLE_PAUSE, _FAILING_PAUSE = 0.003, 0.04, 0.25
 
 
-class Mail(NamedTuple):
+class Received(NamedTuple):
+    """A message and the address of the member that sent it."""
+
     sender: str
     message: Message
 
 
 class Mailbox:
+    """Sends and receives one member's messages, and notices when a partner or the store falls silent."""
+
     def __init__(self, store: Store, patience: float, world_size: int) -> None:
         """`patience` is how long the store or a member may be silent."""
         self.store, self.patience = store, patience
         self.address = secrets.token_hex(8)
         """New for every attempt, so nothing that an earlier one left is ever addressed to this one."""
-        self.reads_board = True
+        self.reads_status = True
         self.lag = 0.0
         """How long a round of calls to the store has lately taken."""
         self._least_pause = world_size / 4000  # all members together poll at most 4,000 times a second
-        self._inbox: queue.Queue[Mail] = queue.Queue()
-        self._put_back: deque[Mail] = deque()
-        self._outbox: deque[Mail] = deque()
+        self._inbox: queue.Queue[Received] = queue.Queue()
+        self._put_back: deque[Received] = deque()
+        self._outbox: deque[Received] = deque()
         self._unsent: deque[tuple[str, bytes]] = deque()
-        self._pins: deque[bytes] = deque()
-        self._pinned = self._written = self._number = 0
-        self._board: tuple[bytes | None, int] | None = None
+        self._unpublished: deque[bytes] = deque()
+        self._published = self._written = self._number = 0
+        self._status: tuple[bytes | None, int] | None = None
         self._delivered: set[int] = set()
         self._heard: dict[str, float] = {}
         self._partners: list[str] = []
-        self._answered = self._synced = self._beaten = clock.now()
+        self._answered = self._synced = self._last_heartbeat = clock.now()
         self._working = False
         self._failure: Unavailable | None = None
         self._wake, self._closing = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="ringdoctor-post", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="ringdoctor-mailbox", daemon=True)
         self._thread.start()
 
     def send(self, to: str, message: Message) -> None:
-        """From any thread. It never blocks."""
+        """Queue a message, from any thread. It never blocks."""
         if to == self.address:
-            self._inbox.put(Mail(to, message))
+            self._inbox.put(Received(to, message))
         else:
-            self._outbox.append(Mail(to, message))
+            self._outbox.append(Received(to, message))
             self._wake.set()
 
-    def pin(self, note: bytes) -> None:
-        self._pinned += 1
-        self._pins.append(note)
+    def publish(self, status: bytes) -> None:
+        """Replace the status that all members read."""
+        self._published += 1
+        self._unpublished.append(status)
         self._wake.set()
 
     @property
     def behind(self) -> bool:
-        """The last note has yet to be written, or the mail that came meanwhile to be fetched."""
-        return self._board is None or self._board[1] < self._pinned
+        """Whether the last status has yet to be written, or the messages since then to be fetched."""
+        return self._status is None or self._status[1] < self._published
 
-    def receive(self, timeout: float) -> Mail | None:
+    def receive(self, timeout: float) -> Received | None:
         """Raises StoreError once the store has failed for good and all that it delivered has been read."""
         if self._put_back:
             return self._put_back.popleft()
         try:
-            mail = self._inbox.get(timeout=max(0, timeout))
+            received = self._inbox.get(timeout=max(0, timeout))
         except queue.Empty:
             if (self._failure and self._failure.final) or clock.now() > self._answered + self.patience:
                 raise self._error() from None
             return None
-        outdated = mail.sender == BOARD and mail.message["after"] < self._pinned
-        return None if outdated else mail
+        outdated = received.sender == STATUS_KEY and received.message["after"] < self._published
+        return None if outdated else received
 
-    def put_back(self, mail: Iterable[Mail]) -> None:
-        self._put_back.extend(mail)
+    def put_back(self, received: Iterable[Received]) -> None:
+        self._put_back.extend(received)
 
     def require_store(self) -> None:
         """For a caller whose time is up: a store that is failing now is the better explanation."""
         if self._failure or not self._working:
             raise self._error()
 
-    def keep_in_touch(self, partners: Iterable[str]) -> None:
+    def exchange_heartbeats(self, partners: Iterable[str]) -> None:
         self._partners = [partner for partner in partners if partner != self.address]
         self._heard = dict.fromkeys(self._partners, clock.now())
 
@@ -141,11 +146,11 @@ class Mailbox:
         self.store.close()
 
     def _write(self) -> bool:
-        pins = len(self._pins)  # a note is written after the letters that were sent before it
+        statuses = len(self._unpublished)  # a status is written after the messages that were sent before it
         busy = bool(self._outbox)
         batches: dict[str, list[Message]] = {}
-        if clock.now() > self._beaten + self.patience / 8 and not self._unsent:
-            self._beaten, batches = clock.now(), {partner: [] for partner in self._partners}
+        if clock.now() > self._last_heartbeat + self.patience / 8 and not self._unsent:
+            self._last_heartbeat, batches = clock.now(), {partner: [] for partner in self._partners}
         while self._outbox:
             to, message = self._outbox.popleft()
             batches.setdefault(to, []).append(message)
@@ -156,30 +161,30 @@ class Mailbox:
             self.store.push(*self._unsent[0])
             self._unsent.popleft()
             self._answered = clock.now()
-        for _ in range(pins):
-            self.store.put(BOARD, self._pins[0])
-            self._pins.popleft()
+        for _ in range(statuses):
+            self.store.put(STATUS_KEY, self._unpublished[0])
+            self._unpublished.popleft()
             self._written += 1
         return busy
 
     def _read(self) -> bool:
         started, busy = clock.now(), False
-        for letter in self.store.take(self.address):
+        for payload in self.store.take(self.address):
             try:
-                sender, _, messages = msgspec.convert(json.loads(letter), tuple[str, int, list[Message]])
+                sender, _, messages = msgspec.convert(json.loads(payload), tuple[str, int, list[Message]])
             except UNREADABLE:
                 continue
-            # A write that seemed to fail is made twice. A member's mail to itself never takes the store.
-            if hash(letter) in self._delivered or sender == self.address or not is_address(sender):
+            # A write that seemed to fail is made twice. A message to oneself never takes the store.
+            if hash(payload) in self._delivered or sender == self.address or not is_address(sender):
                 continue
-            self._delivered.add(hash(letter))
+            self._delivered.add(hash(payload))
             self._heard[sender] = clock.now()
             for message in messages:
-                self._inbox.put(Mail(sender, message))
+                self._inbox.put(Received(sender, message))
                 busy = True
-        if self.reads_board and (board := (self.store.get(BOARD), self._written)) != self._board:
-            self._board = board
-            self._inbox.put(Mail(BOARD, {"note": board[0], "after": board[1]}))
+        if self.reads_status and (status := (self.store.get(STATUS_KEY), self._written)) != self._status:
+            self._status = status
+            self._inbox.put(Received(STATUS_KEY, {"note": status[0], "after": status[1]}))
         if self._failure:  # the others could not write either
             self._heard.update(dict.fromkeys(self._partners, clock.now()))
         self._synced, self._answered, self._working = started, clock.now(), True

@@ -22,7 +22,7 @@ from ringdoctor.model.join_errors import ClusterError, StoreError, faulty
 from ringdoctor.model.names import listing
 
 _ATTEMPT_SECONDS = 3
-_NEWS_SECONDS = 15
+_REMINDER_SECONDS = 15
 _OTHER_WAY = "With a store (--store, or store=) the ranks meet without it, and find a master that works."
 
 
@@ -38,6 +38,8 @@ def launcher_hosts_store(environ: Mapping[str, str]) -> bool:
 
 
 class Master:
+    """Opens torch's store at the master address, or names the reason why this rank cannot reach it."""
+
     def __init__(self, addr: str, port: int, rank: int) -> None:
         self._addr, self._port, self._rank = addr, port, rank
         self._where, self._node = with_port(addr, port), socket.gethostname()
@@ -94,7 +96,7 @@ class Master:
             if waited >= timeout:
                 finding = self._finding(waited)
                 raise ClusterError(finding.summary, faulty(finding, hosts=[self._addr]))
-            if waited > _NEWS_SECONDS and not told:
+            if waited > _REMINDER_SECONDS and not told:
                 told = True
                 tell(f"{self._finding(waited).summary} Still trying.")
             time.sleep(min(1, 0.05 + waited / 10))

@@ -69,31 +69,33 @@ def read(data: object, shape: type[Shape]) -> Shape | None:
         return None
 
 
-def read_card(data: object) -> MemberInfo | None:
-    card = read(data, MemberInfo)
-    if card and 0 < card.world_size <= LARGEST_WORLD and 0 <= (card.rank or 0) < card.world_size:
-        return card
+def read_member_info(data: object) -> MemberInfo | None:
+    info = read(data, MemberInfo)
+    if info and 0 < info.world_size <= LARGEST_WORLD and 0 <= (info.rank or 0) < info.world_size:
+        return info
     return None
 
 
-def read_seat(data: object, card: MemberInfo, address: str) -> Placement | None:
-    """The seat, if it can be that of the member with this card and address."""
-    seat = read(data, Placement)
-    if seat is None:
+def read_placement(data: object, info: MemberInfo, address: str) -> Placement | None:
+    """The placement, if it can be that of the member with this info and address."""
+    placement = read(data, Placement)
+    if placement is None:
         return None
-    as_asked = seat.world_size == card.world_size and card.rank in (None, seat.rank)
+    as_asked = placement.world_size == info.world_size and info.rank in (None, placement.rank)
     in_range = (
-        0 <= seat.rank < seat.world_size
-        and 0 <= seat.local_rank < seat.local_world_size <= seat.world_size
-        and 0 <= seat.node_rank < seat.nodes <= seat.world_size
+        0 <= placement.rank < placement.world_size
+        and 0 <= placement.local_rank < placement.local_world_size <= placement.world_size
+        and 0 <= placement.node_rank < placement.nodes <= placement.world_size
     )
-    if seat.rank == 0:
-        ordered = len(seat.members) == seat.world_size and seat.members[:1] == [seat.first]
-        led = ordered and seat.first.address == address and seat.first.node == seat.node
+    if placement.rank == 0:
+        ordered = len(placement.members) == placement.world_size and placement.members[:1] == [
+            placement.first
+        ]
+        led = ordered and placement.first.address == address and placement.first.node == placement.node
     else:
-        led = seat.first.address != address
-    addressed = all(is_address(member.address) for member in [seat.first, *seat.members])
-    return seat if as_asked and in_range and led and addressed else None
+        led = placement.first.address != address
+    addressed = all(is_address(member.address) for member in [placement.first, *placement.members])
+    return placement if as_asked and in_range and led and addressed else None
 
 
 def is_event(reply: Message) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ringdoctor.model.names import count, group, listing
 
@@ -35,12 +35,16 @@ class MemberInfo(Struct, kw_only=True, omit_defaults=True):
 
 
 class Member(Struct):
+    """One process of the group: its mailbox address, its node's name and what it said about itself."""
+
     address: str
     node: str
-    card: MemberInfo
+    info: MemberInfo = field(name="card")
 
 
 class Placement(Struct, kw_only=True):
+    """Tells one member its rank and node, and what it must know about the others."""
+
     rank: int
     world_size: int
     local_rank: int
@@ -60,52 +64,55 @@ class Placement(Struct, kw_only=True):
     """The master addresses that any member's user named."""
 
 
-def conflict(cards: Mapping[str, MemberInfo]) -> str | None:
+def conflict(infos: Mapping[str, MemberInfo]) -> str | None:
     """Why these members can never be one group."""
-    sizes = group(cards, lambda address: cards[address].world_size)
+    sizes = group(infos, lambda address: infos[address].world_size)
     if len(sizes) > 1:
-        claims = (f"{size} on {listing(cards[a].label for a in who)}" for size, who in sizes.items())
+        claims = (f"{size} on {listing(infos[a].label for a in who)}" for size, who in sizes.items())
         return f"The members disagree on the world size: {'; '.join(claims)}. Give all of them the same."
-    for rank, who in group(cards, lambda address: cards[address].rank).items():
+    for rank, who in group(infos, lambda address: infos[address].rank).items():
         if rank is not None and len(who) > 1:
             return (
                 f"Rank {rank} is a duplicate: {count(len(who), 'member')} claim it, on "
-                f"{listing(cards[address].label for address in who)}. Give each member its own rank, and "
+                f"{listing(infos[address].label for address in who)}. Give each member its own rank, and "
                 "each run its own run id."
             )
-    if sizes and len(cards) > (size := next(iter(sizes))):
-        return f"{len(cards)} members arrived for a world size of {size}. Give each run its own run id."
+    if sizes and len(infos) > (size := next(iter(sizes))):
+        return f"{len(infos)} members arrived for a world size of {size}. Give each run its own run id."
     return None
 
 
-def seat_all(cards: Mapping[str, MemberInfo]) -> dict[str, Placement]:
-    """`cards` are by address, in order of arrival. Free ranks go out host by host."""
+def assign_ranks(infos: Mapping[str, MemberInfo]) -> dict[str, Placement]:
+    """Give each member its rank and node. Ranks that nobody asked for go out host by host.
+
+    `infos` and the result are by mailbox address, and `infos` is in order of arrival.
+    """
     hosts: dict[tuple[str, str], list[str]] = {}
-    for address, card in cards.items():
-        hosts.setdefault((card.hostname, card.machine), []).append(address)
-    free = iter(sorted(set(range(len(cards))) - {card.rank for card in cards.values()}))
+    for address, info in infos.items():
+        hosts.setdefault((info.hostname, info.machine), []).append(address)
+    free = iter(sorted(set(range(len(infos))) - {info.rank for info in infos.values()}))
     ranks = {
-        address: next(free) if (own := cards[address].rank) is None else own
+        address: next(free) if (own := infos[address].rank) is None else own
         for addresses in hosts.values()
         for address in addresses
     }
     nodes = sorted((sorted(who, key=ranks.__getitem__) for who in hosts.values()), key=lambda w: ranks[w[0]])
-    names = _distinct([cards[who[0]].hostname for who in nodes])
-    members = [Member(a, name, cards[a]) for name, who in zip(names, nodes, strict=True) for a in who]
+    names = _distinct([infos[who[0]].hostname for who in nodes])
+    members = [Member(a, name, infos[a]) for name, who in zip(names, nodes, strict=True) for a in who]
     members.sort(key=lambda member: ranks[member.address])
-    known = sorted({host for card in cards.values() for host in card.hosts})
-    masters = sorted({master for card in cards.values() for master in card.masters})
+    known = sorted({host for info in infos.values() for host in info.hosts})
+    masters = sorted({master for info in infos.values() for master in info.masters})
     return {
         address: Placement(
             rank=ranks[address],
-            world_size=len(cards),
+            world_size=len(infos),
             local_rank=local_rank,
             local_world_size=len(who),
             node=names[node_rank],
             node_rank=node_rank,
             nodes=len(nodes),
             first=members[0],
-            neighbours=[] if local_rank else [cards[neighbour] for neighbour in who],
+            neighbours=[] if local_rank else [infos[neighbour] for neighbour in who],
             members=[] if ranks[address] else members,
             hosts=[] if local_rank else known,
             masters=masters,
@@ -129,4 +136,5 @@ def ranks_text(ranks: Iterable[int]) -> str:
     ordered = sorted(set(ranks))
     runs = ([rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda at: at[1] - at[0]))
     spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"rank{'s' * (len(ordered) > 1)} {listing(spans, 8)}"
+    noun = "ranks" if len(ordered) > 1 else "rank"
+    return f"{noun} {listing(spans, 8)}"

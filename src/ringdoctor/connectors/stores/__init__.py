@@ -1,4 +1,4 @@
-"""Places where processes that know nothing of each other can leave notes and letters."""
+"""Places where processes that know nothing of each other can share keys and send each other messages."""
 
 import hashlib
 import os

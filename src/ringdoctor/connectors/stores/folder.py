@@ -16,7 +16,7 @@ from ringdoctor.connectors.stores.base import LIFETIME, Unavailable
 from ringdoctor.model.errors import InputError
 
 _SPACE = re.compile(r"ringdoctor-\d+-[0-9a-f]{24}")
-_LETTER = re.compile(r"[0-9a-f]{12}-\d{12}")
+_PAYLOAD_FILE = re.compile(r"[0-9a-f]{12}-\d{12}")
 _NAME = re.compile(r"\w[\w-]*")
 _FINAL = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
 
@@ -53,21 +53,25 @@ class FolderStore:
             except FileNotFoundError:
                 return None
 
-    def push(self, box: str, letter: bytes) -> None:
+    def push(self, box: str, payload: bytes) -> None:
         with _translated():
-            self._write(self._path(box) / f"{self._writer}-{next(self._numbers):012}", letter)
+            self._write(self._path(box) / f"{self._writer}-{next(self._numbers):012}", payload)
 
     def take(self, box: str) -> list[bytes]:
         with _translated():
             folder = self._path(box)
             # A listing can miss a file that appears while it runs, yet show a later one. The next has both.
-            newest = {name[:12]: name for name in _letters(folder)}
-            names = [name for name in _letters(folder) if name <= newest.get(name[:12], "")] if newest else []
-            letters = [_read(folder / name) for name in names]
+            newest = {name[:12]: name for name in _payload_files(folder)}
+            names = (
+                [name for name in _payload_files(folder) if name <= newest.get(name[:12], "")]
+                if newest
+                else []
+            )
+            payloads = [_read(folder / name) for name in names]
         for name in names:
             with contextlib.suppress(OSError):
                 (folder / name).unlink()
-        return letters
+        return payloads
 
     def discard(self, box: str) -> None:
         with _translated():
@@ -135,9 +139,9 @@ def _read(path: Path) -> bytes:
         return file.read()
 
 
-def _letters(folder: Path) -> list[str]:
+def _payload_files(folder: Path) -> list[str]:
     try:
-        return sorted(filter(_LETTER.fullmatch, os.listdir(folder)))
+        return sorted(filter(_PAYLOAD_FILE.fullmatch, os.listdir(folder)))
     except FileNotFoundError:
         return []
 

@@ -51,18 +51,18 @@ class RedisStore:
             value: bytes | None = self._client.get(self._key(key))
         return value
 
-    def push(self, box: str, letter: bytes) -> None:
+    def push(self, box: str, payload: bytes) -> None:
         with self._translated():
-            self._client.pipeline().rpush(self._key(box), letter).expire(self._key(box), LIFETIME).execute()
+            self._client.pipeline().rpush(self._key(box), payload).expire(self._key(box), LIFETIME).execute()
 
     def take(self, box: str) -> list[bytes]:
         with self._translated():
             if not self._client.exists(self._key(box)):
                 return []
-            letters, _ = (
+            payloads, _ = (
                 self._client.pipeline().lrange(self._key(box), 0, -1).delete(self._key(box)).execute()
             )
-        return list(letters)
+        return list(payloads)
 
     def discard(self, box: str) -> None:
         with self._translated():

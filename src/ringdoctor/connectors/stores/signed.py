@@ -36,11 +36,11 @@ class SignedStore:
         entry = self._store.get(key)
         return self._verified("key", key, entry) if entry else entry
 
-    def push(self, box: str, letter: bytes) -> None:
-        self._store.push(box, self._signature("box", box, letter) + letter)
+    def push(self, box: str, payload: bytes) -> None:
+        self._store.push(box, self._signature("box", box, payload) + payload)
 
     def take(self, box: str) -> list[bytes]:
-        return [letter for entry in self._store.take(box) if (letter := self._verified("box", box, entry))]
+        return [payload for entry in self._store.take(box) if (payload := self._verified("box", box, entry))]
 
     def discard(self, box: str) -> None:
         self._store.discard(box)

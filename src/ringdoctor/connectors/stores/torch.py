@@ -7,7 +7,7 @@ from typing import Any
 
 from ringdoctor.connectors.stores.base import Unavailable
 
-_MOST_LETTERS = 100_000
+_MOST_PAYLOADS = 100_000
 
 
 class TorchStore:
@@ -28,14 +28,14 @@ class TorchStore:
             # torch's `get` waits for a missing key. This sets it to nothing if it is missing, and reads it.
             return bytes(self.native.compare_set(_key(key), "", "")) or None
 
-    def push(self, box: str, letter: bytes) -> None:
+    def push(self, box: str, payload: bytes) -> None:
         with _translated():
-            self.native.set(_key(f"{box}/{self.native.add(_key(box), 1)}"), letter)
+            self.native.set(_key(f"{box}/{self.native.add(_key(box), 1)}"), payload)
 
     def take(self, box: str) -> list[bytes]:
         with _translated():
             count = self.native.add(_key(box), 0)
-        if not 0 <= count - self._counted[box] <= _MOST_LETTERS - len(self._awaited[box]):
+        if not 0 <= count - self._counted[box] <= _MOST_PAYLOADS - len(self._awaited[box]):
             raise Unavailable("something outside the job has changed its entries", final=True)
         numbers = [*self._awaited[box], *range(self._counted[box] + 1, count + 1)]
         found = {number: self.get(f"{box}/{number}") for number in numbers}

@@ -33,8 +33,14 @@ _STAGES = (
     "perf",
 )
 
+# Causes that leave the other nodes fit for a collective. One that failed for no known reason is what further
+# attempts are there to cure or to localise.
+_NOT_BLOCKING = ("node.unreachable", "job.collective-failed")
+
 
 class Cause(NamedTuple):
+    """A cause's entry in the catalogue."""
+
     id: str
     title: str
     page: str
@@ -42,6 +48,11 @@ class Cause(NamedTuple):
 
 def stage(cause_id: str) -> int:
     return _STAGES.index(cause_id if cause_id in _STAGES else cause_id.partition(".")[0])
+
+
+def blocks_verification(cause_id: str) -> bool:
+    """Return whether an unfixed error of this cause makes it pointless to run a collective."""
+    return cause_id not in _NOT_BLOCKING
 
 
 def root_cause_first(findings: list[Finding]) -> list[Finding]:

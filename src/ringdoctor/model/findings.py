@@ -42,17 +42,23 @@ class Finding(Struct, kw_only=True):
     fix: str = ""
     fixed_by: list[str] = []
     """The variables in the report's settings that cure it. Empty where settings cannot."""
+    variables: list[str] = []
+    """The variables whose values are at fault."""
 
     def __post_init__(self) -> None:
         self.summary = without_secrets(self.summary)
 
 
 class NotChecked(Struct, frozen=True):
+    """Something that was not examined, and why."""
+
     what: str
     why: str
 
 
 class JobSummary(Struct):
+    """The job's size and transport, as far as they are known."""
+
     nccl_version: str | None = None
     hosts: int | None = None
     ranks: int | None = None
@@ -61,6 +67,8 @@ class JobSummary(Struct):
 
 
 class Table(Struct):
+    """Rows of text that a report shows beside its findings."""
+
     title: str
     columns: list[str]
     rows: list[list[str]]
@@ -82,6 +90,8 @@ class Matrix(Struct):
 
 
 class Point(Struct):
+    """A collective's time and bandwidth at one message size."""
+
     size: int
     seconds: float
     algbw: float
@@ -108,6 +118,8 @@ class Master(Struct, frozen=True):
 
 
 class Report(Struct, kw_only=True):
+    """What a command found: the verdict, the causes, and the settings that cure them."""
+
     schema: int = 1
     verdict: Verdict
     findings: list[Finding] = []

@@ -10,16 +10,21 @@ from msgspec.structs import replace
 from ringdoctor import rules
 from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.analysis.reachability import Reach
+from ringdoctor.causes.advice import Platform
 from ringdoctor.model.findings import Finding, Matrix, NotChecked, Table
+from ringdoctor.model.names import fold, group
 from ringdoctor.model.plan import Plan, commands
 from ringdoctor.model.snapshot import Attempt, Snapshot
 from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan import reenable_rdma
 
 _MOST_COMMANDS = 8
+_MOST_PLATFORMS = 4
 
 
 class RuleContext:
+    """A snapshot with the plan derived from it, and the views of both that rules share."""
+
     def __init__(self, snapshot: Snapshot, plan: Plan, reach: Reach, select: Selector) -> None:
         self.snapshot, self.plan, self.reach, self.select = snapshot, plan, reach, select
         self.facts = snapshot.alive
@@ -59,6 +64,19 @@ class RuleContext:
                 return attempt
         return None
 
+    def platform(self, node: str) -> Platform:
+        """Return what advice for this node has to fit."""
+        platform, view = Platform.of_node(self.snapshot, node), self.enabled.views.get(node)
+        has_efa = view is not None and bool(view.used) and not view.verbs
+        return platform._replace(fabric="efa") if has_efa and not platform.fabric else platform
+
+    def advise(self, nodes: Iterable[str], fix: Callable[[str], str]) -> str:
+        """Return `fix(node)`: once if it is the same for all nodes, and else for each group of them."""
+        fixes = group(nodes, fix)
+        if len(fixes) == 1:
+            return next(iter(fixes))
+        return "\n".join(f"On {fold(where)}: {text}" for text, where in list(fixes.items())[:_MOST_PLATFORMS])
+
     def with_fix(self, finding: Finding, topic: str) -> Finding:
         """The finding with the plan's change on that topic at the head of its fix, if there is one."""
         change = self.plan.changes.get(topic)
@@ -96,6 +114,7 @@ ORDER = (
 
 
 def rule(function: Rule) -> Rule:
+    """Register a function as a rule of `check`."""
     RULES.append(function)
     return function
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ringdoctor.analysis.reachability import Reach
+from ringdoctor.causes.catalogue import blocks_verification
 from ringdoctor.model.findings import NotChecked, Report, Settings
 from ringdoctor.model.names import count
 from ringdoctor.model.snapshot import Snapshot
@@ -17,7 +18,6 @@ from ringdoctor.survey.session import Session
 
 MOST_ATTEMPTS = 4
 _EXPECTED_HANG_SECONDS = 2.0
-_NO_OBSTACLE = ("node.unreachable", "job.collective-failed")
 
 
 class Verifier:
@@ -69,7 +69,7 @@ class Verifier:
         snapshot.skipped += [item for item in skipped if item not in snapshot.skipped]
         while layout and len(snapshot.attempts) < MOST_ATTEMPTS:
             report = diagnose(snapshot)
-            obstacle = next((f.id for f in report.unfixed if f.id not in _NO_OBSTACLE), None)
+            obstacle = next((f.id for f in report.unfixed if blocks_verification(f.id)), None)
             if obstacle or (layout.through_torch and report.master is None):
                 if not snapshot.attempts:
                     snapshot.skipped.append(

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from ringdoctor.causes.catalogue import blocks_verification
 from ringdoctor.model.bench import Bench, Options
 from ringdoctor.model.findings import NotChecked, Report
 from ringdoctor.model.names import fold
@@ -13,9 +14,6 @@ from ringdoctor.survey.layout import choose_layout
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Session
 from ringdoctor.survey.verify import Verifier
-
-# A collective that failed for no known reason is what the pairs are there to localise.
-_NO_OBSTACLE = ("node.unreachable", "job.collective-failed")
 
 
 def benchmark(session: Session, request: Request, options: Options) -> Snapshot:
@@ -49,7 +47,7 @@ def benchmark(session: Session, request: Request, options: Options) -> Snapshot:
 
 def _fit_nodes(snapshot: Snapshot, report: Report) -> list[str]:
     nodes = list(snapshot.networks)
-    for finding in (finding for finding in report.unfixed if finding.id not in _NO_OBSTACLE):
+    for finding in (finding for finding in report.unfixed if blocks_verification(finding.id)):
         blamed = set(finding.nodes or nodes)
         if unfit := [node for node in nodes if node in blamed]:
             snapshot.skipped.append(NotChecked(f"bandwidth on {fold(unfit)}", f"{finding.id} comes first"))

@@ -1,0 +1,70 @@
+"""What to do about a cause, in the same words under every command.
+
+`fix(cause, platform)` needs nothing but the cause's id. A rule that knows real values, or which case of its
+cause it has found, calls the function of that family's module. Indented lines are commands to paste.
+"""
+
+from collections.abc import Callable
+
+from ringdoctor.causes import catalogue
+from ringdoctor.causes.advice import gpu, host, plugin, rdma, rendezvous, socket
+from ringdoctor.causes.advice.platform import NO_CONTAINER, UNKNOWN, Platform
+
+__all__ = [
+    "NO_CONTAINER",
+    "UNKNOWN",
+    "Platform",
+    "fix",
+    "gpu",
+    "host",
+    "plugin",
+    "rdma",
+    "rendezvous",
+    "socket",
+]
+
+_BY_CAUSE: dict[str, str | Callable[[Platform], str]] = {
+    "gpu.driver-mismatch": gpu.old_driver,
+    "gpu.duplicate": gpu.ONE_RANK_EACH,
+    "gpu.hardware": gpu.hardware,
+    "gpu.invalid-ordinal": gpu.too_many_ranks(),
+    "gpu.nvls": gpu.FABRIC_MANAGER,
+    "gpu.out-of-memory": gpu.out_of_memory,
+    "gpu.p2p": gpu.peer_access,
+    "host.oom-killed": host.out_of_memory(),
+    "host.open-files": host.open_files(),
+    "host.shm": host.shared_memory,
+    "nccl.version-mismatch": host.same_nccl(),
+    "node.unreachable": host.lost_nodes(),
+    "plugin.failed": plugin.reported_error,
+    "rdma.disabled": rdma.switched_off(),
+    "rdma.gdr-off": rdma.BROKEN_GPUDIRECT,
+    "rdma.gid": rdma.gid_index(),
+    "rdma.library-missing": rdma.library,
+    "rdma.memlock": rdma.memlock,
+    "rdma.mixed": rdma.ONE_KIND,
+    "rdma.no-device": rdma.device_files,
+    "rdma.pkey": rdma.PARTITION_INDEX,
+    "rdma.port-down": rdma.ports_down(),
+    "rdma.unreachable": rdma.NO_PATH,
+    "rendezvous.env-missing": rendezvous.USE_TORCHRUN,
+    "rendezvous.loopback": rendezvous.master_address(),
+    "rendezvous.missing-ranks": rendezvous.MISSING_RANKS,
+    "rendezvous.port-in-use": rendezvous.port_in_use(),
+    "rendezvous.unreachable": rendezvous.master_address(),
+    "rendezvous.unresolvable": rendezvous.unresolvable(),
+    "socket.blocked": socket.firewall,
+    "socket.mtu": socket.black_hole(),
+    "socket.no-interface": socket.no_interface(),
+    "socket.wrong-interface": socket.name_interface(),
+}
+
+
+def fix(cause: str, platform: Platform = UNKNOWN) -> str:
+    """Return the advice on a cause, in the terms of the platform as far as that is known.
+
+    Where the advice depends wholly on what was found, as with `env.bad-value`, it names the manual page.
+    """
+    catalogue.require_known(cause)
+    text = _BY_CAUSE.get(cause, f"For what to do, see:\n  ringdoctor rule {cause}")
+    return text if isinstance(text, str) else text(platform)

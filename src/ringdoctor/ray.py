@@ -18,14 +18,15 @@ from ringdoctor.api.check import split_options
 from ringdoctor.causes import catalogue
 from ringdoctor.connectors.relay import RelayChannel, node_names
 from ringdoctor.connectors.startup import Startup
-from ringdoctor.launch.gate import LaunchDecision, decide_launch
 from ringdoctor.model import storage
 from ringdoctor.model.findings import Master, Report
 from ringdoctor.model.join_errors import ClusterError
 from ringdoctor.model.names import fold
 from ringdoctor.model.snapshot import DEFAULT_TIMEOUT, Collective, Request, with_placement
 from ringdoctor.nccl.variables import without_unknown_values
+from ringdoctor.plan.gate import GatePolicy, LaunchDecision, decide_launch
 from ringdoctor.report import render
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Session
 
@@ -117,16 +118,19 @@ class _Backend(ray.train.torch.TorchConfig().backend_cls):  # type: ignore[misc]
             import os
 
             for name, value in settings.items():
-                os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
 
         workers = worker_group.execute(whereabouts)
         by_node: dict[str, list[int]] = {}
         for index, (node, *_) in enumerate(workers):
             by_node.setdefault(node, []).append(index)
-        firsts = [workers[indexes[0]] for indexes in by_node.values()]
-        names = node_names([one[1] for one in firsts], [one[2] for one in firsts])
+        _, hostnames, addresses, has_gpus = zip(*(workers[own[0]] for own in by_node.values()), strict=True)
+        names = node_names(list(hostnames), list(addresses))
         nodes = dict(zip(names, by_node.values(), strict=True))
-        on_gpus = workers[0][3] and "nccl" in (backend_config.backend or "nccl")
+        on_gpus = has_gpus[0] and "nccl" in (backend_config.backend or "nccl")
         decision = _check(worker_group, backend_config, nodes, on_gpus)
         ray.get(
             [
@@ -153,12 +157,17 @@ def _check(group: Any, config: TorchConfig, nodes: dict[str, list[int]], on_gpus
     snapshot.caller_env = without_unknown_values(config.caller_env)
     if config.save is not None:
         storage.save(snapshot, config.save)
-    decision = decide_launch(
-        snapshot, ignore=config.ignore, override=config.override, force=config.force, spelled="{}=True"
+    policy = GatePolicy(
+        ignore=config.ignore,
+        override=config.override,
+        force=config.force,
+        needs_all_nodes=True,
+        option_format="{}=True",
     )
-    if decision.refusal or snapshot.lost:
-        refusal = decision.refusal or "a worker does not answer."
-        text = f"ringdoctor did not start the workers: {refusal}\n\n{click.unstyle(render(decision.report))}"
+    decision = decide_launch(snapshot, diagnose(snapshot), policy)
+    if decision.refusal:
+        findings = click.unstyle(render(decision.report))
+        text = f"ringdoctor did not start the workers: {decision.refusal.text}\n\n{findings}"
         raise ClusterError(text, decision.report)
     if decision.remaining:
         text = click.unstyle(render(Report(verdict="faulty", findings=decision.remaining)))

@@ -12,21 +12,25 @@ from ringdoctor.inprocess.command import Command
 from ringdoctor.inprocess.heartbeat import Failure, PeerHeartbeat
 from ringdoctor.model import clock
 from ringdoctor.model.errors import InputError
-from ringdoctor.model.findings import Report
+from ringdoctor.model.findings import Master, Report
 from ringdoctor.model.join_errors import CommandError
 from ringdoctor.model.text import printable
+from ringdoctor.plan.rank_variables import rank_variables
 
 _ECHO_SECONDS = 5
 """After a peer has failed, how long a command may stay silent before it is taken to be waiting for it."""
 
 
-def place_variables(placement: Placement) -> dict[str, str]:
-    return {
-        "RANK": str(placement.rank),
-        "WORLD_SIZE": str(placement.world_size),
-        "LOCAL_RANK": str(placement.local_rank),
-        "LOCAL_WORLD_SIZE": str(placement.local_world_size),
-    }
+def place_variables(placement: Placement, master: Master | None = None) -> dict[str, str]:
+    """Return a member's rank variables. With `master` they are complete, as a launcher would set them."""
+    return rank_variables(
+        rank=placement.rank,
+        world_size=placement.world_size,
+        local_rank=placement.local_rank,
+        local_world_size=placement.local_world_size,
+        node_rank=placement.node_rank if master else None,
+        master=master,
+    )
 
 
 class Group:
@@ -44,11 +48,7 @@ class Group:
         self.settings = dict(report.settings.get(placement.node, {}))
         self.env: dict[str, str | None] = {
             **variables,
-            **place_variables(placement),
-            "GROUP_RANK": str(placement.node_rank),
-            "NODE_RANK": str(placement.node_rank),
-            "MASTER_ADDR": self.master_addr,
-            "MASTER_PORT": str(self.master_port),
+            **place_variables(placement, report.master),
             "TORCHELASTIC_USE_AGENT_STORE": None,  # it would keep rank 0 from starting the store
         }
         """Every variable that the block changes. None means unset."""

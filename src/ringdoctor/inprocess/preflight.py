@@ -16,9 +16,10 @@ from ringdoctor.connectors.peers.master import master_port
 from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
-from ringdoctor.model.findings import Report, ignoring
+from ringdoctor.model.findings import Report
 from ringdoctor.model.plan import assignment
 from ringdoctor.model.snapshot import DEFAULT_TIMEOUT, Request, with_placement
+from ringdoctor.plan.gate import GatePolicy, MasterNeed, Refusal, RefusalReason, decide_launch
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Session
@@ -63,7 +64,7 @@ class Preflight:
         """How long a member or the store may be silent."""
 
     def run(self, channel: PeerChannel, placement: Placement, *, needs_master: bool) -> Report:
-        """On rank 0. Raises ClusterError unless the job will work with the report's settings."""
+        """Check the nodes from rank 0. Raises ClusterError unless the report's settings make the job work."""
         request = with_placement(self._request, ranks_by_node(placement))
         if not needs_master:  # the ranks have met there, so its port is taken
             request = replace(request, master_addr=None, master_port=None)
@@ -72,15 +73,18 @@ class Preflight:
         snapshot = survey(Session(channel), request)
         if self._save is not None:
             storage.save(snapshot, self._save)
-        report = ignoring(diagnose(snapshot), self.ignore)
+        policy = GatePolicy(
+            ignore=self.ignore,
+            override=True,
+            fix_ignored=True,
+            master=MasterNeed.VERIFIED if needs_master else MasterNeed.NONE,
+        )
+        decision = decide_launch(snapshot, diagnose(snapshot), policy)
+        report = decision.report
         report.job.ranks = placement.world_size
-        if report.unfixed:
-            causes = ", ".join(dict.fromkeys(finding.id for finding in report.unfixed))
-            raise explained(f"The job cannot work on these nodes: {causes}.", report)
-        if needs_master and report.master is None:
-            raise explained(
-                f"No address of rank 0's node, {placement.node}, was reached by every member.", report
-            )
+        report.settings = {node: decision.settings.get(node, {}) for node in report.settings}
+        if decision.refusal:
+            raise explained(_headline(decision.refusal, placement), report)
         if needs_master and report.master and report.master.node != placement.node:
             raise InputError(
                 f"the master address leads to {report.master.node}, and rank 0 is on {placement.node}. "
@@ -98,13 +102,21 @@ class Preflight:
         return {**self.env, **settings}
 
 
+def _headline(refusal: Refusal, placement: Placement) -> str:
+    """Word a refusal for members, who have no `force` or `override` to be pointed to."""
+    if refusal.reason is RefusalReason.NO_MASTER:
+        return f"No address of rank 0's node, {placement.node}, was reached by every member."
+    return f"The job cannot work on these nodes: {', '.join(refusal.names)}."
+
+
 def _with_master(request: Request, env: Mapping[str, str]) -> Request:
     """MASTER_ADDR and MASTER_PORT in `env` are another spelling of the two options."""
     port = master_port(env["MASTER_PORT"]) if env.get("MASTER_PORT") else None
     for option, value in {"master_addr": env.get("MASTER_ADDR"), "master_port": port}.items():
         if value and (given := getattr(request, option)) not in (None, value):
             raise InputError(f"{option} is {given!r}, and {option.upper()} in env is {value!r}. Give one.")
-        request = replace(request, **{option: value}) if value else request
+        if value:
+            request = replace(request, **{option: value})
     require_valid(request)
     return request
 

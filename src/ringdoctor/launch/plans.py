@@ -11,13 +11,14 @@ from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Master
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl import devices, environment, version
+from ringdoctor.plan.rank_variables import rank_variables
 
 _DUMP_NAMES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
 _BUFFER_NAMES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 
 
 class Place(Struct):
-    """One node of a running job."""
+    """Records one node of a running job: its ranks, and where its files are."""
 
     node: str
     spool: str
@@ -29,7 +30,7 @@ class Place(Struct):
 
 
 def places(snapshot: Snapshot, master: Master, spools: dict[str, str]) -> list[Place]:
-    """The master's node comes first, because static rendezvous puts the store on node rank 0."""
+    """Give each node its ranks. The master's node is first: static rendezvous puts the store there."""
     found, first = [], 0
     for node in sorted(snapshot.alive, key=lambda node: node != master.node):
         size = devices.ranks_on(snapshot, node)
@@ -39,7 +40,10 @@ def places(snapshot: Snapshot, master: Master, spools: dict[str, str]) -> list[P
 
 
 def ras_address(job: JobSpec, facts: Facts, free_port: int) -> str | None:
-    """Jobs on one node share RAS's default port and either may answer, so a watched job gets its own."""
+    """Return where to ask NCCL's RAS about this job, if anyone will.
+
+    Jobs on one node share RAS's default port and either may answer, so a watched job gets its own.
+    """
     own = environment.effective(facts)
     if own.get("NCCL_RAS_ENABLE") == "0" or not (own.get("NCCL_RAS_ADDR") or job.stall_timeout or job.detach):
         return None
@@ -54,17 +58,22 @@ def plan(
     master: Master,
     settings: dict[str, str | None],
 ) -> dict[str, Any]:
-    """What the node's keeper needs."""
+    """Return what the node at `index` needs to start its ranks."""
     place, own = everywhere[index], environment.effective(facts, settings)
     shape = {"NNODES": len(everywhere), "NODE_RANK": index, "NPROC_PER_NODE": len(place.ranks)}
     shape_and_master = {**shape, "MASTER_ADDR": master.addr, "MASTER_PORT": master.port}
     env: dict[str, Any] = {**_recording(place, facts, own), **settings, **shape_and_master}
     if job.exec:
         env |= {f"PET_{name}": value for name, value in shape_and_master.items()}  # torchrun's defaults
-        env |= {"WORLD_SIZE": everywhere[-1].ranks[-1] + 1, "LOCAL_WORLD_SIZE": len(place.ranks)}
-        env |= {"GROUP_RANK": index, "PYTHONUNBUFFERED": 1}
-        if len(place.ranks) == 1:  # otherwise the command's own launcher gives these out
-            env |= {"RANK": place.ranks[0], "LOCAL_RANK": 0}
+        one_rank = len(place.ranks) == 1  # otherwise the command's own launcher gives out the ranks
+        env |= rank_variables(
+            rank=place.ranks[0] if one_rank else None,
+            world_size=everywhere[-1].ranks[-1] + 1,
+            local_rank=0 if one_rank else None,
+            local_world_size=len(place.ranks),
+            node_rank=index,
+        )
+        env["PYTHONUNBUFFERED"] = 1
     env["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = round(job.grace)
     options = [f"--{name.lower()}={value}" for name, value in shape.items()]
     options += ["--rdzv_backend=static", f"--rdzv_endpoint={with_port(master.addr, master.port)}"]
@@ -89,7 +98,7 @@ def plan(
 
 
 def _recording(place: Place, facts: Facts, own: dict[str, str]) -> dict[str, str]:
-    """The Flight Recorder, where the user has not set it up. torch 2.8 renamed two of its variables."""
+    """Turn on the Flight Recorder where the user has not set it up. torch 2.8 renamed two variables."""
     torch = version.parse((facts.software.torch or "2.8.0").partition("+")[0])
     spelling = 0 if torch >= (2, 8, 0) else 1
     wanted = {

@@ -17,7 +17,6 @@ from ringdoctor.connectors.peers.launchers import started_as_peer
 from ringdoctor.connectors.target import Target, working_directory
 from ringdoctor.launch import detached, disk_full, monitor, plans
 from ringdoctor.launch.console import Console
-from ringdoctor.launch.gate import LaunchDecision, decide_launch
 from ringdoctor.launch.job import JobSpec, Outcome
 from ringdoctor.launch.lease_renewal import Heartbeat, over_links
 from ringdoctor.launch.run_folder import SCHEMA, SNAPSHOT, RunFolder, RunRecord
@@ -28,6 +27,8 @@ from ringdoctor.model.findings import Master, Report
 from ringdoctor.model.names import count, fold, group
 from ringdoctor.model.snapshot import Request, Snapshot
 from ringdoctor.model.text import printable
+from ringdoctor.plan.gate import GatePolicy, LaunchDecision, decide_launch
+from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Progress, Session
 
@@ -79,11 +80,11 @@ def launch(
                 return Outcome(1, report, folder.path, launched=False, failed=True)
             snapshot = survey(session, request)
         folder.write(folder.path / SNAPSHOT, msgspec.json.encode(snapshot) + b"\n")
-        decision = decide_launch(
-            snapshot, ignore=job.ignore, override=job.override, force=job.force, strict=job.strict
-        )
+        policy = GatePolicy(ignore=job.ignore, override=job.override, force=job.force, strict=job.strict)
+        decision = decide_launch(snapshot, diagnose(snapshot), policy)
         folder.save_report(decision.report)
-        if refusal := decision.refusal or _other_python(job, snapshot) or _without_torch(job, snapshot):
+        gate_refusal = decision.refusal.text if decision.refusal else None
+        if refusal := gate_refusal or _other_python(job, snapshot) or _without_torch(job, snapshot):
             console.say(f"the job was not started: {refusal}")
             return Outcome(1, decision.report, folder.path, launched=False, failed=True)
         record = _record(job, target, session, snapshot, decision, prepared)

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from ringdoctor.lab import faults
-from ringdoctor.launch.gate import decide_launch
+from ringdoctor.plan.gate import GatePolicy, decide_launch
+from ringdoctor.rules.diagnose import diagnose
 from tests.support.cli import ringdoctor
 from tests.support.jobs import debian_names, write
 from tests.support.needs import need_module
@@ -126,10 +127,14 @@ def test_a_program_whose_path_has_a_space(pair, run, tmp_path):
     assert (done.returncode, done.stdout.count("] trained")) == (0, 2), done.stderr
 
 
+def decide(snapshot, **policy):
+    return decide_launch(snapshot, diagnose(snapshot), GatePolicy(**policy))
+
+
 def test_strict_stops_on_a_warning_about_a_value_that_the_user_set():
     snapshot = machines.cluster(env={"NCCL_IB_DISABLE": "1"})
-    assert decide_launch(snapshot).refusal is None
-    assert "NCCL_IB_DISABLE" in decide_launch(snapshot, strict=True).refusal
+    assert decide(snapshot).refusal is None
+    assert "NCCL_IB_DISABLE" in decide(snapshot, strict=True).refusal.text
 
 
 def test_giving_up_rdma_is_shown_with_its_finding():
@@ -137,4 +142,4 @@ def test_giving_up_rdma_is_shown_with_its_finding():
     for facts in snapshot.facts.values():
         for port in facts.rdma.ports:
             port.pkeys = {0: 0x7FFF}
-    assert "rdma.pkey" in [finding.id for finding in decide_launch(snapshot).remaining]
+    assert "rdma.pkey" in [finding.id for finding in decide(snapshot).remaining]

@@ -7,7 +7,7 @@ import pytest
 from tests.support.cli import ringdoctor
 from tests.support.needs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_rule_reference_is_current():

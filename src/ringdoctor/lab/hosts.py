@@ -138,10 +138,12 @@ class Lab:
         entering = [nsenter, *(["--user", "--preserve-credentials"] if as_user else []), "--net"]
         self._in_switch = [*entering, "--target", str(pid)]
         (self.folder / "enter").write_text(
+            "#!/bin/sh\n"
             f'read -r pid <{shlex.quote(str(self.folder))}/"$1"/pid || exit\nshift\n'
             f'exec {shlex.join(entering)} --uts --ipc --mount --pid --target "$pid" '
             """/bin/sh -c 'cd "$0" 2>/dev/null; exec "$@"' "$PWD" "$@"\n"""
         )
+        (self.folder / "enter").chmod(0o700)
         self.enter = ["/bin/sh", str(self.folder / "enter")]
         self.via = shlex.join(self.enter) + " {host}"
         """The value of `--via` for this lab."""

@@ -15,17 +15,21 @@ from ringdoctor.connectors.peers.channel import PeerChannel, serve
 from ringdoctor.connectors.peers.guard import Guard
 from ringdoctor.connectors.peers.local import own_info
 from ringdoctor.connectors.peers.mailbox import Mailbox
+from ringdoctor.connectors.peers.master import Master
 from ringdoctor.connectors.peers.messages import UNREADABLE, read
 from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.connectors.peers.rendezvous import Rendezvous
 from ringdoctor.connectors.stores.base import Store
 from ringdoctor.connectors.stores.signed import SECRET, SignedStore
+from ringdoctor.connectors.stores.torch import TorchStore
 from ringdoctor.model import clock
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.join_errors import ClusterError, JoinError, JoinTimeout, MemberLost, StoreError
+from ringdoctor.model.join_facts import MasterUnreached
 from ringdoctor.model.text import printable
 from ringdoctor.report.text import finding_lines
+from ringdoctor.rules.rendezvous import joining
 
 log = logging.getLogger("ringdoctor")
 
@@ -100,7 +104,10 @@ class Meeting:
         info = own_info(self.world_size, self.rank, self.environ, self.masters)
         info.device = self.device
         store = SignedStore(self.store, self.environ)
-        with contextlib.closing(Mailbox(store, self.patience, self.world_size)) as mailbox:
+        with (
+            joining.diagnosed(),
+            contextlib.closing(Mailbox(store, self.patience, self.world_size)) as mailbox,
+        ):
             placement = Rendezvous(mailbox, info, self.title, self.advice).wait(
                 deadline, self.wait, log.warning
             )
@@ -109,7 +116,8 @@ class Meeting:
                 return placement, _unpacked(serve(mailbox, placement, self.environ, guard), self.tuned)
             channel = PeerChannel(mailbox, placement, self.environ, guard, needs_all=self.needs_all)
             try:
-                result = _with_everyone(work, channel, placement)
+                with joining.diagnosed():  # the other members are sent the report
+                    result = _with_everyone(work, channel, placement)
             except BaseException as error:
                 channel.finish(_packed(error, placement))
                 raise
@@ -125,6 +133,20 @@ def _with_everyone(work: Work, channel: PeerChannel, placement: Placement) -> An
         raise
     channel.confirm_members()
     return result
+
+
+def open_master(addr: str, port: int, rank: int, wait: float) -> TorchStore:
+    """Open torch's store at the master address, or raise ClusterError with the reason."""
+
+    def tell(facts: MasterUnreached) -> None:
+        log.warning("%s Still trying.", joining.judge(facts).findings[0].summary)
+
+    try:
+        return Master(addr, port, rank).open(wait, tell)
+    except ClusterError as error:
+        assert error.facts is not None
+        report = joining.judge(error.facts)
+        raise ClusterError(report.findings[0].summary, report) from None
 
 
 def explained(headline: str, report: Report) -> ClusterError:

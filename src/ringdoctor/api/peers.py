@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ringdoctor.api.meeting import Meeting, log
+from ringdoctor.api.meeting import Meeting, open_master
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.launchers import Launch, read_launch
-from ringdoctor.connectors.peers.master import Master, launcher_hosts_store, master_port
+from ringdoctor.connectors.peers.master import launcher_hosts_store, master_port
 from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.connectors.stores import VARIABLE, open_store
 from ringdoctor.connectors.stores.base import Store
@@ -117,7 +117,7 @@ def _meets_in_torch(target: Target) -> bool:
 
 def _torch_store(launch: Launch, wait: float) -> Store:
     port = master_port(os.environ.get("MASTER_PORT"))
-    return Master(os.environ["MASTER_ADDR"], port, launch.rank).open(wait, log.warning)
+    return open_master(os.environ["MASTER_ADDR"], port, launch.rank, wait)
 
 
 def _other_store(target: Target, launch: Launch) -> Store:

@@ -11,11 +11,11 @@ import msgspec
 
 from ringdoctor.agent.collectives.rank import apply
 from ringdoctor.api.check import LONGEST_TIMEOUT
-from ringdoctor.api.meeting import Meeting, explained, log
+from ringdoctor.api.meeting import Meeting, explained, open_master
 from ringdoctor.api.peers import default_store, launch_title
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.launchers import Launch, read_launch
-from ringdoctor.connectors.peers.master import Master, master_port
+from ringdoctor.connectors.peers.master import master_port
 from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.connectors.stores import VARIABLE, open_store
 from ringdoctor.connectors.stores.base import Store
@@ -160,7 +160,7 @@ def _store(store: Any, init_method: str | None, launch: Launch, wait: float) -> 
 
 def _reach(addr: str, port: int, launch: Launch, wait: float) -> TorchStore:
     try:
-        return Master(addr, port, launch.rank).open(wait, log.warning)
+        return open_master(addr, port, launch.rank, wait)
     except ClusterError as error:
         assert error.report is not None
         raise explained("The ranks could not meet.", error.report) from None

@@ -4,14 +4,17 @@ from collections.abc import Iterable
 
 from ringdoctor.model.errors import RingdoctorError
 from ringdoctor.model.findings import Finding, Report
+from ringdoctor.model.join_facts import JoinFacts
 
 
 class JoinError(RingdoctorError, RuntimeError):
     """The group did not form, or cannot work. `report` holds the diagnosis, where there is one."""
 
-    def __init__(self, message: str, report: Report | None = None) -> None:
+    def __init__(self, message: str, report: Report | None = None, *, facts: JoinFacts | None = None) -> None:
         super().__init__(message)
         self.report = report
+        self.facts = facts
+        """What a connector saw, from which the rules make `report`."""
 
 
 class StoreError(JoinError):

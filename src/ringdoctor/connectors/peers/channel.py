@@ -11,8 +11,8 @@ from ringdoctor.connectors.peers.mailbox import Mailbox
 from ringdoctor.connectors.peers.messages import is_answer, is_event
 from ringdoctor.connectors.peers.rank_assignment import Member, Placement
 from ringdoctor.model import clock
-from ringdoctor.model.findings import Evidence, Finding
-from ringdoctor.model.join_errors import MemberLost, StoreError, faulty
+from ringdoctor.model.join_errors import MemberLost, StoreError
+from ringdoctor.model.join_facts import MemberSilent
 from ringdoctor.model.text import printable
 
 _TICK = 0.1
@@ -30,15 +30,7 @@ def _agent(mailbox: Mailbox, placement: Placement, environ: Mapping[str, str], g
 
 def _lost(node: str, why: str) -> MemberLost:
     node = printable(node)
-    finding = Finding(
-        id="node.unreachable",
-        severity="error",
-        nodes=[node],
-        summary="A member of the group was lost during the check.",
-        evidence=[Evidence(why, node)],
-        fix="Read the end of its log. It may have been killed for lack of memory, or lost the store.",
-    )
-    return MemberLost(f"A member on {node} was lost during the check: {why}.", faulty(finding))
+    return MemberLost(f"A member on {node} was lost during the check: {why}.", facts=MemberSilent(node, why))
 
 
 def _silence(first: Member, seconds: float) -> str:

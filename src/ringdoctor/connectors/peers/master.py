@@ -1,7 +1,5 @@
 """The way to torch's store at the master address, and what this process can see when there is none."""
 
-import contextlib
-import errno
 import importlib
 import os
 import socket
@@ -17,8 +15,8 @@ from ringdoctor.connectors.stores.torch import TorchStore
 from ringdoctor.model import clock
 from ringdoctor.model.addresses import is_loopback, needs_scope, with_port
 from ringdoctor.model.errors import InputError
-from ringdoctor.model.findings import Evidence, Finding
-from ringdoctor.model.join_errors import ClusterError, StoreError, faulty
+from ringdoctor.model.join_errors import ClusterError, StoreError
+from ringdoctor.model.join_facts import FailedConnection, MasterUnreached, PortRefused
 from ringdoctor.model.names import listing
 
 _ATTEMPT_SECONDS = 3
@@ -46,8 +44,11 @@ class Master:
         self._addresses: list[str] = []
         self._errors: dict[str, OSError] = {}
 
-    def open(self, timeout: float, tell: Callable[[str], None]) -> TorchStore:
-        """As `init_process_group` would, but ClusterError says why it cannot."""
+    def open(self, timeout: float, tell: Callable[[MasterUnreached], None]) -> TorchStore:
+        """Open the store as `init_process_group` would, or raise ClusterError with the facts.
+
+        `tell` gets the facts so far, once, if the wait is long.
+        """
         tcp_store = importlib.import_module("torch.distributed").TCPStore
         hosting = self._rank == 0 and not launcher_hosts_store(os.environ)
         limit = timedelta(seconds=max(timeout, _ATTEMPT_SECONDS))
@@ -77,28 +78,20 @@ class Master:
         try:
             listener.bind(self._port).close()
         except OSError as error:
-            finding = Finding(
-                id="rendezvous.port-in-use",
-                severity="error",
-                nodes=[self._node],
-                summary=f"Rank 0 cannot listen on port {self._port} of {self._node}: {error.strerror}.",
-                fix="Choose another MASTER_PORT. To see what holds this one:\n"
-                f"  ss -ltnp 'sport = :{self._port}'",
-            )
-            raise ClusterError(finding.summary, faulty(finding)) from None
+            facts = PortRefused(self._node, self._port, str(error.strerror))
+            raise ClusterError(f"Cannot listen on port {self._port}.", facts=facts) from None
         raise StoreError(f"Rank 0 cannot start torch's store on port {self._port}: {why}")
 
-    def _reach(self, timeout: float, tell: Callable[[str], None]) -> None:
+    def _reach(self, timeout: float, tell: Callable[[MasterUnreached], None]) -> None:
         """Every failure is tried again: rank 0 may be late, and a pod's name appears only once it runs."""
         start, told = clock.now(), False
         while not self._attempt(max(0.5, min(_ATTEMPT_SECONDS, start + timeout - clock.now()))):
             waited = clock.now() - start
             if waited >= timeout:
-                finding = self._finding(waited)
-                raise ClusterError(finding.summary, faulty(finding, hosts=[self._addr]))
+                raise ClusterError(f"Cannot reach {self._where}.", facts=self._facts(waited))
             if waited > _REMINDER_SECONDS and not told:
                 told = True
-                tell(f"{self._finding(waited).summary} Still trying.")
+                tell(self._facts(waited))
             time.sleep(min(1, 0.05 + waited / 10))
 
     def _attempt(self, patience: float) -> bool:
@@ -113,46 +106,32 @@ class Master:
                 self._errors[address] = error
         return False
 
-    def _finding(self, waited: float) -> Finding:
-        cause, why, fix = self._cause()
-        rows = [
-            f"{address}\t{error.strerror or 'no reply'}\t{_route(address)}"
-            for address, error in self._errors.items()
-        ]
-        with contextlib.suppress(OSError):
-            own = [a for a in network.read()["addresses"] if not is_loopback(a["address"])]
-            named = (
-                f"{a['address']}/{a['prefix']} on {a['interface']}"
-                for a in own
-                if not needs_scope(a["address"])
-            )
-            rows.append(f"its own addresses: {listing(named, 8) or 'none'}")
-        return Finding(
-            id=f"rendezvous.{cause}",
-            severity="error",
-            nodes=[self._node],
-            summary=f"Rank {self._rank} on {self._node} has not reached the master at {self._where} in "
-            f"{waited:.0f} s: {why}.",
-            evidence=[Evidence(row, self._node) for row in rows],
-            fix=f"{fix} {_OTHER_WAY}",
+    def _facts(self, waited: float) -> MasterUnreached:
+        return MasterUnreached(
+            rank=self._rank,
+            node=self._node,
+            addr=self._addr,
+            port=self._port,
+            waited=waited,
+            resolved=self._addresses,
+            failures=[
+                FailedConnection(address, error.errno, error.strerror or "no reply", _route(address))
+                for address, error in self._errors.items()
+            ],
+            own_addresses=_own_addresses(),
         )
 
-    def _cause(self) -> tuple[str, str, str]:
-        use_address = "Set MASTER_ADDR to an address of rank 0's node that every node can reach."
-        codes = {error.errno for error in self._errors.values()}
-        if not self._addresses:
-            return "unresolvable", "the name does not resolve here", use_address
-        if all(map(is_loopback, self._addresses)):
-            return "loopback", "that is loopback here, and no rank 0 listens on this node", use_address
-        if self._rank == 0:
-            return "unreachable", "that address does not lead to rank 0's own node", use_address
-        if errno.ECONNREFUSED in codes:
-            why = "the connection is refused, so rank 0 has not started, has ended, or is on another node"
-            return "unreachable", why, f"Read rank 0's log. {use_address}"
-        if errno.ENETUNREACH in codes:
-            return "unreachable", "this node has no route to it", use_address
-        why = "nothing answers, so a firewall filters the port or no node has that address"
-        return "unreachable", why, f"Have port {self._port} opened between the nodes. {use_address}"
+
+def _own_addresses() -> list[str] | None:
+    try:
+        entries = network.read()["addresses"]
+    except OSError:
+        return None
+    return [
+        f"{entry['address']}/{entry['prefix']} on {entry['interface']}"
+        for entry in entries
+        if not is_loopback(entry["address"]) and not needs_scope(entry["address"])
+    ]
 
 
 def _route(address: str) -> str:

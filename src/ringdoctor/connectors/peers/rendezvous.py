@@ -31,8 +31,8 @@ from ringdoctor.connectors.peers.rank_assignment import (
     ranks_text,
 )
 from ringdoctor.model import clock
-from ringdoctor.model.findings import Evidence, Finding
-from ringdoctor.model.join_errors import JoinError, JoinTimeout, StoreError, faulty
+from ringdoctor.model.join_errors import JoinError, JoinTimeout, StoreError
+from ringdoctor.model.join_facts import GroupConflict, GroupIncomplete
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.text import printable
 
@@ -254,10 +254,8 @@ class Rendezvous:
 
     def _refusal(self, problem: str) -> JoinError:
         problem = printable(problem)
-        finding = Finding(id="launch.shape", severity="error", summary=problem)
-        return JoinError(
-            f"The group of {self._title} cannot form. {problem}", faulty(finding, hosts=self._hosts)
-        )
+        facts = GroupConflict(problem, list(self._hosts))
+        return JoinError(f"The group of {self._title} cannot form. {problem}", facts=facts)
 
     def _failure(self, when: str) -> JoinError:
         if self._status.conflict:
@@ -265,14 +263,14 @@ class Rendezvous:
         store = self._mailbox.store
         summary = f"The group of {self._title} had not formed {when}. {printable(self._attendance())}"
         fix = " ".join(filter(None, [self._advice, store.advice]))
-        finding = Finding(
-            id="rendezvous.missing-ranks",
-            severity="error",
-            summary=summary,
-            evidence=[Evidence(f"waited in {store.label}", self._info.hostname)],
-            fix=fix,
+        facts = GroupIncomplete(
+            attendance=summary,
+            node=self._info.hostname,
+            store=store.label,
+            advice=fix,
+            hosts=list(self._hosts),
         )
         return JoinTimeout(
             f"{summary} The store is {store.label}. {fix} {printable(self._history or '')}".strip(),
-            faulty(finding, hosts=self._hosts),
+            facts=facts,
         )

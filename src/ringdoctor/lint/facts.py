@@ -1,35 +1,21 @@
-"""What the readers find in a file, whatever its format. The checks see nothing else."""
+"""What the readers find in a file, whatever its format. The rules judge these facts."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import NamedTuple, TypeVar
 
 from ringdoctor.lint.limits import MOST_EFFORT, MOST_SETTINGS, MOST_UNKNOWN_NAMES, Refused
 from ringdoctor.lint.text.placed import Text
 from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env.names import WATCHED
-from ringdoctor.rules.env.problem import Problem
 
 KUBEFLOW = ("PyTorchJob", "TrainJob")
+THIS_SCRIPT = "this-script"
+"""The value of `$0`."""
+UNKNOWN_WRAPPER = "an unknown wrapper"
+"""Stands for the scheduler of a step that lint does not know the starter of."""
 
-
-class Edit(NamedTuple):
-    """Replaces `old`, which stands at the offset `at`, within one line."""
-
-    at: int
-    old: str
-    new: str
-
-
-class Remark(NamedTuple):
-    """A problem at an offset in the file, with other places that bear on it."""
-
-    problem: Problem
-    at: int
-    also: tuple[int, ...] = ()
-    edits: tuple[Edit, ...] = ()
-
-    def is_unparsed(self) -> bool:
-        return self.problem[:2] == ("launch.syntax", "note")
+_Observation = TypeVar("_Observation")
 
 
 class Count(NamedTuple):
@@ -76,16 +62,44 @@ class Setting:
     """In a file whose variables other files refer to, as Compose's do to those of `.env`."""
 
 
+class LostBy(Enum):
+    """Names what keeps a variable from the ranks. `rules/losses.py` has the words for each."""
+
+    NOT_EXPORTED = auto()
+    AFTER_THE_JOB = auto()
+    CD = auto()
+    SET = auto()
+    CONTAINER = auto()
+    CLEAN_CONTAINER = auto()
+    SSH = auto()
+    SUDO = auto()
+    SRUN_EXPORT = auto()
+    MPIRUN = auto()
+    MPI_JOB = auto()
+    RAY_SUBMIT = auto()
+    RAY_HEAD = auto()
+    RAY_DRIVER = auto()
+    RAY_DRIVER_WITHOUT_ADDRESS = auto()
+    DOCKER_RUN_STEP = auto()
+    PYTHON_SUBSHELL = auto()
+    AFTER_INIT = auto()
+
+
 class Loss(NamedTuple):
-    """A variable that a command leaves behind."""
+    """Records a variable that does not reach the ranks in time, and the place that keeps it from them."""
 
     setting: Setting
     at: int
-    why: str
-    fix: str
-    late: bool = False
-    """It does arrive, but after it was read."""
-    certain: bool = True
+    cause: LostBy
+    detail: str = ""
+    """The command's name, or the list that srun's --export has."""
+
+
+class ParseFailure(NamedTuple):
+    """Marks the first place at which the file is not valid in its language."""
+
+    at: int
+    language: str
 
 
 @dataclass(frozen=True)
@@ -143,8 +157,9 @@ class Facts:
     launches: list[Launch] = field(default_factory=list)
     allocations: list[Resources] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
-    remarks: list[Remark] = field(default_factory=list)
-    """What a reader saw for itself, because it is peculiar to the format."""
+    observations: list[object] = field(default_factory=list)
+    """Facts that are peculiar to a format, of the classes in `observations.py`."""
+    parse_failure: ParseFailure | None = None
     escapable: set[int] = field(default_factory=set)
     """The offsets of expansions inside double quotes that a backslash would leave to the next shell."""
     loop_ends: dict[int, int] = field(default_factory=dict)
@@ -174,9 +189,9 @@ class Facts:
             raise Refused("expands to more than about 20,000 commands or 16 MiB of text")
 
     def unparsed(self, at: int, language: str) -> None:
-        if not any(map(Remark.is_unparsed, self.remarks)):
-            summary = (
-                f"This could not be parsed as {language}, so the file was checked only as far as possible."
-            )
-            fix = "If the file is a template or is valid as it stands, nothing needs to change."
-            self.remarks.append(Remark(Problem("launch.syntax", "note", summary, fix), at))
+        """Record a failure to parse, unless there is one already."""
+        self.parse_failure = self.parse_failure or ParseFailure(at, language)
+
+    def observed(self, kind: type[_Observation]) -> list[_Observation]:
+        """Return the observations of one class, in the order in which they were made."""
+        return [observation for observation in self.observations if isinstance(observation, kind)]

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ringdoctor.lint.formats import registry
+from ringdoctor.lint import registry
 from ringdoctor.lint.limits import LARGEST_FILE, Refused
 from ringdoctor.lint.text.source import Source
 from ringdoctor.model.errors import InputError

@@ -1,21 +1,18 @@
 """One file to its findings."""
 
-import shlex
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ringdoctor.lint.facts import Edit, Facts, Remark
-from ringdoctor.lint.formats import registry
+from ringdoctor.lint import registry
+from ringdoctor.lint.facts import Facts
 from ringdoctor.lint.limits import Refused, limit_tokens
-from ringdoctor.lint.rules import exports, pasted, per_node_commands, ranks, variables
-from ringdoctor.lint.rules.endpoint import Endpoints
-from ringdoctor.lint.rules.shape import Shapes, check_allocation
-from ringdoctor.lint.text.source import Source
+from ringdoctor.lint.rules.base import LaunchFile, Remark, all_rules
+from ringdoctor.lint.text.source import Edit, Source
 from ringdoctor.lint.text.suppress import Suppressions
 from ringdoctor.model.findings import SEVERITIES, Finding
 from ringdoctor.nccl.variables import catalogue
-from ringdoctor.rules.env.problem import Problem, Versions
+from ringdoctor.rules.env.problem import Versions
 
 
 class Result(NamedTuple):
@@ -45,22 +42,9 @@ def judge(source: Source, versions: Versions) -> list[Result]:
 def _remarks(source: Source, facts: Facts, versions: Versions) -> Iterator[Remark]:
     format = registry.format_of(PurePath(source.name).name, source.content)
     registry.read(format, source.text, facts)
-    yield from pasted.check(source, facts, format)
-    yield from facts.remarks
-    yield from variables.check(facts, source, versions)
-    for allocation in facts.allocations:
-        yield from check_allocation(allocation)
-    yield from per_node_commands.check(facts.launches)
-    shapes, endpoints = Shapes(facts), Endpoints(facts, source.name)
-    for launch in facts.launches:
-        yield from ranks.check(launch, facts)
-        yield from exports.check(launch, source.content)
-        yield from shapes.check(launch)
-        yield from endpoints.check(launch)
-    if format == "shell" and (at := source.first_carriage_return) is not None:
-        summary = "The lines end in CRLF. sbatch refuses that, and a shell keeps the CR in every value."
-        fix = f"Save it with LF line endings:\n  sed -i 's/\\r$//' -- {shlex.quote(source.name)}"
-        yield Remark(Problem("launch.line-endings", "warning", summary, fix), at)
+    file = LaunchFile(source, format, facts, versions)
+    for check in all_rules():
+        yield from check(file)
 
 
 def _result(source: Source, remark: Remark, private: set[int]) -> Result:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ringdoctor.lint.facts import Count, Facts, Remark, Resources
+from ringdoctor.lint.facts import Count, Facts, Resources
 from ringdoctor.lint.launchers import runs_module
+from ringdoctor.lint.observations import LateDirectives
 from ringdoctor.lint.text.placed import UNKNOWN, Text
-from ringdoctor.rules.env.problem import Problem
 
 _SHORT = {"N": "nodes", "n": "ntasks", "G": "gpus", "w": "nodelist", "r": "relative"}
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "node": "nodes", "tasks": "ntasks", "ntask": "ntasks"}
@@ -106,9 +106,7 @@ def late_header(script: Text, facts: Facts) -> Resources | None:
     before = re.sub(r"(?m)^[ \t]*#.*", "", script.s[: first.start()]) if first else ""
     if not first or "<<" in before or before.count('"') % 2 or before.count("'") % 2:
         return None
-    summary = "sbatch stops reading directives at the first command, so it ignores these."
-    problem = Problem("launch.shape", "note", summary, "Move them to the top, below the #! line.")
-    facts.remarks.append(Remark(problem, script.at[first.start()]))
+    facts.observations.append(LateDirectives(script.at[first.start()]))
     return header(script[first.start() :])
 
 

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from ringdoctor.lint import registry
 from ringdoctor.lint.facts import Facts
-from ringdoctor.lint.formats import registry
 from ringdoctor.lint.text.placed import EARLY_RANK, TASK_RANK
 from ringdoctor.lint.text.source import Source
 from ringdoctor.nccl.variables import TABLE

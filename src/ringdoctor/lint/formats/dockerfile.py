@@ -4,10 +4,11 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator
 
-from ringdoctor.lint.facts import Context, Facts, Loss
-from ringdoctor.lint.shell import commands
-from ringdoctor.lint.shell.interpreter import Shell
+from ringdoctor.lint.facts import Context, Facts, Loss, LostBy
+from ringdoctor.lint.shell import commands, expansion
+from ringdoctor.lint.shell.interpreter import Interpreter
 from ringdoctor.lint.shell.scope import Variable, defaulted
+from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.shell.words import ASSIGNMENT, Command
 from ringdoctor.lint.text.placed import Text
 from ringdoctor.lint.text.templates import unfilled
@@ -18,7 +19,7 @@ _COMMENT = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
 
 def read(text: Text, facts: Facts, context: Context) -> None:
     facts.spend(len(text.s) * text.s.count("<<") // 10)
-    shell = Shell(facts, context, ChainMap())
+    shell = Interpreter(facts, context, ChainMap())
     for keyword, body in _instructions(unfilled(text).masked(_COMMENT, " ")):
         if keyword in ("ENV", "ARG"):
             _variables(shell, keyword, body)
@@ -52,11 +53,11 @@ def _instructions(text: Text) -> Iterator[tuple[str, Text]]:
 def _variables(shell: Shell, keyword: str, body: Text) -> None:
     if not ASSIGNMENT.match(body.s):
         if keyword == "ENV" and (old_form := re.match(r"(\w+)\s+=?\s*", body.s)):
-            value = shell.lexer(body[old_form.end(1) :].strip()).value()
+            value = expansion.lexer(shell, body[old_form.end(1) :].strip()).value()
             shell.facts.assign(body.group(old_form, 1), value)
             shell.variables[old_form[1]] = Variable([value], True)
         return
-    lexer = shell.lexer(body)
+    lexer = expansion.lexer(shell, body)
     for command in iter(lexer.command, None):
         for assignment in command.assignments:
             if keyword == "ENV":
@@ -70,7 +71,6 @@ def _build_step(shell: Shell, body: Text) -> None:
     with shell.within(shell.context) as changes:
         shell.script(body[len(re.split(r"(?<!\S)(?!--)(?=\S)", body.s, maxsplit=1)[0]) :])
     if shell.programs == programs:
-        why = "each RUN has a shell of its own, which ends with that step"
         for variable in changes.values():
             if variable.setting and variable.exported:
-                shell.facts.losses.append(Loss(variable.setting, body.start, why, "Set it with ENV."))
+                shell.facts.losses.append(Loss(variable.setting, body.start, LostBy.DOCKER_RUN_STEP))

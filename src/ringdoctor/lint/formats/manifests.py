@@ -4,22 +4,21 @@ import re
 from collections import ChainMap
 from dataclasses import replace
 
-from ringdoctor.lint.facts import Context, Edit, Facts, Remark
-from ringdoctor.lint.formats import registry, workloads
+from ringdoctor.lint import registry
+from ringdoctor.lint.facts import Context, Facts
+from ringdoctor.lint.formats import workloads
 from ringdoctor.lint.formats.yamltree import Node, documents
+from ringdoctor.lint.observations import UnquotedYamlValue
 from ringdoctor.lint.shell import commands, interpreter, wrappers
 from ringdoctor.lint.shell.scope import Variable
 from ringdoctor.lint.shell.words import Command
 from ringdoctor.lint.text.placed import UNKNOWN, Text
 from ringdoctor.lint.text.templates import unfilled
-from ringdoctor.rules.env.names import WATCHED
-from ringdoctor.rules.env.problem import Problem
 
 _PROSE = re.compile(
     r"(?i)description|doc\w*|help|notes?|comments?|summary|message|title|body|labels|annotations"
 )
 _SCRIPTS = re.compile(r"(?i)run|setup|.*(?:script|commands?|cmds?|entrypoint|args)")
-_NOT_A_STRING = re.compile(r"[-+]?\d+(?:\.\d+)?|(?i:true|false|yes|no|on|off)")
 
 
 def read(text: Text, facts: Facts, context: Context) -> None:
@@ -92,11 +91,11 @@ class _Reader:
                 self._facts,
                 context,
                 environment,
-                quiet=True,
+                whole_file=False,
             )
         if words:
             variables = {name: Variable([value], True) for name, value in environment.items()}
-            runner = interpreter.Shell(
+            runner = interpreter.Interpreter(
                 self._facts, replace(context, direct=node.has("command")), ChainMap(variables)
             )
             if re.fullmatch(r"-[a-z]*c", words[0].s):
@@ -108,13 +107,9 @@ class _Reader:
             runner.finish()
         return True
 
-    def _require_string(self, name: Text, value: Node, reader: str) -> None:
-        if value.text and value.plain and _NOT_A_STRING.fullmatch(value.s) and WATCHED.fullmatch(name.s):
-            summary = f"{reader} refuses the value of {name.s}, because without quotes it is not a string."
-            problem = Problem("env.bad-value", "warning", summary, f'Write "{value.s}".')
-            # Through an anchor, the same text may also be a number that must stay one.
-            edits = () if value.anchored else (Edit(value.text.start, value.s, f'"{value.s}"'),)
-            self._facts.remarks.append(Remark(problem, name.start, (value.text.start,), edits))
+    def _require_string(self, name: Text, value: Node, consumer: str) -> None:
+        if value.text and value.plain:
+            self._facts.observations.append(UnquotedYamlValue(consumer, name, value.text, value.anchored))
 
 
 def _without_null(node: Node) -> Text:

@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ringdoctor.lint.facts import Context, Edit, Facts, Launch, Loss, Remark, Setting
-from ringdoctor.lint.formats import python_lost_variables, registry
+from ringdoctor.lint import registry
+from ringdoctor.lint.facts import Context, Facts, Launch, Loss, LostBy, Setting
+from ringdoctor.lint.formats import python_lost_variables
 from ringdoctor.lint.formats.pytree import Tree, called, dotted
+from ringdoctor.lint.observations import PythonNumber
 from ringdoctor.lint.text.placed import DEFAULTED, UNKNOWN, Text
-from ringdoctor.rules.env.problem import Problem
 
 _ENVIRON = re.compile(r"(?:\w+\.)?environ")
 _RUNS_A_SHELL = {
@@ -124,13 +125,8 @@ class _Reader:
             self._own.append((setting, key))
         strict = own or (self._uses_ray and self._label(self._tree.parents[key]) == "env_vars")
         if setting and strict and isinstance(value, ast.Constant) and isinstance(value.value, int | float):
-            written = self._tree.span(value)
-            summary = f"The value of {name.s} must be a string, so this raises a TypeError."
-            quoted = f'"{int(value.value) if isinstance(value.value, bool) else value.value}"'
-            problem = Problem("env.bad-value", "error", summary, f"Write {quoted}.")
             shared = len(getattr(self._tree.parents[value], "targets", ())) > 1
-            edits = () if shared else (Edit(written.start, written.s, quoted),)
-            self._facts.remarks.append(Remark(problem, name.start, edits=edits))
+            self._facts.observations.append(PythonNumber(name, self._tree.span(value), value.value, shared))
 
     def _call(self, call: ast.Call) -> None:
         name, keywords = dotted(call.func), {keyword.arg: keyword.value for keyword in call.keywords}
@@ -149,8 +145,7 @@ class _Reader:
         """`os.system("NAME=1 torchrun ...")`, or an export that is all that its shell does."""
         if alone := re.fullmatch(r"\s*export (\w+)=(\S*)\s*", line.s):
             setting = Setting(line.group(alone, 1), line.group(alone, 2))
-            why = "it is set in a shell that ends at once"
-            self._facts.losses.append(Loss(setting, line.start, why, "Set it in os.environ."))
+            self._facts.losses.append(Loss(setting, line.start, LostBy.PYTHON_SUBSHELL))
         elif re.search(r"(?:NCCL|GLOO)_\w+=", line.s):
             registry.read("shell", line, self._facts, embedded=True)
 

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from ringdoctor.lint.facts import Facts, Loss, Setting
+from ringdoctor.lint.facts import Facts, Loss, LostBy, Setting
 from ringdoctor.lint.formats.pytree import Tree, called, dotted
 
 Own = list[tuple[Setting, ast.AST]]
@@ -30,10 +30,7 @@ def set_too_late(tree: Tree, own: Own, facts: Facts) -> None:
             earlier = [_start_before(tree, starts, caller) for caller in callers]
             start = earlier[0] if earlier and all(earlier) else None
         if start:
-            why = "it is set after init_process_group, and PyTorch and NCCL read most variables once"
-            facts.losses.append(
-                Loss(setting, tree.span(start).start, why, "Set it before that call.", late=True)
-            )
+            facts.losses.append(Loss(setting, tree.span(start).start, LostBy.AFTER_INIT))
 
 
 def _start_before(tree: Tree, starts: list[ast.Call], node: ast.AST) -> ast.Call | None:
@@ -75,8 +72,7 @@ def kept_by_the_driver(tree: Tree, own: Own, settings: list[Setting], facts: Fac
         joins = isinstance(address, str) and address != "local"
         if hidden or not (joins or trainers):
             continue
+        cause = LostBy.RAY_DRIVER if joins else LostBy.RAY_DRIVER_WITHOUT_ADDRESS
         for setting, node in own:
             if setting.name.s not in passed and tree.scope(node) in (tree.scope(call), tree.root):
-                why = "Ray passes no variables from the driver to a running cluster"
-                fix = 'Put it in ray.init(runtime_env={"env_vars": {...}}).'
-                facts.losses.append(Loss(setting, tree.span(call).start, why, fix, certain=joins))
+                facts.losses.append(Loss(setting, tree.span(call).start, cause))

@@ -4,16 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ringdoctor.lint.facts import Context, Count, Facts, Loss, Remark, Resources, Setting
+from ringdoctor.lint.facts import Context, Count, Facts, Loss, LostBy, Resources, Setting
 from ringdoctor.lint.formats.yamltree import Node
+from ringdoctor.lint.observations import MpiSlots, ReplicaGroups
 from ringdoctor.lint.text.placed import UNKNOWN, Text
-from ringdoctor.model.names import count
-from ringdoctor.rules.env.judge import disagreements
-from ringdoctor.rules.env.problem import Problem
 
 
 def roles(document: Node, facts: Facts) -> dict[Node, Context]:
-    """The context of each group of replicas. Groups that disagree with each other are remarked on."""
+    """Return the context of each group of replicas, and record what the job asks for and sets."""
     spec = document.get("spec")
     if replicas := spec.get("pytorchReplicaSpecs").pairs:
         counts = [
@@ -23,7 +21,7 @@ def roles(document: Node, facts: Facts) -> dict[Node, Context]:
         known = list(filter(None, counts))
         fixed = len(known) == len(counts) and not spec.has("elasticPolicy")
         nodes = Count(sum(group.value for group in known), known[-1].at) if fixed else None
-        _compare({name.s: _main(node) for name, node in replicas}, facts)
+        _record_groups({name.s: _main(node) for name, node in replicas}, facts)
         job = Resources("PyTorchJob", replicas[0][0].start, nodes)
         facts.allocations.append(job)
         return {node: Context(job, job, name.s) for name, node in replicas}
@@ -39,7 +37,7 @@ def roles(document: Node, facts: Facts) -> dict[Node, Context]:
         return {spec: Context(role="pod")}
     _ray_cluster(spec, facts)
     services = {name.s: node for name, node in document.get("services").pairs if _is_rank(node)}
-    _compare(services, facts)
+    _record_groups(services, facts)
     if services:
         return {
             node: Context(background=True, own_loopback=not node.has("network_mode"))
@@ -71,8 +69,7 @@ def _mpi_job(spec: Node, facts: Facts) -> None:
     # A variable on the command line may hold more options.
     hidden = re.search(r"env_list|\benv\b|printenv|(?:^|\s)\"?\$[{(]?\w*(?:ARGS|FLAGS|OPTS|VARS)", command)
     if open_mpi and not hidden and "OMPI_MCA_mca_base_env_list" not in environment(_main(launcher)):
-        why = "the ranks run in the workers, and mpirun passes on only what -x names"
-        _left_behind(_main(launcher), [_main(worker)], command, (why, "Add -x {} to mpirun."), facts)
+        _left_behind(_main(launcher), [_main(worker)], command, LostBy.MPI_JOB, facts)
 
 
 def _mpi_slots(spec: Node, launcher: Node, facts: Facts) -> None:
@@ -85,10 +82,7 @@ def _mpi_slots(spec: Node, launcher: Node, facts: Facts) -> None:
     other_slots = re.search(r"(?i)oversubscribe|\s--?(?:H|host|hostfile)\b", command)
     if not (asked and workers and slots) or other_slots or spec.has("runLauncherAsWorker"):
         return
-    if int(asked[1]) > (most := workers.value * slots.value):
-        summary = f"mpirun is asked for {asked[1]} ranks, but the workers have {count(most, 'slot')}."
-        problem = Problem("launch.shape", "warning", summary, "Make -np the replicas times slotsPerWorker.")
-        facts.remarks.append(Remark(problem, workers.at, (slots.at,)))
+    facts.observations.append(MpiSlots(asked[1], workers, slots))
 
 
 def _ray_cluster(spec: Node, facts: Facts) -> None:
@@ -96,19 +90,18 @@ def _ray_cluster(spec: Node, facts: Facts) -> None:
     head = _main(cluster.get("headGroupSpec"))
     groups = {group.get("groupName").s: _main(group) for group in cluster.get("workerGroupSpecs").items}
     workers = {name: container for name, container in groups.items() if _gpus(container)}
-    _compare({"head": head, **workers} if _gpus(head) else workers, facts)
+    _record_groups({"head": head, **workers} if _gpus(head) else workers, facts)
     if workers and not _gpus(head):
-        told = ("only the head has it, and the GPUs are on the workers", "Set {} in each worker group.")
-        _left_behind(head, list(workers.values()), spec.get("runtimeEnvYAML").s, told, facts)
+        _left_behind(head, list(workers.values()), spec.get("runtimeEnvYAML").s, LostBy.RAY_HEAD, facts)
 
 
-def _left_behind(home: Node, workers: list[Node], passed: str, told: tuple[str, str], facts: Facts) -> None:
+def _left_behind(home: Node, workers: list[Node], passed: str, cause: LostBy, facts: Facts) -> None:
     if any(worker.has("envFrom") for worker in workers):
         return
     theirs = {name for worker in workers for name in environment(worker)}
     for name, value in _variables(home):
         if name.s not in theirs and name.s not in passed:
-            facts.losses.append(Loss(Setting(name, value), name.start, told[0], told[1].format(name.s)))
+            facts.losses.append(Loss(Setting(name, value), name.start, cause))
 
 
 def _command(container: Node) -> str:
@@ -164,16 +157,8 @@ def _known(value: Text | None, name: Text) -> Text:
     return value if value and value.s and "$" not in value.s else Text.made(UNKNOWN, name.start)
 
 
-def _compare(containers: dict[str, Node], facts: Facts) -> None:
+def _record_groups(containers: dict[str, Node], facts: Facts) -> None:
     if len(containers) < 2 or any(c.has("envFrom") or c.has("env_file") for c in containers.values()):
         return
     found = {role: {name.s: (name, value) for name, value in _variables(c)} for role, c in containers.items()}
-    scripts = " ".join(map(_command, containers.values()))
-    values = {role: {name: pair[1].s for name, pair in pairs.items()} for role, pairs in found.items()}
-    for name, odd, problem in disagreements(values):
-        setters = [role for role in sorted(found, key=lambda role: role not in odd) if name in found[role]]
-        if name not in scripts and all(found[role][name][1].literal for role in setters):
-            shown = ", ".join(f"{role}: {values[role].get(name, 'unset')[:40]}" for role in values)
-            first, *others = (found[role][name][0].start for role in setters)
-            told = Problem(problem.id, problem.severity, f"{problem.summary} ({shown})", problem.fix)
-            facts.remarks.append(Remark(told, first, tuple(others)))
+    facts.observations.append(ReplicaGroups(found, " ".join(map(_command, containers.values()))))

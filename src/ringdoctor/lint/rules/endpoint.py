@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import PurePath
 
-from ringdoctor.lint.facts import KUBEFLOW, Facts, Launch, Remark
+from ringdoctor.lint.facts import KUBEFLOW, Facts, Launch
 from ringdoctor.lint.launchers import TOOLS
+from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.placed import NODE_COUNT, NODE_LIST, OWN_HOST, OWN_RANDOM, Text
 from ringdoctor.model.findings import Severity
 from ringdoctor.rules.env.problem import Problem
@@ -42,7 +43,17 @@ def _several_nodes(launch: Launch) -> bool:
     return spread and bool(nodes.s)
 
 
-class Endpoints:
+@rule(Subject.ENDPOINT)
+def endpoints(file: LaunchFile) -> Iterator[Remark]:
+    """Report a rendezvous address or port that is missing, is loopback, or differs between nodes."""
+    checks = _Endpoints(file.facts, file.source.name)
+    for launch in file.facts.launches:
+        yield from checks.check(launch)
+
+
+class _Endpoints:
+    """Checks one launch's address, in the light of the file's name and its other launches."""
+
     def __init__(self, facts: Facts, file: str) -> None:
         self._for_one_node = bool(_NAMED_FOR_A_NODE.search(PurePath(file).stem))
         launches = [launch for launch in facts.launches if launch.tool in TOOLS and _several_nodes(launch)]

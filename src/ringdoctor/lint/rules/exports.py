@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from ringdoctor.lint.facts import Launch, Remark
+from ringdoctor.lint.facts import Launch
+from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.placed import UNEXPORTED, Text
 from ringdoctor.rules.env.problem import Problem
 
@@ -12,7 +13,14 @@ _NAME = re.compile(r"\w+")
 _NEEDED = ("nnodes", "nproc_per_node", "node_rank", "master_addr", "master_port", "rdzv_endpoint")
 
 
-def check(launch: Launch, content: str) -> Iterator[Remark]:
+@rule(Subject.RANKS)
+def unexported(file: LaunchFile) -> Iterator[Remark]:
+    """Report a launcher's option or MASTER_ADDR that is empty inside srun, for want of an export."""
+    for launch in file.facts.launches:
+        yield from _check(launch, file.source.content)
+
+
+def _check(launch: Launch, content: str) -> Iterator[Remark]:
     if not launch.context.in_srun:
         return
     for option in _NEEDED:

@@ -5,7 +5,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ringdoctor.lint.facts import Facts, Remark
+from ringdoctor.lint.facts import Facts
+from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.source import ODD_SPACES, Source
 from ringdoctor.model.findings import Severity
 from ringdoctor.model.names import count
@@ -25,8 +26,10 @@ _STRICT_FORMATS = ("shell", "python", "yaml", "conf")
 """Docker and the readers of .env files may take some of these characters for white space."""
 
 
-def check(source: Source, facts: Facts, format: str) -> Iterator[Remark]:
-    """One remark for the file. It is a warning where a line that bears on the job has such a character."""
+@rule(Subject.TEXT)
+def pasted_characters(file: LaunchFile) -> Iterator[Remark]:
+    """Report the first such character: as a warning if its line bears on the job, and else as a note."""
+    source, facts, format = file.source, file.facts, file.format
     lines = {number: line for number, line in enumerate(source.lines, 1) if _PASTED.search(line)}
     columns = _columns_read(source, facts) if lines else {}
     sure: list[tuple[int, str]] = []

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ringdoctor.lint.facts import Launch, Remark
+from ringdoctor.lint.facts import Launch
+from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.placed import Text
 from ringdoctor.model.findings import Severity
 from ringdoctor.rules.env.judge import MUST_AGREE, disagreements
@@ -12,8 +13,12 @@ from ringdoctor.rules.env.problem import Problem
 _REMOTE_ADDRESS = re.compile(r"(?!127\.|0\.)\d{1,3}(?:\.\d{1,3}){3}")
 
 
-def check(launches: list[Launch]) -> Iterator[Remark]:
-    peers = [launch for launch in launches if launch.tool == "torchrun" and launch.count("node_rank")]
+@rule(Subject.PER_NODE_COMMANDS)
+def launchers_disagree(file: LaunchFile) -> Iterator[Remark]:
+    """Report per-node launchers that share a rank, wait for each other, or differ where they must agree."""
+    peers = [
+        launch for launch in file.facts.launches if launch.tool == "torchrun" and launch.count("node_rank")
+    ]
     if len(peers) < 2 or not all(_is_peer(launch, peers[0], len(peers)) for launch in peers):
         return
     ranks: dict[str, Text] = {}

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from ringdoctor.lint.facts import Count, Edit, Facts, Launch, Remark, Resources
+from ringdoctor.lint.facts import Count, Facts, Launch, Resources
 from ringdoctor.lint.launchers import TOOLS
+from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.placed import EARLY_RANK, LOCAL_RANK, UNKNOWN, Text
+from ringdoctor.lint.text.source import Edit
 from ringdoctor.model.findings import Severity
 from ringdoctor.rules.env.problem import Problem
 
@@ -15,7 +17,14 @@ _FROM_THE_POD = r"\$\{?(RANK|PET_NODE_RANK|JOB_COMPLETION_INDEX)\}?"
 _RANK_VARIABLES = ("RANK", "NODE_RANK", "LOCAL_RANK", "GROUP_RANK", "MACHINE_RANK")
 
 
-def check(launch: Launch, facts: Facts) -> Iterator[Remark]:
+@rule(Subject.RANKS)
+def node_ranks(file: LaunchFile) -> Iterator[Remark]:
+    """Report node ranks that are expanded before srun, are the same on every node, or are out of range."""
+    for launch in file.facts.launches:
+        yield from _check(launch, file.facts)
+
+
+def _check(launch: Launch, facts: Facts) -> Iterator[Remark]:
     step = launch.context.step
     if launch.context.in_srun and step and not (step.task_count and step.task_count.value == 1):
         yield from _early(launch, facts)

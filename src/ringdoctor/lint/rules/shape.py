@@ -4,16 +4,32 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ringdoctor.lint.facts import Count, Facts, Launch, Remark, Resources
+from ringdoctor.lint.facts import THIS_SCRIPT, UNKNOWN_WRAPPER, Count, Facts, Launch, Resources
 from ringdoctor.lint.launchers import TOOLS
-from ringdoctor.lint.shell.wrappers import ITSELF, SOMEWHERE
+from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.placed import EARLY_RANK, LOCAL_RANK, TASK_RANK, UNKNOWN, Text
 from ringdoctor.model.findings import Severity
 from ringdoctor.model.names import count
 from ringdoctor.rules.env.problem import Problem
 
 
-def check_allocation(job: Resources) -> Iterator[Remark]:
+@rule(Subject.ALLOCATION)
+def contradictory_request(file: LaunchFile) -> Iterator[Remark]:
+    """Report directives that ask for GPUs or tasks in two ways that disagree."""
+    for job in file.facts.allocations:
+        yield from _gpu_requests(job)
+        yield from _task_requests(job)
+
+
+@rule(Subject.SHAPE)
+def launch_shape(file: LaunchFile) -> Iterator[Remark]:
+    """Report a launcher that srun does not spread, or whose nodes and GPUs are not those of the job."""
+    checks = _Shapes(file.facts)
+    for launch in file.facts.launches:
+        yield from checks.check(launch)
+
+
+def _gpu_requests(job: Resources) -> Iterator[Remark]:
     for (one, first), (other, second) in pairwise(job.gpu_requests):
         if first.value != second.value:
             summary = (
@@ -23,6 +39,9 @@ def check_allocation(job: Resources) -> Iterator[Remark]:
             problem = Problem("launch.shape", "warning", summary, "Keep one of the two.")
             yield Remark(problem, max(first.at, second.at), (min(first.at, second.at),))
             break
+
+
+def _task_requests(job: Resources) -> Iterator[Remark]:
     if job.nodes and job.tasks:
         most = job.nodes.value * job.tasks_per_node.value if job.tasks_per_node else job.tasks.value
         asked = f"{count(job.tasks.value, 'task')} on {count(job.nodes.value, 'node')}"
@@ -35,14 +54,14 @@ def check_allocation(job: Resources) -> Iterator[Remark]:
             yield Remark(Problem("launch.shape", "warning", summary, fix), job.tasks.at, (job.nodes.at,))
 
 
-class Shapes:
+class _Shapes:
     """The checks of one launch that depend on what else the file starts."""
 
     def __init__(self, facts: Facts) -> None:
         spread = [
             launch
             for launch in facts.launches
-            if (step := launch.context.step) and (step.scheduler != SOMEWHERE or launch.tool in TOOLS)
+            if (step := launch.context.step) and (step.scheduler != UNKNOWN_WRAPPER or launch.tool in TOOLS)
         ]
         self._alone = len({launch.at for launch in facts.launches if launch.tool in TOOLS}) == 1
         self._spreads = bool(spread)
@@ -51,7 +70,7 @@ class Shapes:
             launch.tool in TOOLS
             or launch.context.background
             or not launch.context.in_srun
-            or launch.program == ITSELF
+            or launch.program == THIS_SCRIPT
             for launch in spread
         )
 

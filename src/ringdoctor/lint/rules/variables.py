@@ -4,16 +4,18 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from ringdoctor.lint.facts import Edit, Facts, Launch, Loss, Remark, Setting
+from ringdoctor.lint.facts import Facts, Launch, Loss, LostBy, Setting
 from ringdoctor.lint.launchers import TOOLS
+from ringdoctor.lint.rules import losses
+from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.mentions import Mentions
-from ringdoctor.lint.text.source import Source
+from ringdoctor.lint.text.source import Edit, Source
 from ringdoctor.lint.text.templates import is_placeholder
 from ringdoctor.nccl import filters
 from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env.costs import disables_rdma
-from ringdoctor.rules.env.judge import MUST_AGREE, judge
-from ringdoctor.rules.env.problem import Problem, Versions
+from ringdoctor.rules.env.judge import judge
+from ringdoctor.rules.env.problem import Problem
 from ringdoctor.rules.env.values import assignment
 
 _OTHER_FABRIC = re.compile(
@@ -21,7 +23,6 @@ _OTHER_FABRIC = re.compile(
 )
 _EFA = re.compile(r"FI_PROVIDER\W{1,3}efa|FI_EFA_|amazonaws\.com/efa")
 _RCCL = re.compile(r"\b(?:RCCL|HSA|ROCR|ROCM|HIP)_[A-Z]")
-_CHOOSES_PATH = re.compile(r"IFNAME|FAMILY|HCA|GID|PKEY|_TC$|_SL$|DISABLE|LEVEL|PLUGIN|TOPO_FILE")
 _HANDY_NAME = re.compile(r"(?:NCCL|GLOO)_(?:IF_?NAME|HCA)")
 _NO_RDMA = re.compile(
     r"(?i)\b(?:no|non|not have|n't have|without|lacks?)[-_ ]?(?:an? )?(?:ib|infini ?band|rdma)\b"
@@ -31,7 +32,10 @@ _ONE_NODE = re.compile(r"(?i)nnodes[= ]+[\"']?1\b|--standalone|(?:single|(?<!\d)
 _SEVERAL_NODES = re.compile(r"(?i)host_?file|multi[-_]?node|node[-_]rank|nnodes|num_nodes|\bray\b|SLURM_")
 
 
-def check(facts: Facts, source: Source, versions: Versions) -> Iterator[Remark]:
+@rule(Subject.VARIABLES)
+def variables(file: LaunchFile) -> Iterator[Remark]:
+    """Report variables that nothing reads, bad and costly values, and variables that miss the ranks."""
+    facts, source = file.facts, file.source
     mentions = Mentions(source.content, {setting.name.start for setting in facts.settings})
     surroundings = _Surroundings(facts, source)
     for setting in facts.settings:
@@ -42,7 +46,7 @@ def check(facts: Facts, source: Source, versions: Versions) -> Iterator[Remark]:
         private = name in mentions.read or (
             not setting.exported and (name in mentions.named or not name.isupper())
         )
-        for problem in judge(name, value, versions):
+        for problem in judge(name, value, file.versions):
             if problem.id == "env.unknown" and (
                 private or (not setting.exported and problem.severity == "note")
             ):
@@ -58,33 +62,11 @@ def check(facts: Facts, source: Source, versions: Versions) -> Iterator[Remark]:
             yield from surroundings.unseen(setting)
     for loss in facts.losses:
         if loss.setting.name.s not in mentions.read:
-            yield from _lost(loss)
-
-
-def _lost(loss: Loss) -> Iterator[Remark]:
-    name, value = loss.setting.name.s, loss.setting.value.literal
-    if not _is_read(name):
-        return
-    as_unset = value == (catalogue()[name].default or "0") and not loss.late
-    # Without a tuning or logging variable the job still works, on the same network.
-    matters = loss.late or name in MUST_AGREE or _CHOOSES_PATH.search(name)
-    summary = f"{name} does not reach the ranks: {loss.why}."
-    problem = Problem(
-        "env.not-forwarded",
-        "warning" if matters and loss.certain and not as_unset else "note",
-        summary,
-        loss.fix,
-    )
-    yield Remark(problem, loss.setting.name.start, (loss.at,))
+            yield from losses.report(loss)
 
 
 def _elsewhere(setting: Setting) -> tuple[int, ...]:
     return (setting.value.start,) if setting.value.s else ()
-
-
-def _is_read(name: str) -> bool:
-    variable = catalogue().get(name)
-    return variable is not None and variable.owner in ("nccl", "torch", "gloo", "cuda") and not variable.last
 
 
 def _node_count(launch: Launch) -> int | None:
@@ -158,13 +140,11 @@ class _Surroundings:
             yield Remark(Problem("env.bad-value", "warning", summary, fix), at)
 
     def unseen(self, setting: Setting) -> Iterator[Remark]:
-        name, at = setting.name.s, setting.name.start
+        at = setting.name.start
         if not setting.exported and at < self._last_launch and not self._exports_all:
-            yield from _lost(Loss(setting, at, "it is set but not exported", f"Write: export {name}=..."))
+            yield from losses.report(Loss(setting, at, LostBy.NOT_EXPORTED))
         elif setting.trailing and not setting.conditional:
-            yield from _lost(
-                Loss(setting, at, "it is set after the job has run", "Move it above the launcher.")
-            )
+            yield from losses.report(Loss(setting, at, LostBy.AFTER_THE_JOB))
 
 
 def _only_loopback(value: str) -> bool:

@@ -2,24 +2,29 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from ringdoctor.lint.rules import shell_typos
-from ringdoctor.lint.shell import heredocs, scope
+from ringdoctor.lint.shell import heredocs, scope, typos
+from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.shell.words import ASSIGNMENT, Assignment, Command
 from ringdoctor.lint.shell.wrappers import assign_word, execute, program
 from ringdoctor.lint.text.placed import Text
 
-if TYPE_CHECKING:
-    from ringdoctor.lint.shell.interpreter import Shell
-
 _CHANGE_VARIABLES = {"unset", "read", "mapfile", "readarray", "getopts", "let"}
 
 
-def run(shell: "Shell", command: Command, stdin: Text | None = None) -> None:
+def run_in_pipeline(shell: Shell, command: Command) -> None:
+    """Follow a command, with its own here-document or the one that is piped into it."""
+    document, shell.piped = command.input or shell.piped, None
+    if document is None or not command.words:
+        run(shell, command)
+    elif not heredocs.consume(shell, command, document):
+        run(shell, command, document)
+
+
+def run(shell: Shell, command: Command, stdin: Text | None = None) -> None:
     words = command.words
     name = words[0].s if words else ""
-    shell_typos.check(shell, command)
+    typos.record(shell, command)
     if not words or name in ("export", "declare", "typeset", "local", "readonly"):
         _declare(shell, command)
     elif name in ("echo", "printf") and command.output and command.output.s.endswith("nccl.conf"):
@@ -38,7 +43,7 @@ def run(shell: "Shell", command: Command, stdin: Text | None = None) -> None:
             execute(shell, words, stdin)
 
 
-def _declare(shell: "Shell", command: Command) -> None:
+def _declare(shell: Shell, command: Command) -> None:
     flags = "".join(word.s for word in command.words if word.s.startswith("-"))
     export = "x" in flags or (bool(command.words) and command.words[0].s == "export" and not flags)
     for assignment in command.assignments:
@@ -54,7 +59,7 @@ def _declare(shell: "Shell", command: Command) -> None:
             _doubt(shell)
 
 
-def _builtin(shell: "Shell", name: str, arguments: list[Text]) -> bool:
+def _builtin(shell: Shell, name: str, arguments: list[Text]) -> bool:
     plain = [word.s for word in arguments]
     if name in _CHANGE_VARIABLES or [name, *plain[:1]] == ["printf", "-v"]:
         for word in plain:
@@ -79,7 +84,7 @@ def _builtin(shell: "Shell", name: str, arguments: list[Text]) -> bool:
     return True
 
 
-def _doubt(shell: "Shell") -> None:
+def _doubt(shell: Shell) -> None:
     """Something unseen may have changed any number or address that was set so far."""
     for name, variable in shell.everything().items():
         if len(variable.values) == 1 and re.fullmatch(r"[\d.]+|localhost", variable.text.s):

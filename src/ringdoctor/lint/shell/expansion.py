@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from ringdoctor.lint.facts import THIS_SCRIPT
 from ringdoctor.lint.shell import scope, wrappers
 from ringdoctor.lint.shell.scope import unknown
+from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.shell.words import Assignment, Lexer
 from ringdoctor.lint.text.placed import OWN_HOST, OWN_RANDOM, UNEXPORTED, Text
-
-if TYPE_CHECKING:
-    from ringdoctor.lint.shell.interpreter import Shell
 
 _PARAMETER = re.compile(r"([A-Za-z_]\w*|\d+|[@*])(?:\[([^\]]*)\])?(?:(:?[-=?])(.*))?", re.DOTALL)
 _WORD_COST = 200
@@ -21,8 +19,15 @@ def _cost(value: Text) -> int:
     return len(value.s) + _WORD_COST * max(1, len(value.s.split()))
 
 
+def lexer(shell: Shell, text: Text, start: int = 0) -> Lexer:
+    """Return a lexer that expands words with this shell's variables."""
+    return Lexer(text, Expansions(shell), start)
+
+
 class Expansions:
-    def __init__(self, shell: "Shell") -> None:
+    """Expands variables, arithmetic and command substitutions for the lexer."""
+
+    def __init__(self, shell: Shell) -> None:
         self._shell = shell
 
     def parameter(self, inside: Text, at: int, escapable: bool) -> list[Text]:
@@ -71,7 +76,7 @@ class Expansions:
 
     def _lookup(self, name: str, at: int) -> Sequence[Text] | None:
         if name == "0":
-            return [Text.made(wrappers.ITSELF, at)]
+            return [Text.made(THIS_SCRIPT, at)]
         if name.isdigit():
             given = self._shell.variables["@"].values if "@" in self._shell.variables else [unknown(at)]
             shown = given[: int(name[:4])]

@@ -3,16 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tree_sitter import Node
 
-from ringdoctor.lint.shell import grammar, heredocs, scope
+from ringdoctor.lint.shell import commands, expansion, grammar, scope
 from ringdoctor.lint.shell.scope import Variable, unknown
+from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.text.placed import Text
-
-if TYPE_CHECKING:
-    from ringdoctor.lint.shell.interpreter import Shell
 
 _SIMPLE = {"command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments"}
 _LOOPS = {"for_statement", "c_style_for_statement", "while_statement"}
@@ -25,7 +22,7 @@ _MOST_CALLS = 4
 _COMMAND_COST = 800
 
 
-def walk(shell: "Shell", node: Node, text: Text) -> None:
+def walk(shell: Shell, node: Node, text: Text) -> None:
     with shell.deeper():
         if node.type in _SIMPLE or node.type == "ERROR":
             _simple(shell, node, text)
@@ -46,7 +43,7 @@ def walk(shell: "Shell", node: Node, text: Text) -> None:
             _sequence(shell, node.children, text)
 
 
-def _sequence(shell: "Shell", nodes: Sequence[Node], text: Text) -> None:
+def _sequence(shell: Shell, nodes: Sequence[Node], text: Text) -> None:
     for node, following in zip(nodes, [*nodes[1:], None], strict=False):
         if following and following.type == "&":
             saved, shell.context = shell.context, replace(shell.context, background=True)
@@ -56,9 +53,9 @@ def _sequence(shell: "Shell", nodes: Sequence[Node], text: Text) -> None:
             walk(shell, node, text)
 
 
-def _simple(shell: "Shell", node: Node, text: Text) -> None:
+def _simple(shell: Shell, node: Node, text: Text) -> None:
     """A command, or a part that did not parse, which is taken as one command after another."""
-    lexer = shell.lexer(text, node.start_byte)
+    lexer = expansion.lexer(shell, text, node.start_byte)
     depth = 0
     while lexer.position < node.end_byte:
         start = lexer.position
@@ -70,13 +67,13 @@ def _simple(shell: "Shell", node: Node, text: Text) -> None:
         depth += sum(1 if keyword in ("if", "case") else -1 for keyword in keywords)
         if depth > 0:
             with shell.within(replace(shell.context, conditional=True)) as changes:
-                heredocs.run(shell, command)
+                commands.run_in_pipeline(shell, command)
             scope.merge(shell.variables, [changes, {}])
         else:
-            heredocs.run(shell, command)
+            commands.run_in_pipeline(shell, command)
 
 
-def _branches(shell: "Shell", alternatives: Sequence[Sequence[Node]], text: Text) -> None:
+def _branches(shell: Shell, alternatives: Sequence[Sequence[Node]], text: Text) -> None:
     outcomes = []
     for nodes in alternatives:
         with shell.within(replace(shell.context, conditional=True)) as changes:
@@ -85,7 +82,7 @@ def _branches(shell: "Shell", alternatives: Sequence[Sequence[Node]], text: Text
     scope.merge(shell.variables, outcomes)
 
 
-def _list(shell: "Shell", node: Node, text: Text) -> None:
+def _list(shell: Shell, node: Node, text: Text) -> None:
     """`a && b`. What follows a test or `||` may not run."""
     later: list[Node] = []
     while node.type == "list":
@@ -101,7 +98,7 @@ def _list(shell: "Shell", node: Node, text: Text) -> None:
             walk(shell, part, text)
 
 
-def _loop(shell: "Shell", node: Node, text: Text) -> None:
+def _loop(shell: Shell, node: Node, text: Text) -> None:
     span = text[node.start_byte : node.end_byte]
     _blur(shell, span)
     if variable := node.child_by_field_name("variable"):
@@ -117,7 +114,7 @@ def _loop(shell: "Shell", node: Node, text: Text) -> None:
     scope.merge(shell.variables, [changes, {}])
 
 
-def _highest(shell: "Shell", text: Text, items: Sequence[Node]) -> int | None:
+def _highest(shell: Shell, text: Text, items: Sequence[Node]) -> int | None:
     """Of `1 2 3`, `{1..3}` or `$(seq 1 $N)`."""
     written = " ".join(text.s[item.start_byte : item.end_byte] for item in items)
     if counted := _COUNTED.fullmatch(written):
@@ -129,7 +126,7 @@ def _highest(shell: "Shell", text: Text, items: Sequence[Node]) -> int | None:
     return None
 
 
-def _blur(shell: "Shell", span: Text) -> None:
+def _blur(shell: Shell, span: Text) -> None:
     """Forget the values of whatever this text may change."""
     shell.facts.spend(len(span.s))
     for name in {match[1] or match[2] for match in _CHANGED.finditer(span.s)}:
@@ -137,13 +134,13 @@ def _blur(shell: "Shell", span: Text) -> None:
             shell.variables[name] = Variable([unknown(span.start)], old.exported)
 
 
-def _define(shell: "Shell", node: Node, text: Text) -> None:
+def _define(shell: Shell, node: Node, text: Text) -> None:
     name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
     if name and body:
         shell.functions[text.s[name.start_byte : name.end_byte]] = body, text
 
 
-def call(shell: "Shell", name: str, arguments: list[Text] | None) -> None:
+def call(shell: Shell, name: str, arguments: list[Text] | None) -> None:
     shell.calls[name] += 1
     body, text = shell.functions[name]
     if shell.calls[name] > _MOST_CALLS:

@@ -3,13 +3,10 @@
 import re
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
-from ringdoctor.lint.facts import Loss, Resources
+from ringdoctor.lint.facts import Loss, LostBy, Resources
+from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.text.placed import UNKNOWN, Text
-
-if TYPE_CHECKING:
-    from ringdoctor.lint.shell.interpreter import Shell
 
 _OPEN_MPI = {"-x", "--mca", "-mca", "--allow-run-as-root", "--map-by", "-npernode", "--npernode"}
 _TAKES_A_VALUE = re.compile(
@@ -17,7 +14,7 @@ _TAKES_A_VALUE = re.compile(
 )
 
 
-def through(shell: "Shell", name: str, at: int, options: list[Text]) -> None:
+def through(shell: Shell, name: str, at: int, options: list[Text]) -> None:
     """Drop what the wrapper `name` does not pass on, and remember it in case a job starts."""
     plain = [word.s for word in options]
     flags = {word.partition("=")[0] for word in plain}
@@ -28,42 +25,33 @@ def through(shell: "Shell", name: str, at: int, options: list[Text]) -> None:
     )
     if name in ("docker", "podman", "nvidia-docker") and "run" in plain and not hidden:
         if not flags & {"--env-file", "--env-host"}:
-            _drop(
-                shell, at, plain, f"{name} passes no variables into a container", "Add -e {} to the command."
-            )
+            _drop(shell, at, plain, LostBy.CONTAINER, name)
     elif name in ("ssh", "pdsh"):
-        _drop(
-            shell,
-            at,
-            plain,
-            f"{name} passes no variables to the remote command",
-            "Set {} inside that command.",
-        )
+        _drop(shell, at, plain, LostBy.SSH, name)
     elif name == "sudo" and not flags & {"-E", "--preserve-env"}:
-        _drop(shell, at, plain, "sudo clears the environment", "Write {}=... after sudo.")
+        _drop(shell, at, plain, LostBy.SUDO)
     elif name in ("singularity", "apptainer") and flags & {"--cleanenv", "-e", "--containall", "-C"}:
         if "--env-file" not in flags and not hidden:
-            _drop(shell, at, plain, f"{name} is told to clear the environment", "Pass it with --env {}=...")
+            _drop(shell, at, plain, LostBy.CLEAN_CONTAINER, name)
     elif name in ("mpirun", "mpiexec") and not hidden and not any(word.opaque for word in options[-1:]):
         _through_mpirun(shell, at, plain, flags)
     elif name == "ray" and plain[:2] == ["job", "submit"] and not hidden and "--runtime-env" not in flags:
         started = any(word.s == "start" for launch in shell.facts.launches for word in launch.arguments[:1])
         if not started and not any(word.opaque for word in options):
-            fix = "Put {} under env_vars in --runtime-env-json."
-            _drop(shell, at, plain, "Ray passes no variables from the submitting shell", fix)
+            _drop(shell, at, plain, LostBy.RAY_SUBMIT)
 
 
-def _through_mpirun(shell: "Shell", at: int, plain: list[str], flags: set[str]) -> None:
+def _through_mpirun(shell: Shell, at: int, plain: list[str], flags: set[str]) -> None:
     """Open MPI over ssh. Under SLURM its daemons inherit the environment, and MPICH forwards all of it."""
     hosts = [after for flag, after in pairwise(plain) if flag in ("-H", "-host", "--host")]
     several = any("," in listed for listed in hosts) or flags & {"-hostfile", "--hostfile", "-machinefile"}
     scheduled = shell.context.allocation and shell.context.allocation.scheduler in ("sbatch", "PBS")
     listed = any("env_list" in word or word in ("-tune", "--tune") for word in [*plain, *shell.variables])
     if several and (flags & _OPEN_MPI or "-H" in flags) and not (scheduled or listed or shell.context.role):
-        _drop(shell, at, plain, "mpirun passes to other hosts only what -x names", "Add -x {} to mpirun.")
+        _drop(shell, at, plain, LostBy.MPIRUN)
 
 
-def through_srun(shell: "Shell", step: Resources, options: dict[str, Text]) -> None:
+def through_srun(shell: Shell, step: Resources, options: dict[str, Text]) -> None:
     export = step.export
     inherited = shell.context.allocation.export if shell.context.allocation else None
     if (
@@ -75,11 +63,10 @@ def through_srun(shell: "Shell", step: Resources, options: dict[str, Text]) -> N
         export = inherited
     if export and export.literal and UNKNOWN not in options and "ALL" not in export.s.upper().split(","):
         names = re.sub(r"=.*?(?=,\w+=|$)", "=...", export.s)
-        why = f"with --export={names[:40]}, srun passes on only the variables that it names"
-        _drop(shell, step.at, [export.s], why, "Give srun --export=ALL.")
+        _drop(shell, step.at, [export.s], LostBy.SRUN_EXPORT, names[:40])
 
 
-def _drop(shell: "Shell", at: int, options: list[str], why: str, fix: str) -> None:
+def _drop(shell: Shell, at: int, options: list[str], cause: LostBy, detail: str = "") -> None:
     named = set(re.findall(r"\w+", " ".join(options)))
     named |= {
         re.sub(r"^(?:SINGULARITY|APPTAINER)ENV_", "", name) for name in shell.variables if "ENV_" in name
@@ -87,6 +74,6 @@ def _drop(shell: "Shell", at: int, options: list[str], why: str, fix: str) -> No
     losses = []
     for name, variable in shell.exported().items():
         if variable.setting and variable.setting.name.s not in named:
-            losses.append(Loss(variable.setting, at, why, fix.format(name)))
+            losses.append(Loss(variable.setting, at, cause, detail))
             shell.variables[name] = variable._replace(exported=False)
     shell.context = replace(shell.context, losses=(*shell.context.losses, *losses))

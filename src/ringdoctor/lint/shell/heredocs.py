@@ -2,31 +2,28 @@
 
 import re
 from collections import ChainMap
-from typing import TYPE_CHECKING
 
+from ringdoctor.lint import registry
 from ringdoctor.lint.facts import Context
-from ringdoctor.lint.formats import registry
-from ringdoctor.lint.shell import commands, wrappers
+from ringdoctor.lint.shell import wrappers
+from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.shell.words import Assignment, Command
 from ringdoctor.lint.text.placed import Text
-
-if TYPE_CHECKING:
-    from ringdoctor.lint.shell.interpreter import Shell
-
 
 _FILTERS = ("cat", "envsubst", "sed")
 
 
-def run(shell: "Shell", command: Command) -> None:
-    document, shell.piped = command.input or shell.piped, None
-    if document is None or not command.words:
-        commands.run(shell, command)
-        return
+def consume(shell: Shell, command: Command, document: Text) -> bool:
+    """Follow a command that stores, filters or submits the document. Return whether it was such a command."""
     name, last = wrappers.program(command.words[0]), command.words[-1]
     names = {wrappers.program(word) for word in command.words}
-    target = last if "tee" in names else command.output if name in _FILTERS else None
+    target = None
     if nested := re.fullmatch(r"cat\s*>>?\s*(\S+)\s*", last.s):
         target = last.group(nested, 1)
+    elif "tee" in names:
+        target = last
+    elif name in _FILTERS:
+        target = command.output
     if target:
         write(shell, wrappers.program(target), document)
     elif name in _FILTERS:
@@ -40,10 +37,11 @@ def run(shell: "Shell", command: Command) -> None:
     elif name in ("kubectl", "oc"):
         registry.read("yaml", document, shell.facts, embedded=True)
     else:
-        commands.run(shell, command, document)
+        return False
+    return True
 
 
-def write(shell: "Shell", name: str, content: Text) -> None:
+def write(shell: Shell, name: str, content: Text) -> None:
     format = registry.by_name(name) or registry.by_first_line(content.s)
     if format == "shell":
         if earlier := shell.files.get(name):

@@ -17,7 +17,7 @@ class Variable(NamedTuple):
     values: Sequence[Text]
     exported: bool = False
     setting: Setting | None = None
-    born: int = 0
+    programs_before: int = 0
     """How many programs had run when it was set."""
     defined_at: int | None = None
 

@@ -8,6 +8,8 @@ from ringdoctor.lint.text.placed import UNKNOWN, Text
 
 ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(\[[^\]\n]*\])?(\+?)=")
 DOCUMENT = re.compile(r"(?<!<)<<(?!<)-?[ \t]*(['\"\\]?)([\w.!-]+)(?(1)\1?)")
+ENV_FLAG = r"-x|-e|--env|-genv|-env|--genv|--export|--envs?|--container-env|--set-env|--environment"
+"""The options with which wrappers take a variable."""
 _PLAIN = re.compile(r"[^\s'\"\\$`;|&<>()]+")
 _PLAIN_QUOTED = re.compile(r"[^\"\\$`]+")
 _BLANK = re.compile(r"(?:[^\S\n]|\\\n)+|#[^\n]*")

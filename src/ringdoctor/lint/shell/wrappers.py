@@ -4,29 +4,22 @@ import re
 from collections import ChainMap
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
-from ringdoctor.lint import launchers, schedulers
-from ringdoctor.lint.facts import Context, Resources
-from ringdoctor.lint.formats import registry
+from ringdoctor.lint import launchers, registry, schedulers
+from ringdoctor.lint.facts import UNKNOWN_WRAPPER, Context, Resources
 from ringdoctor.lint.shell import forwarding
 from ringdoctor.lint.shell.scope import Variable
-from ringdoctor.lint.shell.words import ASSIGNMENT, Assignment
+from ringdoctor.lint.shell.state import Shell
+from ringdoctor.lint.shell.words import ASSIGNMENT, ENV_FLAG, Assignment
 from ringdoctor.lint.text.placed import DEFAULTED, ONE_WAY, UNEXPORTED, UNKNOWN, Text
-
-if TYPE_CHECKING:
-    from ringdoctor.lint.shell.interpreter import Shell
 
 WORTH_READING = re.compile(
     r"NCCL?_|GLOO_|TORCH_DIST|CUDA_LAUNCH|torchrun|torch\.distributed|accelerate|\bsrun\b|\bpython"
 )
-ITSELF = "this-script"
-"""The value of `$0`."""
-SOMEWHERE = "an unknown wrapper"
 
 _SHELLS = {"bash", "sh", "zsh", "dash", "ksh"}
 _REMOTE = {"ssh", "pdsh", "clush", "pssh", "parallel-ssh", "pbsdsh", "pbs_tmrsh", "qrsh", "blaunch"}
-SPREADERS = {
+MPI_LAUNCHERS = {
     "mpirun",
     "mpiexec",
     "mpiexec.hydra",
@@ -41,8 +34,8 @@ _LOCAL = {
     *("docker", "nvidia-docker", "podman", "podman-hpc", "nerdctl", "singularity", "apptainer", "enroot"),
     *("shifter", "conda", "mamba", "micromamba", "uv", "poetry", "pixi", "nsys", "su", "ray", "tmux"),
 }
-_HANDLED = {*_SHELLS, *_REMOTE, *SPREADERS, *_LOCAL, *launchers.TOOLS, "srun", "sbatch", "salloc", "eval"}
-_CHORES = re.compile(
+_HANDLED = {*_SHELLS, *_REMOTE, *MPI_LAUNCHERS, *_LOCAL, *launchers.TOOLS, "srun", "sbatch", "salloc", "eval"}
+_UTILITIES = re.compile(
     r"echo|printf|print\w*|log\w*|warn\w*|info|die|cat|tee|[ef]?grep|rg|sed|awk|cut|tr|sort|head|tail|wc|which"
     r"|type|command|test|\[\[?|:|true|false|p?kill|killall|pgrep|ps|pip[\d.]*|apt|apt-get|yum|dnf|git|curl|wget|cd"
     r"|ls|mkdir|rm|cp|mv|ln|chmod|touch|tar|rsync|scp|date|hostname|sleep|wait|exit|return|module|ml|ulimit"
@@ -52,42 +45,30 @@ _TAKES_A_NAME = {
     *("--name", "-n", "--entrypoint", "--job-name", "-J", "--user", "-w", "--workdir"),
     *("-launcher", "--launcher", "-bootstrap", "-R", "--rcmd"),
 }
-_ENV_FLAG = r"-x|-e|--env|-genv|-env|--genv|--export|--envs?|--container-env|--set-env|--environment"
-_FLAGGED = re.compile(
-    rf"(?:(?:^|\s)(?:{_ENV_FLAG})|(?:^|[;&\n])\s*export)[ =]+(\w+)=([^\s\"'\\;]*)(?![^\s;])"
-)
 
 
 def program(word: Text) -> str:
     return word.s.rpartition("/")[2].lstrip(DEFAULTED + ONE_WAY)
 
 
-def elsewhere(at: int, how: str = SOMEWHERE) -> Resources:
+def elsewhere(at: int, how: str = UNKNOWN_WRAPPER) -> Resources:
     """A step that may run on any number of nodes."""
     return Resources(how, at, counts_tasks=False)
 
 
-def read_flags(shell: "Shell", value: Text) -> None:
-    """Settings in a list of options, such as `-x NAME=1`, whether or not it is seen to be used."""
-    prefix = re.match(r"\s*(?:\w+=\S*\s+)+", value.s)
-    leading = re.finditer(r"(?<!\S)(\w+)=([^\s\"'\\;]*)(?!\S)", prefix[0] if prefix else "")
-    for match in (*_FLAGGED.finditer(value.s), *leading):
-        shell.facts.assign(value.group(match, 1), value.group(match, 2), conditional=True)
-
-
-def assign_word(shell: "Shell", word: Text, *, export: bool = True) -> None:
+def assign_word(shell: Shell, word: Text, *, export: bool = True) -> None:
     if match := ASSIGNMENT.match(word.s):
         shell.assign(Assignment(word.group(match, 1), [word[match.end() :]]), export=export)
 
 
-def execute(shell: "Shell", words: list[Text], stdin: Text | None) -> None:
+def execute(shell: Shell, words: list[Text], stdin: Text | None) -> None:
     """Go through the wrappers, one at a time, to the program."""
     while words:
         shell.facts.spend(len(words))
         name = program(words[0])
         if words[0].s.startswith(ONE_WAY):
             shell.context = replace(shell.context, conditional=True)
-        if _CHORES.fullmatch(name) and name not in shell.functions:
+        if _UTILITIES.fullmatch(name) and name not in shell.functions:
             return
         if name in ("srun", "sbatch", "salloc"):
             words = _slurm(shell, name, words)
@@ -103,7 +84,7 @@ def execute(shell: "Shell", words: list[Text], stdin: Text | None) -> None:
             words = _wrapper(shell, name, words, stdin)
 
 
-def _launch(shell: "Shell", name: str, words: list[Text], stdin: Text | None = None) -> None:
+def _launch(shell: Shell, name: str, words: list[Text], stdin: Text | None = None) -> None:
     if launchers.PYTHON.fullmatch(name):
         code = words[2] if len(words) > 2 and words[1].s == "-c" else stdin
         if code:
@@ -124,7 +105,7 @@ def _launch(shell: "Shell", name: str, words: list[Text], stdin: Text | None = N
         shell.facts.losses += [loss for loss in shell.context.losses if loss.setting.name.s not in exported]
 
 
-def _slurm(shell: "Shell", name: str, words: list[Text]) -> list[Text]:
+def _slurm(shell: Shell, name: str, words: list[Text]) -> list[Text]:
     options, rest = schedulers.slurm_options(words[1:])
     if name == "srun":
         step = schedulers.step(options, words[0].start, shell.context.allocation)
@@ -147,12 +128,12 @@ def _slurm(shell: "Shell", name: str, words: list[Text]) -> list[Text]:
     return rest
 
 
-def assign_list(shell: "Shell", listed: Text) -> None:
+def assign_list(shell: Shell, listed: Text) -> None:
     for match in re.finditer(r"(?:^|,)(\w+=.*?)(?=,\w+=|,ALL\b|,[A-Z_]{6,}(?:,|$)|$)", listed.s):
         assign_word(shell, listed.group(match, 1))
 
 
-def _shell(shell: "Shell", name: str, words: list[Text], stdin: Text | None) -> list[Text]:
+def _shell(shell: Shell, name: str, words: list[Text], stdin: Text | None) -> list[Text]:
     shell.context = replace(shell.context, direct=False, shells=shell.context.shells + 1)
     if name == "eval":
         shell.script(Text.join(words[1:], " "))
@@ -169,7 +150,7 @@ def _shell(shell: "Shell", name: str, words: list[Text], stdin: Text | None) -> 
     return words[at:]
 
 
-def _subshell(shell: "Shell", script: Text, arguments: list[Text]) -> None:
+def _subshell(shell: Shell, script: Text, arguments: list[Text]) -> None:
     exported = shell.exported()
     hidden = {
         name: Variable([Text.made(UNEXPORTED, variable.defined_at)])
@@ -180,7 +161,7 @@ def _subshell(shell: "Shell", script: Text, arguments: list[Text]) -> None:
         shell.script(script)
 
 
-def _wrapper(shell: "Shell", name: str, words: list[Text], stdin: Text | None) -> list[Text]:
+def _wrapper(shell: Shell, name: str, words: list[Text], stdin: Text | None) -> list[Text]:
     """Take the wrapper's own words, and return the command that it starts."""
     if name in shell.functions:
         shell.context = replace(shell.context, direct=False, shells=2)
@@ -198,8 +179,8 @@ def _wrapper(shell: "Shell", name: str, words: list[Text], stdin: Text | None) -
         return []
     forwarding.through(shell, name, words[0].start, own)
     step = shell.context.step
-    if name in _REMOTE or name in SPREADERS or not (known or step):
-        step = elsewhere(words[0].start, name if known else SOMEWHERE)
+    if name in _REMOTE or name in MPI_LAUNCHERS or not (known or step):
+        step = elsewhere(words[0].start, name if known else UNKNOWN_WRAPPER)
     shell.context = replace(shell.context, step=step, direct=False)
     _take_settings(shell, own, bare=known)
     if rest and ((name in _REMOTE and not stdin) or " " in rest[0].s):
@@ -215,7 +196,7 @@ def _wrapper(shell: "Shell", name: str, words: list[Text], stdin: Text | None) -
 
 def _starts_command(words: list[Text], at: int, known: bool) -> bool:
     word, before = words[at], words[at - 1]
-    if before.s in _TAKES_A_NAME or word.s.startswith(("-", "{")) or re.fullmatch(_ENV_FLAG, before.s):
+    if before.s in _TAKES_A_NAME or word.s.startswith(("-", "{")) or re.fullmatch(ENV_FLAG, before.s):
         return False
     if (at > 1 and words[at - 2].s.endswith("mca")) or (known and word.s == "exec"):
         return False
@@ -238,14 +219,14 @@ def _starts_command(words: list[Text], at: int, known: bool) -> bool:
     return plain or name in _HANDLED or bool(launchers.PYTHON.fullmatch(name)) or name.endswith("_perf")
 
 
-def _take_settings(shell: "Shell", words: list[Text], *, bare: bool) -> None:
+def _take_settings(shell: Shell, words: list[Text], *, bare: bool) -> None:
     """`-x NAME=1`, `--env=NAME=1`, `-genv NAME 1` and, after `env` and its kind, `NAME=1`."""
     for before, word, after in zip([Text(), *words], words, [*words[1:], Text()], strict=False):
         if before.s in ("-genv", "-env") and "=" not in word.s:
             shell.assign(Assignment(word, [after]), export=True)
-        elif attached := re.match(rf"(?:{_ENV_FLAG})=|-[xe](?=[A-Z])", word.s):
+        elif attached := re.match(rf"(?:{ENV_FLAG})=|-[xe](?=[A-Z])", word.s):
             assign_list(shell, word[attached.end() :])
-        elif re.fullmatch(_ENV_FLAG, before.s):
+        elif re.fullmatch(ENV_FLAG, before.s):
             assign_list(shell, word)
         elif "env_vars" in word.s:
             registry.read("yaml", word[max(word.s.find("{"), 0) :], shell.facts, embedded=True)

@@ -5,8 +5,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
+from typing import NamedTuple
 
-from ringdoctor.lint.facts import Edit
 from ringdoctor.lint.limits import LARGEST_FILE, Refused
 from ringdoctor.lint.text.masking import masked
 from ringdoctor.lint.text.placed import Text
@@ -22,6 +22,14 @@ _MARKS = {
 }
 _WIDEST = 160
 ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u202f\u3000"
+
+
+class Edit(NamedTuple):
+    """Replaces `old`, which stands at the offset `at`, within one line."""
+
+    at: int
+    old: str
+    new: str
 
 
 class Source:

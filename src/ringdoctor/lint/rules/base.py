@@ -1,0 +1,66 @@
+"""What a rule takes and gives, and the registry that `@rule` fills."""
+
+from collections.abc import Callable, Iterator
+from enum import IntEnum, auto
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
+from typing import NamedTuple
+
+from ringdoctor.lint.facts import Facts
+from ringdoctor.lint.text.source import Edit, Source
+from ringdoctor.rules.env.problem import Problem, Versions
+
+
+class LaunchFile(NamedTuple):
+    """Holds all that a rule may look at: the file, what its reader found, and the releases it is for."""
+
+    source: Source
+    format: str
+    facts: Facts
+    versions: Versions
+
+
+class Remark(NamedTuple):
+    """Places a problem at an offset in the file, with other places that bear on it and a safe rewrite."""
+
+    problem: Problem
+    at: int
+    also: tuple[int, ...] = ()
+    edits: tuple[Edit, ...] = ()
+
+
+class Subject(IntEnum):
+    """Orders the rules. Of equally severe remarks with one id and one place, only the first is reported."""
+
+    TEXT = auto()
+    FORMAT = auto()
+    VARIABLES = auto()
+    ALLOCATION = auto()
+    PER_NODE_COMMANDS = auto()
+    RANKS = auto()
+    SHAPE = auto()
+    ENDPOINT = auto()
+
+
+Rule = Callable[[LaunchFile], Iterator[Remark]]
+_SUBJECTS: dict[Rule, Subject] = {}
+
+
+def rule(subject: Subject) -> Callable[[Rule], Rule]:
+    """Register the decorated function as a rule about `subject`."""
+
+    def register(function: Rule) -> Rule:
+        _SUBJECTS[function] = subject
+        return function
+
+    return register
+
+
+@cache
+def all_rules() -> list[Rule]:
+    """Return every rule of this package: by subject, then by module, then as they are written."""
+    for module in iter_modules([str(Path(__file__).parent)]):
+        import_module(f"{__package__}.{module.name}")
+    return sorted(_SUBJECTS, key=lambda function: (_SUBJECTS[function], function.__module__))

@@ -1,0 +1,55 @@
+"""Records commands that the shell takes otherwise than they look."""
+
+from ringdoctor.lint import launchers
+from ringdoctor.lint.facts import Loss, LostBy, Setting
+from ringdoctor.lint.observations import CutCommand, SpaceBeforeEquals, WordAfterExport
+from ringdoctor.lint.shell.state import Shell
+from ringdoctor.lint.shell.words import ASSIGNMENT, Command
+from ringdoctor.lint.shell.wrappers import MPI_LAUNCHERS, program
+from ringdoctor.lint.text.placed import Text
+
+_STARTERS = {*launchers.TOOLS, *launchers.MODULES, *MPI_LAUNCHERS, "srun"}
+
+
+def record(shell: Shell, command: Command) -> None:
+    """Add to the facts whatever looks like a typo in this command."""
+    _space_before_equals(shell, command.words)
+    _word_after_export(shell, command)
+    _not_in_the_environment(shell, command)
+    _cut_command(shell, command)
+
+
+def _space_before_equals(shell: Shell, words: list[Text]) -> None:
+    words = [word for word in words if word.s != "export"]
+    if len(words) > 1 and words[1].s.startswith("="):
+        shell.facts.observations.append(SpaceBeforeEquals(words[0]))
+
+
+def _word_after_export(shell: Shell, command: Command) -> None:
+    if len(command.words) < 2 or command.words[0].s != "export" or not command.assignments:
+        return
+    last, word = command.assignments[-1], command.words[1]
+    if word.start > last.name.start and word.s not in shell.variables:
+        shell.facts.observations.append(WordAfterExport(last.name, Text.join(last.values), word))
+
+
+def _not_in_the_environment(shell: Shell, command: Command) -> None:
+    """Record `NAME=1 cd folder && torchrun`, and `set NAME=1` as on Windows."""
+    name, *arguments = command.words or [Text()]
+    if name.s == "cd":
+        for assignment in command.assignments:
+            setting = Setting(assignment.name, Text.join(assignment.values))
+            shell.facts.losses.append(Loss(setting, name.start, LostBy.CD))
+    elif name.s == "set" and arguments and (match := ASSIGNMENT.match(arguments[0].s)):
+        setting = Setting(arguments[0].group(match, 1), arguments[0][match.end() :])
+        shell.facts.losses.append(Loss(setting, name.start, LostBy.SET))
+
+
+def _cut_command(shell: Shell, command: Command) -> None:
+    """Record a space or a comment line after a backslash, once the options below turn up as a command."""
+    words = command.words
+    cut_at, shell.cut_at = shell.cut_at, None
+    if cut_at is not None and words and words[0].s.startswith("-"):
+        shell.facts.observations.append(CutCommand(cut_at))
+    if any(program(word) in _STARTERS for word in words):
+        shell.cut_at = next((word.start - 1 for word in words if word.s in (" ", " #")), command.cut_at)

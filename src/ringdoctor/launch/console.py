@@ -15,6 +15,8 @@ from ringdoctor.report import render
 
 
 class Console:
+    """Prints a job's lines, ringdoctor's remarks and its findings, each on the right stream."""
+
     def __init__(
         self,
         *,
@@ -28,7 +30,7 @@ class Console:
 
     @contextlib.contextmanager
     def in_background(self) -> Iterator[None]:
-        """Meanwhile no call waits for a slow reader, such as a pager."""
+        """Write from a thread during the block, so that no call waits for a slow reader, such as a pager."""
         outlet = self._outlet = Outlet(_write)
         try:
             yield
@@ -53,14 +55,14 @@ class Console:
         self._put(sys.stderr, f"ringdoctor: {printable(text)}\n".encode())
 
     def show(self, report: Report) -> None:
-        """Findings on the way, without the verdict of a whole report."""
+        """Print findings while the job goes on, without the verdict of a whole report."""
         text = render(self._prepare(report)).rpartition("\n\n")[0]
         plain = os.environ.get("NO_COLOR") or not sys.stderr.isatty()
         self._put(sys.stderr, f"{click.unstyle(text) if plain else text}\n\n".encode(errors="replace"))
 
 
 def _write(stream: Any, data: bytes) -> None:
-    """A reader that has gone, such as `head` or a closed terminal, does not end the job."""
+    """Write and flush. A reader that has gone, such as `head` or a closed terminal, does not end the job."""
     try:
         if hasattr(stream, "buffer"):
             stream.buffer.write(data if stream.isatty() else _without_returns(data))

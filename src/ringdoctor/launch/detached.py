@@ -24,19 +24,21 @@ PathLike = str | os.PathLike[str]
 
 
 def way_back(target: Target, nodes: list[str]) -> dict[str, Any]:
-    """The options that reach the same nodes again. The job's variables are not needed, and not kept."""
+    """Return the options that reach the same nodes again. The job's variables are not kept."""
     kept = {name: getattr(target, name) for name in _WAY_BACK if getattr(target, name) is not None}
     return kept if target.launcher() == "local" else {**kept, "hosts": nodes}
 
 
-def introduce(session: Session, record: RunRecord, address: str, timeout: float) -> list[str]:
-    """Join the keepers, who have no controller to tell them of a failure. Returns those that stay apart."""
+def connect_keepers(session: Session, record: RunRecord, address: str, timeout: float) -> list[str]:
+    """Connect each node to the first, so that a failure stops all. Returns the nodes that cannot connect."""
     first, *others = (place.node for place in record.places)
     if not others:
         return []
     args = {"token": secrets.token_hex(16), "address": address, "port": None}
     port = session.ask("job.meet", {first: args}, timeout).get(first)
-    met = session.ask("job.meet", {n: {**args, "port": port} for n in others}, timeout + 10) if port else {}
+    if not port:
+        return others
+    met = session.ask("job.meet", {node: {**args, "port": port} for node in others}, timeout + 10)
     return [node for node in others if not met.get(node)]
 
 
@@ -121,7 +123,7 @@ def _reconnected(home: RunFolder, record: RunRecord) -> Iterator[Session]:
 
 def _to_the_end(job: Supervisor) -> Outcome:
     outcome = monitor.watch(job)
-    if not job.failed_at:
+    if job.result.failed_at is None:
         _require_reached(job.session.lost)
     if job.folder.complete:
         if not outcome.unconfirmed:

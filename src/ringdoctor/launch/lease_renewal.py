@@ -22,8 +22,11 @@ def over_links(channel: Channel) -> CommandChannel | None:
     return channel if isinstance(channel, CommandChannel) and channel.launcher != "local" else None
 
 
-class Heartbeat:
-    """Close it before the channel: a node sees its stdin end only when both have let go of it."""
+class LeaseRenewal:
+    """Sends every node a beat, again and again, until it is closed.
+
+    Close it before the channel: a node sees its stdin end only when both have let go of it.
+    """
 
     def __init__(self, channel: CommandChannel, lease: float) -> None:
         self._pipes = channel.inputs()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ringdoctor.launch import disk_full, remains
 from ringdoctor.launch.job import STALLED, Outcome
 from ringdoctor.launch.run_folder import SNAPSHOT
-from ringdoctor.launch.supervisor import Supervisor
+from ringdoctor.launch.supervisor import Ending, State, Supervisor
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import NotChecked, Report
@@ -19,7 +19,7 @@ PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signa
 
 @contextlib.contextmanager
 def catching(numbers: Sequence[signal.Signals], handle: Callable[[int], None]) -> Iterator[None]:
-    """Only the main thread gets signals, and under nohup SIGHUP stays ignored."""
+    """Pass signals to `handle`. Only the main thread gets any, and under nohup SIGHUP stays ignored."""
     if threading.current_thread() is not threading.main_thread():
         numbers = ()
     wanted = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
@@ -32,9 +32,10 @@ def catching(numbers: Sequence[signal.Signals], handle: Callable[[int], None]) -
 
 
 def watch(job: Supervisor) -> Outcome:
+    """Follow the job to its end, make sure that its processes are gone, and diagnose a failure."""
     stalls = None
     if job.record.stall_timeout:
-        from ringdoctor.launch.stall import StallDetector  # slow to import, like the next
+        from ringdoctor.launch.stall import StallDetector  # slow to import
 
         stalls = StallDetector(job, _nodes_by_address(job))
     with job.console.in_background():
@@ -43,35 +44,40 @@ def watch(job: Supervisor) -> Outcome:
             if stalls:
                 stalls.turn()
         unconfirmed = remains.end(job)
-        if unconfirmed and (job.failed_at or job.stopping):  # otherwise a detached job just runs on
+        if unconfirmed and job.state is not State.RUNNING:  # otherwise a detached job just runs on
             remains.warn(job, unconfirmed)
-    report = job.folder.load_report()
-    if stalls and stalls.killed_for:
-        status, report = STALLED, _about_the_job(stalls.killed_for, report)
-    elif job.failed_at and not job.stopped_by:
-        from ringdoctor.launch import failure
-
-        status, findings = failure.diagnose(job)
-        report = _about_the_job(Report(verdict="faulty", findings=findings), report)
-    elif job.stopped_by:
-        ends = [
-            rank.exit_status if rank.status is not None else 128 + job.stopped_by
-            for rank in job.ranks.values()
-        ]
-        status = next(filter(None, ends), 0)
-    else:
-        status = 0
+    if stalls:
+        job.result.stall = stalls.killed_for
+    status, report = _status_and_report(job)
     if job.full_disks:
         report.verdict = "faulty"
         report.findings.append(disk_full.output_not_stored(job.full_disks))
-    failed = bool(status) and not job.stopped_by
+    failed = bool(status) and not job.result.stopped_by
     if failed and unconfirmed:
         what = f"whether the job's processes on {fold(unconfirmed)} have ended"
         report.not_checked.append(NotChecked(what, "no confirmation came"))
     return Outcome(status, report, job.folder.path, failed=failed, unconfirmed=unconfirmed)
 
 
+def _status_and_report(job: Supervisor) -> tuple[int, Report]:
+    """Return the job's exit status, and the report of why it failed, or else the check's."""
+    check, result = job.folder.load_report(), job.result
+    if result.stall:
+        return STALLED, _about_the_job(result.stall, check)
+    if result.ending is Ending.FAILED:
+        from ringdoctor.launch import failure  # slow to import
+
+        status, findings = failure.diagnose(job)
+        return status, _about_the_job(Report(verdict="faulty", findings=findings), check)
+    if result.stopped_by:
+        signalled = 128 + result.stopped_by
+        statuses = (signalled if rank.status is None else rank.exit_status for rank in job.ranks.values())
+        return next(filter(None, statuses), 0), check
+    return 0, check
+
+
 def conclude(job: Supervisor, outcome: Outcome) -> Outcome:
+    """Save the outcome in the run folder, and tell the user."""
     if not (job.record.detached and outcome.unconfirmed):  # or `stop` could not try those nodes again
         job.record.status, job.record.failed = outcome.status, outcome.failed
     job.folder.save_report(outcome.report)

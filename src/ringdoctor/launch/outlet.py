@@ -9,7 +9,7 @@ MOST_WAITING = 256 << 20
 
 
 class Outlet:
-    """A reader who is more than `most_waiting` bytes behind misses the oldest of them."""
+    """Queues bytes for a thread to write. A reader over `most_waiting` bytes behind misses the oldest."""
 
     def __init__(self, write: Callable[[Any, bytes], None], most_waiting: int = MOST_WAITING) -> None:
         self.skipped = 0

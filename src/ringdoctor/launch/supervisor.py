@@ -1,6 +1,7 @@
 """Follows every node's journal until the job has ended, and stops the job when it must."""
 
 import binascii
+import enum
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
@@ -15,7 +17,7 @@ from ringdoctor.agent.job import journal
 from ringdoctor.agent.job.keeper import AFTER_FAILURE_SECONDS
 from ringdoctor.launch import disk_full
 from ringdoctor.launch.console import Console
-from ringdoctor.launch.lease_renewal import Heartbeat
+from ringdoctor.launch.lease_renewal import LeaseRenewal
 from ringdoctor.launch.ranks import JobRank
 from ringdoctor.launch.run_folder import OUTPUT, RunFolder, RunRecord
 from ringdoctor.model.clock import LONGEST_GAP
@@ -29,8 +31,63 @@ ECHO_SECONDS = 10.0
 _READ_SECONDS = 10
 
 
+class State(enum.Enum):
+    """Says how far a job is on its way to its end. It only moves down this list, and may skip steps."""
+
+    RUNNING = enum.auto()
+    FAILING = enum.auto()
+    """A rank or a node has failed. The others run on a little, so that the first error is written whole."""
+    STOPPING = enum.auto()
+    """The ranks have been signalled, and have their grace period."""
+    KILLING = enum.auto()
+
+
+class Ending(enum.Enum):
+    """Names why a job ended."""
+
+    SUCCEEDED = enum.auto()
+    FAILED = enum.auto()
+    STALLED = enum.auto()
+    """It was killed for its silence."""
+    STOPPED = enum.auto()
+    """The user or the scheduler asked for it."""
+
+
+@dataclass
+class Result:
+    """Records what brought a job to its end."""
+
+    failed_at: float | None = None
+    """When the first failure was seen, on the monotonic clock."""
+    stopped_by: int | None = None
+    """The signal with which the user or the scheduler ended the job."""
+    stall: Report | None = None
+    """The diagnosis of the stall for which it was killed."""
+
+    @property
+    def ending(self) -> Ending:
+        if self.stall:
+            return Ending.STALLED
+        if self.stopped_by:
+            return Ending.STOPPED
+        return Ending.SUCCEEDED if self.failed_at is None else Ending.FAILED
+
+
 class Supervisor:
-    def __init__(self, session: Session, record: RunRecord, folder: RunFolder, console: Console) -> None:
+    """Reads each node's journal, shows and stores the ranks' output, and stops all ranks when one fails."""
+
+    def __init__(
+        self,
+        session: Session,
+        record: RunRecord,
+        folder: RunFolder,
+        console: Console,
+        signals: deque[int] | None = None,
+        leases: LeaseRenewal | None = None,
+    ) -> None:
+        """`signals` fills with those that reach this process and are to be passed on."""
+        self.state, self.result, self.heartbeat = State.RUNNING, Result(), leases
+        self._signals = deque[int]() if signals is None else signals
         self.session, self.record, self.folder, self.console = session, record, folder, console
         self.places = {place.node: place for place in record.places}
         self.ranks: dict[tuple[str, int], JobRank] = {}
@@ -42,20 +99,14 @@ class Supervisor:
             for local, number in enumerate(numbers):
                 label = "exec" if number is None else f"rank{number}"
                 self.ranks[node, local] = JobRank(node, number, label, home)
-        self.signals: deque[int] = deque()
-        """Signals that reached this process and wait to be passed on."""
-        self.stopped_by: int | None = None
-        """The signal with which the user or the scheduler ended the job."""
-        self.failed_at: float | None = None
         self.lost: dict[str, str] = {}
         self.full_disks: dict[str, dict[str, Any]] = {}
         """By node, the keeper's latest word that it cannot store the output."""
         self.collected: set[tuple[str, str]] = set()
         self.heard = time.monotonic()
-        self.stopping = self._killed = False
-        self.heartbeat: Heartbeat | None = None
-        self._weighed = 0.0
-        self._turned = time.monotonic()
+        """When a rank last showed life."""
+        self._errors_read_at = 0.0
+        self._last_turn = time.monotonic()
         self._listened = 0.0
         """Seconds of listening to the nodes. A pause or a blocked stdout is not their silence."""
         self._parsers = {node: journal.Parser() for node in self.places}
@@ -65,7 +116,16 @@ class Supervisor:
 
     @property
     def running(self) -> bool:
+        """Whether some node's journal has yet to end."""
         return bool(self._reads)
+
+    @property
+    def failed_at(self) -> float | None:
+        return self.result.failed_at
+
+    @property
+    def stopping(self) -> bool:
+        return self.state in (State.STOPPING, State.KILLING)
 
     def turn(self) -> None:
         """Take in what has arrived, and act on it."""
@@ -74,8 +134,8 @@ class Supervisor:
             if not self.session.poll(patience):
                 break
             patience = 0
-        before, self._turned = self._turned, time.monotonic()
-        self._listened += min(self._turned - before, LONGEST_GAP)
+        before, self._last_turn = self._last_turn, time.monotonic()
+        self._listened += min(self._last_turn - before, LONGEST_GAP)
         for node, (call, since) in list(self._reads.items()):
             if not call.waiting:
                 del self._reads[node]
@@ -84,13 +144,12 @@ class Supervisor:
                 self.session.lose(node, f"it stopped answering for {self.record.link_timeout:g} s")
         if self.heartbeat:
             self.heartbeat.give_up(self.session.lost)
-        while self.signals:
-            self._on_signal(self.signals.popleft())
-        if self.failed_at and not self.stopping and self._has_settled(self.failed_at):
+        while self._signals:
+            self._on_signal(self._signals.popleft())
+        if self.state is State.FAILING and self._has_settled():
             self.stop_after_failure()
-        if self.stopping and not any(
-            rank.running for rank in self.ranks.values() if rank.node in self._reads
-        ):
+        reachable_ranks = (rank for rank in self.ranks.values() if rank.node in self._reads)
+        if self.state is State.STOPPING and not any(rank.running for rank in reachable_ranks):
             self.kill()
 
     def wait(self, done: Callable[[], bool], seconds: float) -> None:
@@ -98,28 +157,36 @@ class Supervisor:
         while self.running and not done() and time.monotonic() < deadline:
             self.turn()
 
-    def stop(self, number: int, grace: float, *, asked: bool = False) -> None:
-        self.stopping = True
-        self._tell("stop", number=number, grace=grace, asked=asked)
+    def note_failure(self) -> None:
+        """Record that the job has failed, unless it is on its way to its end already."""
+        if self.state is State.RUNNING:
+            self.state, self.result.failed_at = State.FAILING, time.monotonic()
+
+    def stop(self, number: int, grace: float) -> None:
+        """Send the ranks this signal. Their nodes kill them after `grace` seconds."""
+        if not self.stopping:
+            self.state = State.STOPPING
+        self._tell("stop", number=number, grace=grace, asked=False)
 
     def stop_after_failure(self) -> None:
         self.stop(signal.SIGTERM, min(AFTER_FAILURE_SECONDS, self.record.grace))
 
     def kill(self) -> None:
-        if not self._killed:
-            self._killed = True
+        if self.state is not State.KILLING:
+            self.state = State.KILLING
             self.stop(signal.SIGKILL, 0)
 
-    def _has_settled(self, failed_at: float) -> bool:
-        now = time.monotonic()
-        if now < max(failed_at, self._weighed) + _SETTLE_SECONDS:
+    def _has_settled(self) -> bool:
+        """Whether the rank at fault has had its time to print its error."""
+        now, failed_at = time.monotonic(), self.result.failed_at or 0.0
+        if now < max(failed_at, self._errors_read_at) + _SETTLE_SECONDS:
             return False
         if self.lost or now > failed_at + ECHO_SECONDS or not any(r.running for r in self.ranks.values()):
             return True
         from ringdoctor.launch.tracebacks import suspects_among  # slow to import
 
         only_echoes = {one.echo for one in suspects_among(self.ranks.values())} == {True}
-        self._weighed = time.monotonic()
+        self._errors_read_at = time.monotonic()
         return not only_echoes
 
     def _tell(self, order: str, **details: Any) -> None:
@@ -140,8 +207,8 @@ class Supervisor:
     def _on_asked_to_stop(self, number: int) -> None:
         failed = [rank for rank in self.ranks.values() if rank.status and not rank.told_to_stop]
         if not failed and not self.lost:
-            self.stopped_by = number
-        again = " Ctrl-C again kills them now." * (number == signal.SIGINT)
+            self.result.stopped_by = number
+        again = " Ctrl-C again kills them now." if number == signal.SIGINT else ""
         name = signal.Signals(number).name
         self.console.say(f"{name}: the ranks have {self.record.grace:g} s to end.{again}")
         self.stop(number, self.record.grace)
@@ -165,7 +232,7 @@ class Supervisor:
             self.lost[node] = self.session.lost.get(node) or call.errors.get(node) or gone
             self._finish_lines(node)
             if not (self.record.detached and node in self.session.lost):  # then only our view of it is lost
-                self._on_failure()
+                self.note_failure()
             return
         for record in self._parsers[node].feed(zlib.decompress(binascii.a2b_base64(packed))):
             self._on_record(node, record)
@@ -198,7 +265,7 @@ class Supervisor:
             self.console.show(Report(verdict="faulty", findings=[finding]))
 
     def _print(self, rank: JobRank, data: bytes, from_stderr: bool, moment: float) -> None:
-        """torchrun's own lines are kept but not shown: they repeat a failure, or blame its echo."""
+        """Show a rank's lines, but not torchrun's own: they repeat a failure, or blame its echo."""
         lines = rank.feed(data, from_stderr, moment)
         if rank is not self.launchers[rank.node]:
             if lines:
@@ -218,17 +285,17 @@ class Supervisor:
         else:
             rank.status, rank.ended = event["status"], moment
             rank.told_to_stop = event.get("told", False)
-            self._finish_lines(rank.node, None if event["event"] == "end" else rank)
-            own = [one for (node, _), one in self.ranks.items() if node == rank.node]
-            if any(one.status != 0 for one in own) if event["event"] == "end" else rank.status:
-                self._on_failure()
+            if event["event"] == "end":  # of the whole node
+                self._finish_lines(rank.node)
+                failed = any(one.status != 0 for one in self.ranks.values() if one.node == rank.node)
+            else:
+                self._finish_lines(rank.node, rank)
+                failed = bool(rank.status)
+            if failed:
+                self.note_failure()
 
     def _finish_lines(self, node: str, only: JobRank | None = None) -> None:
         everyone = [self.launchers[node], *(rank for rank in self.ranks.values() if rank.node == node)]
         for rank in [only] if only else everyone:
             for from_stderr in (False, True):
                 self._print(rank, b"", from_stderr, rank.ended)
-
-    def _on_failure(self) -> None:
-        if self.failed_at is None and not self.stopping:
-            self.failed_at = time.monotonic()

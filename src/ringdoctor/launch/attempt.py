@@ -1,0 +1,228 @@
+"""One attempt at a job: check some nodes, start the ranks there, monitor them and conclude.
+
+Attempts share a `Connection` and nothing else, so restarting is a loop:
+
+    with connect(job, target, request) as connection:
+        for folder in ...:
+            attempt = Attempt(job, connection, folder, console)
+            outcome = attempt.run(attempt.check())
+"""
+
+import os
+import shlex
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from ringdoctor.connectors.target import working_directory
+from ringdoctor.launch import detached, disk_full, monitor, plans
+from ringdoctor.launch.connection import Connection
+from ringdoctor.launch.console import Console
+from ringdoctor.launch.job import JobSpec, Outcome
+from ringdoctor.launch.run_folder import SCHEMA, SNAPSHOT, RunFolder, RunRecord
+from ringdoctor.launch.supervisor import Result, Supervisor
+from ringdoctor.model.addresses import with_port
+from ringdoctor.model.errors import InputError, RingdoctorError
+from ringdoctor.model.findings import Master, Report
+from ringdoctor.model.names import count, fold, group
+from ringdoctor.model.snapshot import Snapshot
+from ringdoctor.model.text import printable
+from ringdoctor.plan.gate import GatePolicy, LaunchDecision, decide_launch
+from ringdoctor.rules.diagnose import diagnose
+from ringdoctor.survey.rounds import survey
+
+
+@dataclass(frozen=True)
+class Approved:
+    """Holds a check after which the job may start."""
+
+    snapshot: Snapshot
+    decision: LaunchDecision
+    master: Master
+    prepared: dict[str, Any]
+    """By node, the answer to `job.prepare`."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """Holds a check after which the job may not start."""
+
+    report: Report
+    why: str | None = None
+    """A sentence for the user, where the report does not say it all."""
+
+
+class Attempt:
+    """Runs a job once on the connection's nodes, with its logs in `folder`."""
+
+    def __init__(self, job: JobSpec, connection: Connection, folder: RunFolder, console: Console) -> None:
+        self.job, self.nodes, self.folder = job, connection.nodes, folder
+        self.result: Result | None = None
+        """Why the ranks ended, once they have been monitored to their end."""
+        self._connection, self._session, self._console = connection, connection.session, console
+        self._timeout = connection.request.timeout
+
+    def check(self) -> Approved | Refused:
+        """Check the nodes, pass the launch gate, and save the snapshot and the report."""
+        job = self.job
+        prepared = self._prepare()
+        if full := {node: one["full"] for node, one in prepared.items() if not one["spool"]}:
+            report = Report(verdict="faulty", findings=[disk_full.no_room_to_start(full)])
+            self.folder.save_report(report)
+            return Refused(report)
+        snapshot = survey(self._session, self._connection.request)
+        self.folder.write(self.folder.path / SNAPSHOT, msgspec.json.encode(snapshot) + b"\n")
+        policy = GatePolicy(ignore=job.ignore, override=job.override, force=job.force, strict=job.strict)
+        decision = decide_launch(snapshot, diagnose(snapshot), policy)
+        self.folder.save_report(decision.report)
+        if decision.refusal:
+            return Refused(decision.report, decision.refusal.text)
+        if why := _other_python(job, snapshot) or _without_torch(job, snapshot):
+            return Refused(decision.report, why)
+        if decision.master is None:
+            raise RingdoctorError("there is no master address")
+        return Approved(snapshot, decision, decision.master, prepared)
+
+    def run(self, checked: Approved | Refused) -> Outcome:
+        """Start the job if its check allows it, and return once it has ended or is detached."""
+        if isinstance(checked, Refused):
+            if checked.why:
+                self._console.say(f"the job was not started: {checked.why}")
+            return Outcome(1, checked.report, self.folder.path, launched=False, failed=True)
+        record = self._save_record(checked)
+        self._announce(checked, record)
+        signals: deque[int] = deque()
+        with monitor.catching(monitor.PASSED_ON, signals.append):
+            started_everywhere = self._start(checked, record)
+            if self.job.detach and started_everywhere:
+                return self._detach(checked)
+            supervisor = Supervisor(
+                self._session, record, self.folder, self._console, signals, self._connection.leases
+            )
+            if self.job.detach:  # a node did not start its ranks, and the others would wait for them
+                supervisor.note_failure()
+            outcome = monitor.watch(supervisor)
+            self.result = supervisor.result
+            if self.job.detach and not outcome.unconfirmed:
+                detached.remove_spools(supervisor)
+            return monitor.conclude(supervisor, outcome)
+
+    def _prepare(self) -> dict[str, Any]:
+        """Find the command on each node first, so that a typo costs no check and torchrun loads meanwhile."""
+        job = self.job
+        args = {"directory": working_directory(), "file": job.file, "program": job.program}
+        args_of = {node: {**args, "torchrun": not job.exec} for node in self.nodes}
+        prepared = self._session.ask("job.prepare", args_of, self._timeout)
+        missing = [node for node in prepared if "missing" in prepared[node]]
+        for why, nodes in group(missing, lambda node: prepared[node]["missing"]).items():
+            raise InputError(f"{why} on {fold(nodes)}. `run` copies no files: every node needs its own copy.")
+        return prepared
+
+    def _save_record(self, checked: Approved) -> RunRecord:
+        job, snapshot, prepared = self.job, checked.snapshot, checked.prepared
+        places = plans.places(
+            snapshot, checked.master, {node: one["spool"] for node, one in prepared.items()}
+        )
+        clocks = self._clock_offsets(list(snapshot.alive))
+        for place in places:
+            place.clock = clocks.get(place.node, 0.0)
+            place.ras = plans.ras_address(job, snapshot.facts[place.node], prepared[place.node]["port"])
+        record = RunRecord(
+            schema=SCHEMA,
+            command=printable(shlex.join(job.command)),
+            places=places,
+            exec=job.exec,
+            detached=job.detach,
+            target=detached.way_back(self._connection.target, list(snapshot.alive)) if job.detach else {},
+            timeout=self._timeout,
+            grace=job.grace,
+            link_timeout=job.link_timeout,
+            stall_timeout=job.stall_timeout,
+            kill_on_stall=job.kill_on_stall,
+        )
+        if not self.folder.save(record) and job.detach:
+            raise InputError(
+                f"the job was not started: without its record in {self.folder.path}, `follow` and `stop` "
+                "could not find it. Name another folder with --run-dir."
+            )
+        return record
+
+    def _clock_offsets(self, nodes: list[str]) -> dict[str, float]:
+        """Return the least correction that puts each node's time between the question and the last answer."""
+        before = time.time()
+        answers = self._session.ask("job.clock", {node: {} for node in nodes}, self._timeout)
+        after = time.time()
+        return {node: moment - min(max(moment, before), after) for node, moment in answers.items()}
+
+    def _announce(self, checked: Approved, record: RunRecord) -> None:
+        console, decision, prepared = self._console, checked.decision, checked.prepared
+        if decision.remaining:
+            console.show(Report(verdict="faulty", findings=decision.remaining, nodes=decision.report.nodes))
+        for line in decision.messages:
+            console.say(line)
+        for directory, nodes in group(prepared, lambda node: prepared[node]["elsewhere"]).items():
+            if directory:
+                console.say(f"the working directory on {fold(nodes)} is {directory}")
+        for notice, nodes in group(prepared, lambda node: _other_spool(prepared[node])).items():
+            if notice:
+                console.say(f"on {fold(nodes)}, {notice}")
+        ranks = count(record.places[-1].ranks[-1] + 1, "rank")
+        console.say(
+            f"starting {ranks} on {fold(place.node for place in record.places)}, "
+            f"master {with_port(checked.master.addr, checked.master.port)}, logs in {self.folder.path}"
+        )
+
+    def _start(self, checked: Approved, record: RunRecord) -> bool:
+        """Start the ranks, and return whether every node took its part."""
+        job, master = self.job, checked.master
+        if not job.detach:
+            self._connection.renew_leases(job.link_timeout)
+        elif apart := detached.connect_keepers(self._session, record, master.addr, self._timeout):
+            self._console.say(
+                f"{fold(apart)} cannot reach {master.node}, so a failure will not stop every node at once"
+            )
+        lease = job.link_timeout if self._connection.leases else None
+        each = {}
+        for index, place in enumerate(record.places):
+            facts, settings = (
+                checked.snapshot.facts[place.node],
+                checked.decision.settings.get(place.node, {}),
+            )
+            plan = plans.plan(job, record.places, index, facts, master, settings)
+            each[place.node] = {"plan": {**plan, "lease": lease}, "traceable": job.stall_timeout is not None}
+        self._session.ask("job.start", each, self._timeout)
+        return self._session.lost.keys().isdisjoint(each)
+
+    def _detach(self, checked: Approved) -> Outcome:
+        folder = shlex.quote(str(self.folder.path))
+        self._console.say(f"detached. To see its output: ringdoctor follow {folder}")
+        self._console.say(f"to end it: ringdoctor stop {folder}")
+        return Outcome(0, checked.decision.report, self.folder.path)
+
+
+def _other_python(job: JobSpec, snapshot: Snapshot) -> str | None:
+    wanted = job.python_version
+    for node, facts in snapshot.alive.items():
+        if wanted and facts.python and not f"{facts.python}.".startswith(f"{wanted}."):
+            return (
+                f"the command names {job.command[0]}, and the job's Python on {node} is {facts.python}. "
+                f"Choose it with --python {job.command[0]}."
+            )
+    return None
+
+
+def _without_torch(job: JobSpec, snapshot: Snapshot) -> str | None:
+    lacking = {n: f for n, f in snapshot.alive.items() if not f.software.torch and "software" not in f.unread}
+    if not lacking or job.exec or job.force:
+        return None
+    python = next(iter(lacking.values())).python_path
+    return f"{python} on {fold(lacking)} has no torch. Choose the job's Python with --python or --setup."
+
+
+def _other_spool(prepared: dict[str, Any]) -> str | None:
+    for path, why in prepared["full"].items():
+        return f"cannot write in {path}: {why}. Using {os.path.dirname(prepared['spool'])} instead"
+    return None

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ringdoctor.agent.collectives.operations import SPAWN, STEP, STOP
 from ringdoctor.api.check import open_session, split_options
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey import gpudirect
@@ -26,11 +27,11 @@ def test_a_healthy_gpu_raises_nothing_and_can_be_timed(lab, monkeypatch):
         gpu = facts.gpus.devices[0]
         assert (gpu.ecc_errors or 0, gpu.repair) == (0, None)
 
-        session.ask("ranks.spawn", {"node01": {"count": 1}}, 30)
-        ((status, abilities),) = session.ask(
-            "ranks.step", {"node01": {"op": "nvml.abilities", "each": [{}]}}, 30
-        )["node01"]
-        session.ask("ranks.stop", {"node01": {}}, 30)
+        session.ask(SPAWN, {"node01": {"count": 1}}, 30)
+        ((status, abilities),) = session.ask(STEP, {"node01": {"op": "nvml.abilities", "each": [{}]}}, 30)[
+            "node01"
+        ]
+        session.ask(STOP, {"node01": {}}, 30)
         print(abilities)
         assert (status, set(abilities[gpu.bus_id])) == (0, {"gdr", "dmabuf"})
 

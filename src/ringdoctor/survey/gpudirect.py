@@ -1,6 +1,6 @@
 """Measure whether forcing GPUDirect across a CPU pays, where only the distance keeps it off."""
 
-from ringdoctor.agent.runtime.wire import Message
+from ringdoctor.agent.collectives.operations import NCCL_SWEEP
 from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import Settings
@@ -8,19 +8,18 @@ from ringdoctor.model.rdma import GdrTrial
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl.rdma import gpudirect
 from ringdoctor.nccl.rdma.transport import SOCKET
-from ringdoctor.survey.ranks import Layout, RankGroup
+from ringdoctor.survey.bench.sweeps import Work
+from ringdoctor.survey.ranks import Layout
+from ringdoctor.survey.runner import CollectiveRunner
 from ringdoctor.survey.session import Session
 
 _SIZE, _SECONDS = 256 << 20, 1.0
 
 
 def level_worth_trying(snapshot: Snapshot) -> str | None:
-    """After a collective that passed over RDMA without GPUDirect."""
-    if (
-        snapshot.request.ahead_of_job
-        or not snapshot.attempts
-        or not (attempt := snapshot.attempts[-1]).passed
-    ):
+    """Returns the NCCL_NET_GDR_LEVEL to try, after a collective passed over RDMA without GPUDirect."""
+    attempt = snapshot.attempts[-1] if snapshot.attempts else None
+    if snapshot.request.ahead_of_job or attempt is None or not attempt.passed:
         return None
     log = read_choices(line for rank in attempt.ranks for line in rank.log)
     if attempt.through_torch or log.gdr is not False or log.network in (None, SOCKET):
@@ -43,22 +42,10 @@ def trial(session: Session, snapshot: Snapshot, layout: Layout, level: str) -> G
 
 
 def seconds(session: Session, snapshot: Snapshot, layout: Layout, settings: Settings) -> float | None:
-    """Of one large all-reduce. NCCL reads its variables once, so each timing has ranks of its own."""
-    timings: list[float] = []
-
-    def listen(node: str, event: Message) -> None:
-        if event["event"] == "timing":
-            timings.append(event["seconds"])
-
-    group = RankGroup(session, snapshot, layout)
-    session.listeners.append(listen)
-    if (root := group.host(settings, "")) is not None:
-        shared = {"root": root, "world": group.world, "kinds": ["all-reduce"], "sizes": [_SIZE]}
-        shared |= {"budget": _SECONDS, "longest": snapshot.request.timeout}
-        each = {
-            node: [{**shared, "settings": settings.get(node, {}), "rank": rank} for rank in ranks]
-            for node, ranks in group.ranks.items()
-        }
-        group.step("bench_rank.sweep", each)
-    session.listeners.remove(listen)
-    return timings[0] if group.stop(settings).passed and timings else None
+    """Times one large all-reduce. NCCL reads its variables once, so each timing has ranks of its own."""
+    work = Work(["all-reduce"], [_SIZE], budget=_SECONDS, longest=snapshot.request.timeout)
+    runner = CollectiveRunner(session, snapshot, layout)
+    runner.start([list(layout.gpus)])
+    runner.run(NCCL_SWEEP, work.arguments, settings)
+    timings = runner.communicators[0].timings.get("all-reduce")
+    return timings[0].seconds if runner.conclude(settings).passed and timings else None

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ringdoctor.agent.probes import operations
+from ringdoctor.agent.runtime.operation import NoArguments
 from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model import clock
 from ringdoctor.model.addresses import is_ipv6, is_link_local, is_loopback, needs_scope
@@ -26,6 +28,8 @@ MOST_ALTERNATIVES = 24
 
 
 class Path(NamedTuple):
+    """Names one probe: from a node to an address and port of another."""
+
     source: str
     target: str
     address: str
@@ -34,6 +38,8 @@ class Path(NamedTuple):
 
 
 class NetworkSurvey:
+    """Has the nodes probe each other over TCP, and records the results in the snapshot."""
+
     def __init__(self, session: Session, snapshot: Snapshot) -> None:
         self._session, self._snapshot = session, snapshot
         self._timeout = snapshot.request.timeout
@@ -49,15 +55,19 @@ class NetworkSurvey:
         if not nodes:
             return
         wish = rendezvous.wish(self._snapshot)
-        args = {node: {"token": self._token, "number": self._numbers[node]} for node in nodes}
+        args = {
+            node: operations.StartListener(token=self._token, number=self._numbers[node]) for node in nodes
+        }
         args[wish.host]["master_port"] = wish.port
-        started = self._session.ask("listener.start", args, self._timeout)
+        started = self._session.ask(operations.START_LISTENER, args, self._timeout)
         turn = clock.Deadline(self._timeout)
-        while started.get(wish.host, {}).get("by_check") and not turn.passed:
+        while wish.host in started and started[wish.host]["by_check"] and not turn.passed:
             self._session.progress(f"Waiting for another check to finish with port {wish.port}")
             self._session.poll(0.25)
             del started[wish.host]
-            started |= self._session.ask("listener.start", {wish.host: args[wish.host]}, self._timeout)
+            started |= self._session.ask(
+                operations.START_LISTENER, {wish.host: args[wish.host]}, self._timeout
+            )
         started = {node: started[node] for node in nodes if node in started}
         self._ports = {node: reply["port"] for node, reply in started.items()}
         self._other_ports = {node: reply["other_ports"] for node, reply in started.items()}
@@ -104,7 +114,7 @@ class NetworkSurvey:
         self._run([*paths, *self._alternatives(Reach(self._snapshot))], SECOND_PATIENCE)
 
     def stop(self) -> None:
-        self._session.ask("listener.stop", {node: {} for node in self._ports}, self._timeout)
+        self._session.ask(operations.STOP_LISTENER, dict.fromkeys(self._ports, NoArguments()), self._timeout)
 
     def _live(self) -> list[str]:
         return [node for node in self._ports if node not in self._session.lost]
@@ -125,8 +135,9 @@ class NetworkSurvey:
     def _to_master(self) -> Iterator[Path]:
         """The given address on both ports, which tells a bad address from a bad port."""
         given = self._snapshot.rendezvous
-        for node in self._live() if given else []:
-            assert given is not None
+        if given is None:
+            return
+        for node in self._live():
             for address in (self._snapshot.facts[node].resolved.get(given.addrs.get(node, "")) or [])[:4]:
                 for port in filter(None, (given.bound_port, given.free_port)):
                     yield Path(node, given.host, address, port, master=True)
@@ -193,16 +204,13 @@ class NetworkSurvey:
                 by_source.setdefault(path.source, []).append(path)
         limit = self._timeout + 10 * patience
         args = {
-            node: {
-                "token": self._token,
-                "targets": list(map(self._target, own)),
-                "patience": patience,
-                "timeout": limit,
-            }
+            node: operations.SendProbes(
+                token=self._token, targets=list(map(self._target, own)), patience=patience, timeout=limit
+            )
             for node, own in by_source.items()
         }
         measured = set()
-        for node, results in self._session.ask("probe.run", args, limit + 2).items():
+        for node, results in self._session.ask(operations.SEND_PROBES, args, limit + 2).items():
             for path, result in zip(by_source[node], results, strict=True):
                 if result.get("answered_by", self._numbers[path.target]) != self._numbers[path.target]:
                     result["outcome"] = "stranger"
@@ -224,7 +232,7 @@ class NetworkSurvey:
     def _find_lost_replies(self) -> None:
         silent = [probe for probe in self._done.values() if probe.outcome == "timeout"]
         replies = self._session.ask(
-            "listener.half_open", {probe.target: {} for probe in silent}, self._timeout
+            operations.HALF_OPEN, {probe.target: NoArguments() for probe in silent}, self._timeout
         )
         half_open = {(node, address, port) for node, found in replies.items() for address, port in found}
         for probe in silent:

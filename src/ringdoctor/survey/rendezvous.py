@@ -1,8 +1,9 @@
 """Which rendezvous the job was given, and which node would have to host it."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ringdoctor.agent.probes.operations import Listening
 from ringdoctor.model.addresses import is_loopback
 from ringdoctor.model.snapshot import Rendezvous, Snapshot
 
@@ -10,11 +11,13 @@ TORCHRUN_PORT = 29500
 
 
 class Wish(NamedTuple):
+    """Holds the rendezvous that the job asks for: its host, each node's MASTER_ADDR, and the port."""
+
     host: str
     addrs: dict[str, str]
     port: int | None
 
-    def met_by(self, listener: dict[str, Any]) -> Rendezvous:
+    def met_by(self, listener: Listening) -> Rendezvous:
         found = listener["master_port"], listener["problem"], listener["by_check"]
         return Rendezvous(self.host, listener["port"], self.addrs, self.port, *found)
 

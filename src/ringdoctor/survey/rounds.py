@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 import msgspec
 
 from ringdoctor.agent.facts import variables
+from ringdoctor.agent.facts.operations import COLLECT, Collect
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.names import count
 from ringdoctor.model.release import VERSION
@@ -36,10 +37,8 @@ def survey(session: Session, request: Request) -> Snapshot:
         lost=session.lost,
     )
     session.progress(f"Reading {count(len(snapshot.nodes), 'node')}")
-    args = {"names": [request.master_addr] if request.master_addr else [], "timeout": request.timeout}
-    replies = session.ask(
-        "facts.collect", dict.fromkeys(snapshot.nodes, args), request.timeout + _RESOLVER_SECONDS
-    )
+    args = Collect(names=[request.master_addr] if request.master_addr else [], timeout=request.timeout)
+    replies = session.ask(COLLECT, dict.fromkeys(snapshot.nodes, args), request.timeout + _RESOLVER_SECONDS)
     snapshot.facts = {node: _facts(reply) for node, reply in replies.items()}
 
     network = NetworkSurvey(session, snapshot)

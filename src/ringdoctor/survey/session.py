@@ -3,27 +3,37 @@
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic
 
+from ringdoctor.agent.runtime.operation import Arguments, Operation, find
 from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.channel import Channel, Lost
 from ringdoctor.model import clock
 from ringdoctor.model.storage import as_utf8
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Result = TypeVar("Result", default=Any)
+else:
+    from ringdoctor.agent.runtime.operation import Result
+
 Progress = Callable[[str], None]
 
 
 @dataclass
-class Call:
-    """One operation on several nodes."""
+class Call(Generic[Result]):
+    """Collects the answers of several nodes to one operation."""
 
-    op: str
+    operation: Operation[Any, Result]
     waiting: set[str]
-    results: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, Result] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
 
 
 class Session:
+    """Asks the agents on a channel to run operations, and keeps track of the nodes that are lost."""
+
     def __init__(self, channel: Channel, progress: Progress | None = None) -> None:
         self.channel = channel
         self.progress: Progress = progress or (lambda step: None)
@@ -31,15 +41,19 @@ class Session:
         self.listeners: list[Callable[[str, Message], None]] = []
         """Each is called with every event that an agent emits, while any call is being waited for."""
         self._ids = itertools.count(1)
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, Call[Any]] = {}
 
-    def submit(self, op: str, args: Mapping[str, Mapping[str, Any]]) -> Call:
-        """Start `op` on each node in `args`, with that node's arguments."""
-        number, call = next(self._ids), Call(op, {node for node in args if node not in self.lost})
+    def submit(
+        self, operation: Operation[Arguments, Result] | str, args: Mapping[str, Arguments]
+    ) -> Call[Result]:
+        """Start `operation` on each node in `args`, with that node's arguments."""
+        if isinstance(operation, str):
+            operation = find(operation) or Operation(operation, "")
+        number, call = next(self._ids), Call(operation, {node for node in args if node not in self.lost})
         self._calls[number] = call
         for node in args:
             if node in call.waiting:
-                self.channel.send(node, {"id": number, "op": op, "args": args[node]})
+                self.channel.send(node, {"id": number, "op": operation.name, "args": args[node]})
         return call
 
     def poll(self, timeout: float) -> bool:
@@ -57,7 +71,7 @@ class Session:
             call.waiting.remove(node)
             if "error" in message:
                 call.errors[node] = as_utf8(message["error"])
-            elif call.op.startswith("job."):  # its paths go back to the node, byte for byte
+            elif call.operation.verbatim:
                 call.results[node] = message["result"]
             else:
                 call.results[node] = as_utf8(message["result"])
@@ -65,20 +79,22 @@ class Session:
                 del self._calls[message["id"]]
         return True
 
-    def wait(self, call: Call, timeout: float) -> Call:
+    def wait(self, call: Call[Result], timeout: float) -> Call[Result]:
         """Nodes that are late stay in `call.waiting`."""
         deadline = clock.Deadline(timeout)
         while call.waiting and not deadline.passed:
             self.poll(deadline.left)
         return call
 
-    def ask(self, op: str, args: Mapping[str, Mapping[str, Any]], timeout: float) -> dict[str, Any]:
+    def ask(
+        self, operation: Operation[Arguments, Result] | str, args: Mapping[str, Arguments], timeout: float
+    ) -> dict[str, Result]:
         """The results by node. A node that fails or is late is lost for the rest of the session."""
-        call = self.wait(self.submit(op, args), timeout)
+        call = self.wait(self.submit(operation, args), timeout)
         for node in list(call.waiting):
-            self.lose(node, f"it stopped answering: nothing for {timeout:.0f} s during {op}")
+            self.lose(node, f"it stopped answering: nothing for {timeout:.0f} s during {call.operation.name}")
         for node, error in call.errors.items():
-            self.lose(node, f"the agent failed during {op}: {error}")
+            self.lose(node, f"the agent failed during {call.operation.name}: {error}")
         return {node: call.results[node] for node in args if node in call.results}
 
     def lose(self, node: str, why: str) -> None:

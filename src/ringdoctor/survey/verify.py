@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ringdoctor.agent.collectives.operations import NCCL_VERIFY, TORCH_VERIFY
 from ringdoctor.analysis.reachability import Reach
 from ringdoctor.causes.catalogue import blocks_verification
 from ringdoctor.model.findings import NotChecked, Report, Settings
@@ -13,7 +14,8 @@ from ringdoctor.plan.transport import FALLBACK
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey import gpudirect
 from ringdoctor.survey.layout import choose_layout
-from ringdoctor.survey.ranks import Layout, RankGroup
+from ringdoctor.survey.ranks import Layout
+from ringdoctor.survey.runner import CollectiveRunner
 from ringdoctor.survey.session import Session
 
 MOST_ATTEMPTS = 4
@@ -21,13 +23,13 @@ _EXPECTED_HANG_SECONDS = 2.0
 
 
 class Verifier:
+    """Runs an all-reduce with the plan's settings, and with fallbacks until one passes."""
+
     def __init__(self, session: Session, snapshot: Snapshot) -> None:
         """Starts the ranks, which load their libraries while the probes run."""
         self._session, self._snapshot = session, snapshot
-        self._group: RankGroup | None = None
         layout, _ = choose_layout(snapshot)
-        if layout:
-            self._group = RankGroup(session, snapshot, layout)
+        self._loaded = self._start(layout) if layout else None
 
     def verify(
         self, probe_again: Callable[[], None], probe_for_tcp: Callable[[], None] = lambda: None
@@ -98,26 +100,28 @@ class Verifier:
         )
 
     def _attempt(self, layout: Layout, settings: Settings, address: str, *, doubting: bool) -> None:
-        if self._group and self._group.layout != layout:
+        if self._loaded and self._loaded.layout != layout:
             self._discard()
-        group, self._group = self._group or RankGroup(self._session, self._snapshot, layout), None
+        runner = self._loaded or self._start(layout)
+        self._loaded = None
+        (communicator,) = runner.communicators
         library = "an NCCL" if layout.backend == "nccl" else "a Gloo"
-        self._session.progress(f"Running {library} all-reduce on {count(group.world, 'rank')}")
+        self._session.progress(f"Running {library} all-reduce on {count(communicator.world, 'rank')}")
 
         def patience() -> float:
-            connecting = doubting and {"barrier", "all-reduce"} & group.stages
+            connecting = doubting and {"barrier", "all-reduce"} & communicator.stages
             return _EXPECTED_HANG_SECONDS if connecting else self._snapshot.request.timeout
 
-        if (root := group.host(settings, address)) is not None:
-            shared = {"root": root, "world": group.world}
-            each = {
-                node: [{**shared, "settings": settings.get(node, {}), "rank": rank} for rank in ranks]
-                for node, ranks in group.ranks.items()
-            }
-            group.step(f"{layout.module}.verify", each, patience)
-        self._snapshot.attempts.append(group.stop(settings))
+        all_reduce = TORCH_VERIFY if layout.through_torch else NCCL_VERIFY
+        runner.run(all_reduce, lambda join: join, settings, address, patience)
+        self._snapshot.attempts.append(runner.conclude(settings))
+
+    def _start(self, layout: Layout) -> CollectiveRunner:
+        runner = CollectiveRunner(self._session, self._snapshot, layout)
+        runner.start([list(layout.gpus)])
+        return runner
 
     def _discard(self) -> None:
-        if self._group:
-            self._group.stop({})
-            self._group = None
+        if self._loaded:
+            self._loaded.stop()
+            self._loaded = None

@@ -4,8 +4,9 @@ import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
 
+from ringdoctor.agent.probes import operations
+from ringdoctor.agent.runtime.operation import Arguments, NoArguments, Operation
 from ringdoctor.analysis.fabric import Fabric, matters, memlock_of
 from ringdoctor.model.rdma import End, Write, WriteOutcome
 from ringdoctor.model.snapshot import Snapshot
@@ -81,6 +82,8 @@ def _samples(failed: Fabric, variant: Fabric) -> Iterator[Link]:
 
 
 class WriteSurvey:
+    """Has the nodes write to each other over RDMA, and records the results in the snapshot."""
+
     def __init__(self, session: Session, snapshot: Snapshot) -> None:
         self._session, self._snapshot = session, snapshot
         self._done: dict[Link, Write] = {}
@@ -109,13 +112,17 @@ class WriteSurvey:
         if self._done:
             self._find_largest_packets(Fabric(self._snapshot))
             nodes = {end.node for link in self._done for end in link}
-            self._session.ask("writes.stop", {node: {} for node in nodes}, self._snapshot.request.timeout + 5)
+            self._session.ask(
+                operations.RDMA_STOP, dict.fromkeys(nodes, NoArguments()), self._snapshot.request.timeout + 5
+            )
 
     def _find_largest_packets(self, fabric: Fabric) -> None:
         stalled = [write for write in self._done.values() if write.outcome == "large-lost"][:_SAMPLE]
         for mtu in (2048, 1024, 512):
             batch = [(w.one, w.other) for w in stalled if w.passes is None and mtu < (w.mtu or 0)]
-            for link, write in _Round(self._session, fabric, batch, mtu).run().items() if batch else ():
+            if not batch:
+                continue
+            for link, write in _Round(self._session, fabric, batch, mtu).run().items():
                 self._done[link].passes = mtu if write.outcome == "ok" else None
 
 
@@ -135,7 +142,8 @@ class _Round:
         self._connect(self._prepare(size))
         self._write(SMALL, "lost")
         self._write(size, "large-lost")
-        self._step("compare", {node: {"keys": keys} for node, keys in self._keys().items()}, "corrupt")
+        args = {node: operations.RdmaCompare(keys=keys) for node, keys in self._keys().items()}
+        self._step(operations.RDMA_COMPARE, args, "corrupt")
         return self._results | {link: Write(*link, "ok") for link in self._live.values()}
 
     def _keys(self) -> dict[str, list[str]]:
@@ -154,7 +162,7 @@ class _Round:
             size = min(size, room // (number + len(views[node].used)))
         return max(LEAST_LARGE, size & ~4095)
 
-    def _prepare(self, size: int) -> dict[str, Any]:
+    def _prepare(self, size: int) -> dict[str, operations.RdmaResult]:
         seed, args = secrets.token_hex(16), {}
         for node, keys in self._keys().items():
             ends = {}
@@ -162,38 +170,43 @@ class _Round:
                 end = next(end for end in self._live[key] if end.node == node)
                 device, _, port = end.port.rpartition(":")
                 ends[key] = {"device": device, "port": int(port), "gid": end.gid or 0, "pkey": end.pkey}
-            args[node] = {
-                "library": self._fabric.views[node].rdma.library,
-                "seed": seed,
-                "size": size,
-                "ends": ends,
-            }
-        return self._step("prepare", args, "unusable")
+            library = self._fabric.views[node].rdma.library or ""
+            args[node] = operations.RdmaPrepare(library=library, seed=seed, size=size, ends=ends)
+        return self._step(operations.RDMA_PREPARE, args, "unusable")
 
-    def _connect(self, prepared: dict[str, Any]) -> None:
+    def _connect(self, prepared: dict[str, operations.RdmaResult]) -> None:
         for key, link in self._live.items():
             self._mtus[key] = min(self._mtu, *(prepared[end.node]["cards"][key]["mtu"] for end in link))
         args = {}
         for node, keys in self._keys().items():
             env = self._fabric.views[node].env
             far = {key: next(end.node for end in self._live[key] if end.node != node) for key in keys}
-            args[node] = {
-                "peers": {key: {**prepared[far[key]]["cards"][key], "mtu": self._mtus[key]} for key in keys},
-                "level": max(0, filters.integer(env.get("NCCL_IB_SL"), 0)),
-                "traffic_class": max(0, filters.integer(env.get("NCCL_IB_TC"), 0)),
-                "patience": self._patience,
-            }
-        self._step("connect", args, "rejected")
+            args[node] = operations.RdmaConnect(
+                peers={key: {**prepared[far[key]]["cards"][key], "mtu": self._mtus[key]} for key in keys},
+                level=max(0, filters.integer(env.get("NCCL_IB_SL"), 0)),
+                traffic_class=max(0, filters.integer(env.get("NCCL_IB_TC"), 0)),
+                patience=self._patience,
+            )
+        self._step(operations.RDMA_CONNECT, args, "rejected")
 
     def _write(self, size: int, outcome: WriteOutcome) -> None:
-        each = {"size": size, "patience": self._patience}
-        self._step("write", {node: {"keys": keys, **each} for node, keys in self._keys().items()}, outcome)
+        args = {
+            node: operations.RdmaWrite(keys=keys, size=size, patience=self._patience)
+            for node, keys in self._keys().items()
+        }
+        self._step(operations.RDMA_WRITE, args, outcome)
 
-    def _step(self, op: str, args: dict[str, dict[str, Any]], outcome: WriteOutcome) -> dict[str, Any]:
+    def _step(
+        self,
+        step: Operation[Arguments, operations.RdmaResult],
+        args: dict[str, Arguments],
+        outcome: WriteOutcome,
+    ) -> dict[str, operations.RdmaResult]:
         """A node whose child dies or hangs stays in the check: only its writes are untested."""
         limit, keys = self._timeout + self._patience, self._keys()
-        requests = {node: {"op": op, "args": own, "timeout": limit} for node, own in args.items()}
-        call = self._session.wait(self._session.submit("writes.step", requests), limit + 2)
+        name = step.name.removeprefix("writes.")
+        requests = {node: operations.RdmaStep(op=name, args=own, timeout=limit) for node, own in args.items()}
+        call = self._session.wait(self._session.submit(operations.RDMA_STEP, requests), limit + 2)
         for node in (node for node in args if node not in call.results):
             self._drop(keys[node], node, "untested", call.errors.get(node, "the node did not answer in time"))
         for node in (node for node in args if node in call.results):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from ringdoctor import RingdoctorError
+from ringdoctor.agent.probes.operations import STOP_LISTENER
 from ringdoctor.agent.runtime.core import Agent
 from ringdoctor.api.meeting import Meeting
 from ringdoctor.connectors.peers.guard import Guard
@@ -99,7 +100,7 @@ def test_a_meeting_with_mutated_messages_ends_in_a_result_or_a_clear_error(tmp_p
     def work(channel, placement):
         session = Session(channel)
         for _ in range(3):
-            session.ask("listener.stop", {node: {} for node in channel.nodes}, 1)
+            session.ask(STOP_LISTENER, {node: {} for node in channel.nodes}, 1)
         return "done"
 
     def member(seed, rank):

@@ -17,6 +17,7 @@ import ringdoctor
 from ringdoctor import JoinError, StoreError
 from ringdoctor.agent.job import peers
 from ringdoctor.agent.probes import listener, tcp, throughput
+from ringdoctor.agent.runtime.operation import Operation
 from ringdoctor.api.meeting import Meeting
 from ringdoctor.connectors.stores import open_store
 from ringdoctor.inprocess.preflight import Preflight
@@ -44,7 +45,7 @@ def pair(folder, work=lambda channel, placement: "done", environs=({}, {}), wait
 
 def ask(channel, op, /, **args):
     session = Session(channel)
-    call = session.wait(session.submit(op, {channel.nodes[0]: args}), 30)
+    call = session.wait(session.submit(Operation(op, ""), {channel.nodes[0]: args}), 30)
     return next(iter({**call.results, **call.errors}.values()))
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import struct
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
-from ..runtime.core import Agent, operation, safe_for_peers
+from ..runtime.core import Agent
 from . import patterns
 from . import rank as shared
 from .libnccl import FLOAT32, MAX, SUM
@@ -99,18 +99,14 @@ class Member:
         self._nccl.call("ncclGroupEnd")
 
 
-@safe_for_peers(
-    within="ranks.step", settings="settings", root="nccl id", kinds="collectives", sizes="numbers"
-)
-@operation
 def sweep(
     agent: Agent,
     settings: dict[str, str | None],
     root: str,
     rank: int,
     world: int,
-    kinds: list[str],
-    sizes: list[int],
+    kinds: Sequence[str],
+    sizes: Sequence[int],
     budget: float,
     longest: float,
 ) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from ..runtime.core import Agent, operation
+from ..runtime.core import Agent
 
 INT32, FLOAT32 = 2, 7
 SUM, MAX = 0, 2
@@ -51,6 +51,5 @@ class Nccl:
         self._require("the communicator", status.value)
 
 
-@operation
 def version(agent: Agent, path: str) -> str:
     return Nccl(path).version()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 
 from ..gpu.libcuda import Cuda
-from ..runtime.core import Agent, operation, safe_for_peers
+from ..runtime.core import Agent
 from . import rank as shared
 from .libnccl import INT32, SUM, Nccl
 
@@ -19,14 +19,10 @@ class Device:
         """The driver frees everything when the process ends."""
 
 
-@safe_for_peers(within="ranks.step", library="library")
-@operation
 def prepare(agent: Agent, library: str, gpu: int) -> None:
     agent.hold("device", Device(library, gpu))
 
 
-@safe_for_peers(within="ranks.step", settings="settings", address="host")
-@operation
 def host(agent: Agent, settings: dict[str, str | None], address: str) -> str:
     """On rank 0: start the bootstrap root, and return what the others need to find it."""
     shared.apply(settings)
@@ -35,8 +31,6 @@ def host(agent: Agent, settings: dict[str, str | None], address: str) -> str:
     return device.nccl.unique_id()
 
 
-@safe_for_peers(within="ranks.step", settings="settings", root="nccl id")
-@operation
 def verify(agent: Agent, settings: dict[str, str | None], root: str, rank: int, world: int) -> None:
     shared.apply(settings)
     device: Device = agent.held("device")

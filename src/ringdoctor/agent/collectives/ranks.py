@@ -6,12 +6,13 @@ import functools
 import re
 import time
 from collections import deque
-from typing import Any
+from typing import Any, Mapping, Sequence
 
 from ..runtime.child import Child
-from ..runtime.core import Agent, describe, operation, safe_for_peers
+from ..runtime.core import Agent, describe
 from ..runtime.threads import gather
 from ..runtime.wire import Message
+from .operations import RankState
 
 _LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET", "NCCL_DEBUG_FILE": ""}
 _TELLING = re.compile(r" WARN |CCL version|Using|NET/|GDR|GPU Direct|NVLS|set by environment|retrying")
@@ -31,7 +32,7 @@ class RankChild:
         self.error: str | None = None
         self.child = Child({**agent.environ, **_LOGGING}, self._on_event, self._on_line)
 
-    def call(self, op: str, args: dict[str, Any]) -> Any:
+    def call(self, op: str, args: Mapping[str, Any]) -> Any:
         try:
             return self.child.call(op, args)
         except RuntimeError as error:
@@ -73,28 +74,22 @@ class Ranks:
             rank.child.close()
 
 
-@safe_for_peers(count="rank count")
-@operation
 def spawn(agent: Agent, count: int) -> None:
     ranks = agent.hold("ranks", Ranks())
     for _ in range(count):
         ranks.members.append(RankChild(agent))
 
 
-@safe_for_peers(op="step name", each="each rank's arguments")
-@operation
-def step(agent: Agent, op: str, each: list[dict[str, Any]]) -> list[Any]:
+def step(agent: Agent, op: str, each: Sequence[Mapping[str, Any]]) -> list[Any]:
     """Runs `op` on the first ranks at once, one per entry. A rank that fails gives None and an event."""
     members = agent.held("ranks").members
     jobs = {index: functools.partial(members[index].call, op, args) for index, args in enumerate(each)}
     return list(gather(jobs, _LONGEST_STEP).values())
 
 
-@safe_for_peers()
-@operation
-def stop(agent: Agent) -> list[dict[str, Any]]:
+def stop(agent: Agent) -> list[RankState]:
     """Says how far each rank got, once they are all gone and their GPUs are free."""
     members = agent.held("ranks").members
-    states = [{"stage": rank.stage, "error": rank.error} for rank in members]
+    reached = [(rank, rank.stage, rank.error) for rank in members]  # being killed is not a rank's error
     agent.release("ranks")
-    return [{**state, "log": rank.log()} for state, rank in zip(states, members)]
+    return [RankState(stage=stage, error=error, log=rank.log()) for rank, stage, error in reached]

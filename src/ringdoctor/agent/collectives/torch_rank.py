@@ -8,7 +8,7 @@ import inspect
 from datetime import timedelta
 from typing import Any
 
-from ..runtime.core import Agent, operation, safe_for_peers
+from ..runtime.core import Agent
 from . import rank as shared
 
 _LONGER_THAN_ANY_CHECK = timedelta(minutes=30)  # the controller cuts a hang off, and knows its stage
@@ -27,14 +27,10 @@ class Torch:
         """Everything ends with the process."""
 
 
-@safe_for_peers(within="ranks.step")
-@operation
 def prepare(agent: Agent, gpu: int | None) -> None:
     agent.hold("torch", Torch(gpu))
 
 
-@safe_for_peers(within="ranks.step", settings="settings", address="host")
-@operation
 def host(agent: Agent, settings: dict[str, str | None], address: str) -> tuple[str, int]:
     """On rank 0: start the store, and return its address and port."""
     shared.apply(settings)
@@ -44,8 +40,6 @@ def host(agent: Agent, settings: dict[str, str | None], address: str) -> tuple[s
     return address, held.store.port
 
 
-@safe_for_peers(within="ranks.step", settings="settings", root="host and port")
-@operation
 def verify(
     agent: Agent, settings: dict[str, str | None], root: tuple[str, int], rank: int, world: int
 ) -> None:

@@ -7,15 +7,15 @@ import os
 import resource
 from typing import Any, Callable
 
+from ..gpu.operations import CUDA_ABILITIES, READ_NVML, ReadGpus
 from ..runtime import files
 from ..runtime.child import call_once
-from ..runtime.core import Agent, describe, operation, safe_for_peers
+from ..runtime.core import Agent, describe
+from ..runtime.operation import NoArguments
 from ..runtime.threads import gather
 from . import host, libraries, network, pci, plugins, rdma, software, variables
 
 
-@safe_for_peers(names="hosts")
-@operation
 def collect(agent: Agent, names: list[str], timeout: float) -> dict[str, Any]:
     """`names` are resolved here, along with the node's own and those in the job's variables."""
     facts = host.identity(agent.environ)
@@ -70,7 +70,7 @@ def _gpus(agent: Agent, timeout: float) -> dict[str, Any] | None:
     library = libraries.find("libnvidia-ml.so.1", agent.environ)
     if library is None:
         return None
-    gpus: dict[str, Any] = call_once(agent, "nvml.read", {"own_pid": os.getpid()}, timeout)
+    gpus: dict[str, Any] = call_once(agent, READ_NVML, ReadGpus(own_pid=os.getpid()), timeout)
     cuda = libraries.find("libcuda.so.1", agent.environ)
     gpus["nvml_path"] = os.path.realpath(library)
     gpus["libcuda_path"] = os.path.realpath(cuda) if cuda else None
@@ -81,7 +81,7 @@ def _gpus(agent: Agent, timeout: float) -> dict[str, Any] | None:
     switched = len(gpus.get("devices", [])) > 1 and files.names("/proc/driver/nvidia-nvswitch/devices")
     if cuda and gpus.get("devices") and (_has_fabric() or switched):
         with contextlib.suppress(RuntimeError, TimeoutError):  # what NVML said still holds
-            gpus["cuda_status"], abilities = call_once(agent, "nvml.abilities", {}, timeout / 2)
+            gpus["cuda_status"], abilities = call_once(agent, CUDA_ABILITIES, NoArguments(), timeout / 2)
             for gpu in gpus["devices"]:
                 gpu.update(abilities.get(gpu.get("bus_id"), {}))
     return gpus

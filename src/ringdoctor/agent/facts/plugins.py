@@ -7,8 +7,9 @@ import os
 from typing import Any, Mapping
 
 from ..runtime.child import call_once
-from ..runtime.core import Agent, describe, operation
+from ..runtime.core import Agent, describe
 from . import libraries
+from .operations import LOAD_PLUGIN, LoadPlugin
 
 _DEFAULT = "libnccl-net.so"
 _HOMES = (
@@ -39,12 +40,11 @@ def read(agent: Agent, env: Mapping[str, str], timeout: float) -> dict[str, Any]
 
 def _inspect(agent: Agent, path: str, timeout: float) -> Any:
     try:
-        return call_once(agent, "plugins.load", {"path": path}, timeout)
+        return call_once(agent, LOAD_PLUGIN, LoadPlugin(path=path), timeout)
     except RuntimeError as error:
         return {"error": describe(error)}
 
 
-@operation
 def load(agent: Agent, path: str) -> dict[str, Any]:
     """In a child. Every version of the interface begins with a pointer to the network's name."""
     library = ctypes.CDLL(path, mode=os.RTLD_NOW | os.RTLD_LOCAL)

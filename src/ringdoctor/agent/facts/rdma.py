@@ -9,6 +9,7 @@ import re
 import socket
 from typing import Any, Mapping
 
+from ..probes.operations import OPEN_DEVICES, OpenDevices
 from ..runtime import files
 from ..runtime.child import call_once
 from ..runtime.core import Agent, describe
@@ -45,7 +46,7 @@ def read(agent: Agent, timeout: float) -> dict[str, Any] | None:
         return found
     found.update(library=library, providers=_providers(library, agent.environ))
     try:
-        opened = call_once(agent, "verbs.devices", {"path": library, "look": not found["copied"]}, timeout)
+        opened = call_once(agent, OPEN_DEVICES, OpenDevices(path=library, look=not found["copied"]), timeout)
     except RuntimeError as error:
         found["library_error"] = describe(error)
     except TimeoutError as error:
@@ -53,7 +54,7 @@ def read(agent: Agent, timeout: float) -> dict[str, Any] | None:
             adapter["open_error"] = f"libibverbs gave {error}"
     else:
         for name, adapter in found["adapters"].items() if opened is not None else ():
-            adapter.update(opened.get(name, {"listed": False}))
+            adapter.update((opened or {}).get(name, {"listed": False}))
     return found
 
 

@@ -8,6 +8,7 @@ import re
 import sys
 from typing import Any
 
+from ..collectives.operations import NCCL_VERSION, ReadVersion
 from ..runtime import files
 from ..runtime.child import call_once
 from ..runtime.core import Agent
@@ -29,7 +30,7 @@ def read(agent: Agent, timeout: float) -> dict[str, Any]:
         return found
     found["nccl_path"] = os.path.realpath(path)
     try:
-        found["nccl"] = call_once(agent, "libnccl.version", {"path": path}, timeout)
+        found["nccl"] = call_once(agent, NCCL_VERSION, ReadVersion(path=path), timeout)
     except (RuntimeError, TimeoutError) as error:
         found["nccl_error"] = str(error)
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from ..runtime.core import Agent, operation
+from ..runtime.core import Agent
 
 LIBRARY = "libnvidia-ml.so.1"
 _TOO_SMALL, _LOST = 7, 15
@@ -57,7 +57,6 @@ class Nvml:
         return None if self.call(name, *args, ctypes.byref(value)) else value.value
 
 
-@operation
 def read(agent: Agent, own_pid: int) -> dict[str, Any]:
     nvml = Nvml()
     status = nvml.call("nvmlInit_v2")
@@ -118,7 +117,6 @@ def _health(nvml: Nvml, handle: ctypes.c_void_p) -> dict[str, Any]:
     return found
 
 
-@operation
 def abilities(agent: Agent) -> tuple[int, dict[str, Any]]:
     """cuInit's status, and by bus id what each GPU offers to adapters. No context is made."""
     cuda = ctypes.CDLL("libcuda.so.1")

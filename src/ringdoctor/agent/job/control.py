@@ -16,10 +16,11 @@ import zlib
 from typing import Any
 
 from ..runtime import bundle
-from ..runtime.core import Agent, operation
+from ..runtime.core import Agent
 from ..runtime.lease import BEAT, MARGIN_SECONDS, Lease
 from . import journal
 from . import spool as spools
+from .operations import Journal, Prepared
 
 _MOST_BYTES = 1 << 19
 
@@ -62,8 +63,7 @@ class NodeJob:
             shutil.rmtree(self.spool, ignore_errors=True)
 
 
-@operation
-def prepare(agent: Agent, directory: str, file: str | None, program: str | None, torchrun: bool) -> Any:
+def prepare(agent: Agent, directory: str, file: str | None, program: str | None, torchrun: bool) -> Prepared:
     """Finds the job's `file` or `program`, here or else in `directory`, and starts loading torchrun."""
     here = os.getcwd()
     places = [place for place in (here, directory) if os.path.exists(os.path.join(place, file or ""))]
@@ -91,12 +91,10 @@ def _with_own_programs(path: str) -> str:
     return path if own in path.split(os.pathsep) else own + os.pathsep + path
 
 
-@operation
 def clock(agent: Agent) -> float:
     return time.time()
 
 
-@operation
 def meet(agent: Agent, token: str, address: str, port: int | None) -> int:
     """Join the first node's keeper at `port`, or with None be that keeper. Returns the port, or 0."""
     spool = agent.held("job").spool
@@ -106,7 +104,6 @@ def meet(agent: Agent, token: str, address: str, port: int | None) -> int:
     return int(spools.load(spool, "met").get("port", 0))
 
 
-@operation
 def start(agent: Agent, plan: dict[str, Any], traceable: bool) -> None:
     job = agent.held("job")
     argv = [sys.executable, "-u", *plan["argv"]] if plan["python"] else plan["argv"]
@@ -119,13 +116,11 @@ def start(agent: Agent, plan: dict[str, Any], traceable: bool) -> None:
         raise RuntimeError("the job's keeper is gone")
 
 
-@operation
 def tell(agent: Agent, spool: str, order: str, details: dict[str, Any]) -> bool:
     return spools.tell(spool, order, **details)
 
 
-@operation
-def read(agent: Agent, spool: str, position: int, seconds: float, pause: float, forget: bool) -> Any:
+def read(agent: Agent, spool: str, position: int, seconds: float, pause: float, forget: bool) -> Journal:
     """The journal from `position` on, as soon as there is any. None when there never will be.
 
     False when a full disk hides the rest.
@@ -147,7 +142,6 @@ def read(agent: Agent, spool: str, position: int, seconds: float, pause: float, 
         time.sleep(0.05)
 
 
-@operation
 def remove(agent: Agent, spool: str) -> None:
     """For a detached job that has ended and been read."""
     if os.path.basename(spool).startswith("ringdoctor-job-") and os.path.isdir(f"{spool}/{spools.PACKAGE}"):

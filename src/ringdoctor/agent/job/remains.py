@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 
-from ..runtime.core import Agent, operation
+from ..runtime.core import Agent
 from . import process_tree
 from . import spool as spools
 
@@ -32,7 +32,6 @@ def _belongs(pid: int, spool: str) -> bool:
     return wraps_a_rank or not marks.isdisjoint(_words(pid, "environ"))
 
 
-@operation
 def end(agent: Agent, spool: str, grace: float) -> list[int]:
     """SIGTERM, and SIGKILL after `grace` seconds. Returns the processes that outlive both."""
     guards = [pid for pid in process_tree.everyone() if _runs(pid, spool, "job.guard")]

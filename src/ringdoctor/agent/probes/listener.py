@@ -17,11 +17,12 @@ import struct
 import threading
 import time
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from ..runtime import files
-from ..runtime.core import Agent, operation, safe_for_peers
+from ..runtime.core import Agent
 from . import port_claim
+from .operations import Listening
 
 LONGEST_LIFE = 3600
 _CONNECTION_SECONDS = 15
@@ -116,15 +117,14 @@ class Listener:
         connection.close()
 
 
-@safe_for_peers(token="token")
-@operation
-def start(agent: Agent, token: str, number: int, master_port: int | None = None) -> dict[str, Any]:
+def start(agent: Agent, token: str, number: int, master_port: int | None = None) -> Listening:
     """Listens on a port of the kernel's choice, on ports across its range, and on the master port.
 
     Where the master port is taken, it is the next free one.
     """
     stop(agent)
-    servers, problem, by_check = [], None, False
+    servers, by_check = [], False
+    problem: Literal["in-use", "privileged"] | None = None
     for port in range(master_port, min(master_port + 32, 65536)) if master_port else ():
         try:
             agent.hold("port-claim", port_claim.claim(port))
@@ -159,8 +159,6 @@ def _across_the_range() -> list[socket.socket]:
     return servers
 
 
-@safe_for_peers()
-@operation
 def half_open(agent: Agent) -> list[tuple[str, int]]:
     """Address and local port of clients whose first packet arrived, and who never got our reply."""
     ports, found = agent.held("listener").ports, set()
@@ -173,8 +171,6 @@ def half_open(agent: Agent) -> list[tuple[str, int]]:
     return sorted(found)
 
 
-@safe_for_peers()
-@operation
 def stop(agent: Agent) -> None:
     agent.release("listener")
     agent.release("port-claim")

@@ -9,33 +9,31 @@ import errno
 import functools
 import hashlib
 import time
-from typing import Any
+from typing import Any, Mapping
 
 from ..runtime.child import Child
-from ..runtime.core import Agent, describe, operation, safe_for_peers
+from ..runtime.core import Agent, describe
 from ..runtime.threads import gather
+from .operations import RdmaResult
 from .verbs import Buffer, Connection, Library
 
 _CHILD, _LIBRARY, _ENDS = "writes child", "verbs", "writes"
 
 
-@safe_for_peers(op="step name", args="step arguments")
-@operation
-def step(agent: Agent, op: str, args: dict[str, Any], timeout: float) -> Any:
+def step(agent: Agent, op: str, args: Mapping[str, Any], timeout: float) -> RdmaResult:
     """In the agent: hand a step to the child. One that fails or hangs is ended."""
     try:
         child = agent.held(_CHILD)
     except KeyError:
         child = agent.hold(_CHILD, Child(agent.environ))
     try:
-        return child.call(f"writes.{op}", args, timeout)
+        result: RdmaResult = child.call(f"writes.{op}", args, timeout)
+        return result
     except (RuntimeError, TimeoutError):
         agent.release(_CHILD)
         raise
 
 
-@safe_for_peers()
-@operation
 def stop(agent: Agent) -> None:
     agent.release(_CHILD)
 
@@ -64,9 +62,7 @@ class Ends:
         self._library.sweep()
 
 
-@safe_for_peers(within="writes.step", library="library", seed="token", size="buffer size", ends="rdma ends")
-@operation
-def prepare(agent: Agent, library: str, seed: str, size: int, ends: dict[str, Any]) -> dict[str, Any]:
+def prepare(agent: Agent, library: str, seed: str, size: int, ends: dict[str, Any]) -> RdmaResult:
     try:
         loaded = agent.held(_LIBRARY)
     except KeyError:
@@ -83,9 +79,9 @@ def prepare(agent: Agent, library: str, seed: str, size: int, ends: dict[str, An
     return {"cards": cards, "failed": failed, "pinning": pinning}
 
 
-@safe_for_peers(within="writes.step", peers="rdma ends")
-@operation
-def connect(agent: Agent, peers: dict[str, Any], level: int, traffic_class: int, patience: float) -> Any:
+def connect(
+    agent: Agent, peers: dict[str, Any], level: int, traffic_class: int, patience: float
+) -> RdmaResult:
     """In threads, because a RoCE peer that does not answer ARP blocks the call for a second."""
     own: Ends = agent.held(_ENDS)
     own.peers = peers
@@ -96,9 +92,7 @@ def connect(agent: Agent, peers: dict[str, Any], level: int, traffic_class: int,
     return {"failed": {key: describe(error) for key, error in gather(jobs, patience).items() if error}}
 
 
-@safe_for_peers(within="writes.step", keys="words", size="buffer size")
-@operation
-def write(agent: Agent, keys: list[str], size: int, patience: float) -> Any:
+def write(agent: Agent, keys: list[str], size: int, patience: float) -> RdmaResult:
     own: Ends = agent.held(_ENDS)
     failed, waiting = {}, set()
     for key in keys:
@@ -124,9 +118,7 @@ def write(agent: Agent, keys: list[str], size: int, patience: float) -> Any:
     return {"failed": failed}
 
 
-@safe_for_peers(within="writes.step", keys="words")
-@operation
-def compare(agent: Agent, keys: list[str]) -> Any:
+def compare(agent: Agent, keys: list[str]) -> RdmaResult:
     own: Ends = agent.held(_ENDS)
     wrong = [key for key in keys if own.open[key][2].memory[:] != own.pattern]
     return {"failed": dict.fromkeys(wrong, "the bytes that arrived are not those that were sent")}

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..facts import netlink
 from ..runtime import files
-from ..runtime.core import Agent, describe, operation, safe_for_peers
+from ..runtime.core import Agent, describe
 from ..runtime.threads import gather
 from . import listener
 
@@ -37,11 +37,9 @@ _OUTCOMES = {
 }
 
 
-@safe_for_peers(token="token", targets="probe targets")
-@operation
 def run(
     agent: Agent, token: str, targets: list[dict[str, Any]], patience: float, timeout: float
-) -> list[Any]:
+) -> list[dict[str, Any]]:
     """One result per target, which has an address, a port, and a scope if the address is link-local."""
 
     def probe(target: dict[str, Any]) -> dict[str, Any]:

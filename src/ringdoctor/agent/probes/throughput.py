@@ -10,8 +10,9 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from ..runtime.core import Agent, describe, operation, safe_for_peers
+from ..runtime.core import Agent, describe
 from . import listener, tcp
+from .operations import Throughput
 
 _BLOCK = 1 << 20
 _WARM_UP_SECONDS = 0.3
@@ -104,21 +105,15 @@ class _Stream:
         self._connection.close()  # with a reset, so that nothing queued spills into the next measurement
 
 
-@safe_for_peers(token="token")
-@operation
 def listen(agent: Agent, token: str, number: int) -> int:
     return agent.hold("sink", Sink(token, number)).port
 
 
-@safe_for_peers()
-@operation
 def stop(agent: Agent) -> None:
     agent.release("sink")
 
 
-@safe_for_peers(token="token", targets="targets")
-@operation
-def send(agent: Agent, token: str, number: int, targets: list[dict[str, Any]], seconds: float) -> Any:
+def send(agent: Agent, token: str, number: int, targets: list[dict[str, Any]], seconds: float) -> Throughput:
     """One stream per target, all to the node `number`. Gives their total rate, or an error."""
     with contextlib.ExitStack() as stack:
         try:
@@ -133,7 +128,7 @@ def send(agent: Agent, token: str, number: int, targets: list[dict[str, Any]], s
             return {"error": error.strerror or describe(error)}
 
 
-def _measure(streams: list[_Stream], seconds: float) -> dict[str, Any]:
+def _measure(streams: list[_Stream], seconds: float) -> Throughput:
     for stream in streams:
         stream.thread.start()
     time.sleep(_WARM_UP_SECONDS)

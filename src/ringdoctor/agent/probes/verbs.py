@@ -9,7 +9,7 @@ import os
 from ctypes import POINTER, addressof, byref, c_char_p, c_int, c_size_t, c_uint8, c_uint64, c_void_p
 from typing import Any
 
-from ..runtime.core import Agent, operation
+from ..runtime.core import Agent
 from . import verbs_abi as abi
 from .verbs_abi import flags
 
@@ -207,7 +207,6 @@ class Connection:
         self._device.call("modify_qp", self._pair, byref(transition), flags(f"QP_STATE {mask}"))
 
 
-@operation
 def devices(agent: Agent, path: str, look: bool) -> dict[str, Any] | None:
     """Load the library, and if `look`, open each device that it lists."""
     library = Library(path)

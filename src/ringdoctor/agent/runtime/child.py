@@ -14,10 +14,11 @@ from typing import IO, Any, Callable, Mapping
 
 from . import bundle, wire
 from .core import Agent
+from .operation import Arguments, Operation, Result
 
 
 class Child:
-    """It ends when closed, and when its parent dies, because then its stdin closes."""
+    """Runs operations in a process of its own. It ends when closed, and when its parent dies."""
 
     def __init__(
         self,
@@ -84,18 +85,26 @@ class Child:
         with stream:
             for line in stream:
                 received = decoder.feed(line)
-                if received:
-                    (on_event if "event" in received[1] else self._replies.put)(received[1])
+                if received is None:
+                    continue
+                _, message = received
+                if "event" in message:
+                    on_event(message)
+                else:
+                    self._replies.put(message)
         status = self._process.wait()
         self._logger.join(1)
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         self._replies.put({"ended": True, "error": ": ".join([f"the process {how}", *self._last_lines])})
 
 
-def call_once(agent: Agent, op: str, args: Mapping[str, Any], timeout: float) -> Any:
+def call_once(
+    agent: Agent, operation: Operation[Arguments, Result], args: Arguments, timeout: float
+) -> Result:
     """Run one operation in a child of its own."""
-    name = f"child {op} {threading.get_ident()}"
+    name = f"child {operation.name} {threading.get_ident()}"
     try:
-        return agent.hold(name, Child(agent.environ)).call(op, args, timeout)
+        result: Result = agent.hold(name, Child(agent.environ)).call(operation.name, args, timeout)
+        return result
     finally:
         agent.release(name)

@@ -1,43 +1,25 @@
 """One node's agent: it takes requests, runs operations, and owns whatever they leave open.
 
-A request is `{"id": 1, "op": "module.function", "args": {...}}`. Its answer has the same id and a `result`
+A request is `{"id": 1, "op": "listener.start", "args": {...}}`. Its answer has the same id and a `result`
 or an `error`. An operation may also emit messages with an `event` key at any time.
 """
 
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import threading
-from typing import Any, Callable, Mapping, NamedTuple, Protocol, TypeVar
+from typing import Any, Callable, Mapping, Protocol, TypeVar
 
+from .operation import find
 from .wire import Message
-
-MODULES = {
-    "bench_rank": "collectives.bench_rank",
-    "facts": "facts.collect",
-    "job": "job.control",
-    "job_remains": "job.remains",
-    "job_stall": "job.inspect",
-    "libnccl": "collectives.libnccl",
-    "listener": "probes.listener",
-    "nccl_rank": "collectives.nccl_rank",
-    "nvml": "gpu.nvml",
-    "plugins": "facts.plugins",
-    "probe": "probes.tcp",
-    "ranks": "collectives.ranks",
-    "stream": "probes.throughput",
-    "torch_rank": "collectives.torch_rank",
-    "verbs": "probes.verbs",
-    "writes": "probes.rdma_write",
-}
-"""The module that holds each family of operations."""
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Resource(Protocol):
+    """Stays open between operations, until the agent closes it."""
+
     def close(self) -> None: ...
 
 
@@ -45,35 +27,13 @@ Held = TypeVar("Held", bound=Resource)
 
 
 def operation(function: Function) -> Function:
-    """Lets the controller call `function(agent, **args)`."""
-    vars(function)["is_operation"] = True
+    """Marks a function that `operations.py` declares."""
     return function
 
 
-class Declaration(NamedTuple):
-    within: str | None
-    arguments: Mapping[str, str]
-
-
-SAFE_FOR_PEERS: dict[str, Declaration] = {}
-
-
-def safe_for_peers(within: str | None = None, **arguments: str) -> Callable[[Function], Function]:
-    """Lets a member of a group serve this operation, although a stranger may have asked for it.
-
-    `arguments` give the kind of each argument that is not a number, and the member's guard checks it. An
-    operation that belongs in a child is served only as a step of the operation `within`.
-    """
-
-    def declare(function: Function) -> Function:
-        family = next(name for name, module in MODULES.items() if function.__module__.endswith(f".{module}"))
-        SAFE_FOR_PEERS[f"{family}.{function.__name__}"] = Declaration(within, arguments)
-        return function
-
-    return declare
-
-
 class Agent:
+    """Answers the requests for one node, and closes what their operations leave open."""
+
     def __init__(self, emit: Callable[[Message], None], environ: Mapping[str, str] | None = None) -> None:
         """`emit` is called from several threads. `environ` is the job's, by default this process's."""
         self.emit = emit
@@ -88,11 +48,10 @@ class Agent:
 
     def answer(self, request: Message) -> None:
         try:
-            family, _, name = request["op"].rpartition(".")
-            function = getattr(importlib.import_module(f"..{MODULES[family]}", __package__), name)
-            if not getattr(function, "is_operation", False):
+            declared = find(request["op"])
+            if declared is None:
                 raise LookupError(f"{request['op']} is not an operation")
-            reply = {"result": function(self, **request.get("args", {}))}
+            reply = {"result": declared.load()(self, **request.get("args", {}))}
         except Exception as error:
             reply = {"error": describe(error)}
         self.emit({"id": request.get("id"), **reply})

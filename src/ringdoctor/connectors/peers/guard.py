@@ -1,9 +1,8 @@
 """Decides which requests and settings a member takes from a store, where anyone may have written them.
 
-An operation is served only if it is declared with `safe_for_peers`, and then with checked arguments.
+An operation is served only if it is declared with `SafeForPeers`, and then with checked arguments.
 """
 
-import importlib
 import re
 import reprlib
 import socket
@@ -11,23 +10,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ringdoctor.agent.runtime.core import MODULES, SAFE_FOR_PEERS
+from ringdoctor.agent.runtime.operation import ArgumentKind, Operation, find
 from ringdoctor.model.bench import KINDS
 from ringdoctor.model.derivable import is_derivable
-
-# They declare their operations as they load. No module is ever imported by a name from a request.
-for _module in (
-    "bench_rank",
-    "facts",
-    "listener",
-    "nccl_rank",
-    "probe",
-    "ranks",
-    "stream",
-    "torch_rank",
-    "writes",
-):
-    importlib.import_module(f"ringdoctor.agent.{MODULES[_module]}")
 
 _MOST_RANKS = 64
 _MOST_BYTES = 64 << 20
@@ -35,15 +20,22 @@ _LOOPBACK = re.compile(r"127(\.[0-9]{1,3}){3}|::1")
 
 
 class Refused(RuntimeError):
-    """The message says what was asked for, and why it is not done."""
+    """Says what a member was asked for, and why it does not do it."""
 
 
 class Guard:
-    def __init__(self, hosts: Iterable[str], own: Mapping[str, str], members: int = 1) -> None:
+    """Checks what arrives through a store against what this member knows of itself and its group."""
+
+    def __init__(
+        self,
+        hosts: Iterable[str],
+        own: Mapping[str, str],
+        members: int = 1,
+    ) -> None:
         """`hosts` are the group's names and addresses. `own` are settings from this member's arguments."""
         self._hosts, self._own = set(hosts), own
         self._libraries: set[str] = set()
-        self._kinds: dict[str, Callable[[Any], bool]] = {
+        self._kinds: dict[ArgumentKind, Callable[[Any], bool]] = {
             "token": _is_token,
             "host": lambda value: value == "" or self.knows(value),
             "hosts": lambda value: _is_list(value, self.knows),
@@ -77,25 +69,29 @@ class Guard:
         """The variables whose values neither a plan nor this member's own arguments can have given."""
         return [name for name, value in settings.items() if not self._is_setting(name, value)]
 
-    def require_safe(self, op: object, args: object, within: str | None = None) -> None:
+    def require_safe(self, op: object, args: object, within: Operation[Any, Any] | None = None) -> None:
         """Raises Refused unless `op` may run, as a step of the operation `within` or else directly."""
-        declared = SAFE_FOR_PEERS.get(op) if isinstance(op, str) else None
-        if declared is None or declared.within != within:
+        declared = find(op)
+        if declared is None or declared.peers is None or declared.peers.within is not within:
             raise Refused(f"{reprlib.repr(op)} is not served through a store")
         if not isinstance(args, dict):
             raise Refused(f"the arguments of {op} are malformed")
         for name, value in args.items():
-            kind = declared.arguments.get(name)
+            kind = declared.peers.kinds.get(name)
             if kind == "step name":
                 continue  # it is checked with the step's arguments, and cannot run without them
             if kind == "step arguments":
-                step = f"{str(op).partition('.')[0]}.{args['op']}" if _is_word(args.get("op")) else None
-                self.require_safe(step, value, str(op))
+                step = f"{declared.name.partition('.')[0]}.{args['op']}" if _is_word(args.get("op")) else None
+                self.require_safe(step, value, declared)
             elif kind == "each rank's arguments" and isinstance(value, list):
                 for each in value:
-                    self.require_safe(args.get("op"), each, str(op))
-            elif not self._kinds.get(kind or "", _is_number)(value):
+                    self.require_safe(args.get("op"), each, declared)
+            elif not self._is_of_kind(value, kind):
                 raise Refused(f"{op} is not served through a store with {name!a:.40} = {reprlib.repr(value)}")
+
+    def _is_of_kind(self, value: object, kind: ArgumentKind | None) -> bool:
+        """An argument of no declared kind must be a number."""
+        return self._kinds[kind](value) if kind in self._kinds else _is_number(value)
 
     def _is_setting(self, name: str, value: object) -> bool:
         if not (value is None or isinstance(value, str)):

@@ -11,12 +11,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ringdoctor.agent.collectives.operations import STOP
 from ringdoctor.agent.facts import host, netlink
+from ringdoctor.agent.facts.operations import COLLECT
+from ringdoctor.agent.gpu.operations import READ_NVML, ReadGpus
 from ringdoctor.agent.runtime.child import call_once
 from ringdoctor.agent.runtime.core import Agent
 from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.peers.guard import Guard, Refused
 from ringdoctor.connectors.peers.rank_assignment import MemberInfo
+from ringdoctor.model.secrets import without_secrets
 from ringdoctor.model.storage import as_utf8
 
 _ROOM_FOR_A_RANK = 3 << 30
@@ -65,7 +69,7 @@ def _cuda_contexts() -> list[str]:
 
 
 class NodeAgent(Agent):
-    """It speaks for all of a node's members: it sees their GPUs, and takes their use for its own."""
+    """Answers for all of a node's members: it sees their GPUs, and takes their use for its own."""
 
     def __init__(
         self,
@@ -113,23 +117,32 @@ class NodeAgent(Agent):
         self._forward = lambda message: None
 
     def _amend(self, message: Message) -> None:
-        facts = message.get("result", {}) if getattr(self._answering, "op", "") == "facts.collect" else {}
-        self._guard.learn(facts)
-        if self._contexts and (gpus := facts.get("gpus")):
-            with contextlib.suppress(RuntimeError, OSError):
-                everyone = call_once(self, "nvml.read", {"own_pid": -1}, _NVML_SECONDS)
-                counts = {gpu.get("uuid"): gpu.get("processes") for gpu in everyone.get("devices", [])}
-                for gpu in gpus.get("devices", []):
-                    discount(gpu, counts.get(gpu.get("uuid")), self._contexts[gpu.get("uuid")])
+        """Adjusts an answer for the group, and masks its secrets, before it enters the store."""
+        answered = getattr(self._answering, "op", "") if "result" in message else ""
+        if answered == COLLECT.name:
+            facts = message["result"]
+            self._guard.learn(facts)
+            if self._contexts and facts.get("gpus"):
+                self._discount_members(facts["gpus"])
+        elif answered == STOP.name:
+            for rank in message["result"]:
+                rank["error"] = rank["error"] and without_secrets(rank["error"])
+                rank["log"] = [without_secrets(line) for line in rank["log"]]
         self._forward(message)
+
+    def _discount_members(self, gpus: dict[str, Any]) -> None:
+        with contextlib.suppress(RuntimeError, OSError):
+            everyone = call_once(self, READ_NVML, ReadGpus(own_pid=-1), _NVML_SECONDS)
+            counts = {gpu.get("uuid"): gpu.get("processes") for gpu in everyone.get("devices", [])}
+            for gpu in gpus.get("devices", []):
+                discount(gpu, counts.get(gpu.get("uuid")), self._contexts[gpu.get("uuid")])
 
 
 def discount(gpu: dict[str, Any], processes: int | None, members: int) -> None:
     """A GPU that only members use is free, as long as it has room for the check's own rank."""
-    if members:
-        gpu["processes"] = max(0, (processes or 0) - members)
-        if (
-            not gpu["processes"]
-            and (gpu.get("memory") or 0) - (gpu.get("memory_used") or 0) > _ROOM_FOR_A_RANK
-        ):
-            gpu["memory_used"] = None
+    if not members:
+        return
+    gpu["processes"] = max(0, (processes or 0) - members)
+    free_memory = (gpu.get("memory") or 0) - (gpu.get("memory_used") or 0)
+    if not gpu["processes"] and free_memory > _ROOM_FOR_A_RANK:
+        gpu["memory_used"] = None

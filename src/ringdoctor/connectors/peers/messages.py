@@ -5,6 +5,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ringdoctor.agent.collectives.operations import STEP
+from ringdoctor.agent.facts.operations import COLLECT
+from ringdoctor.agent.probes.operations import SEND_PROBES
+from ringdoctor.agent.runtime.operation import find
 from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.peers.launchers import LARGEST_WORLD
 from ringdoctor.connectors.peers.rank_assignment import MemberInfo, Placement
@@ -17,23 +21,6 @@ Shape = TypeVar("Shape")
 UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
 
 
-class _Listening(msgspec.Struct):
-    port: int
-    master_port: int | None
-    problem: str | None
-    other_ports: list[int]
-
-
-class _RankState(msgspec.Struct):
-    stage: str
-    error: str | None
-    log: list[str]
-
-
-class _Step(msgspec.Struct):
-    failed: dict[str, str]
-
-
 class _Progress(msgspec.Struct):
     stage: str
 
@@ -44,16 +31,6 @@ class _Timing(msgspec.Struct):
     seconds: float
 
 
-_RESULTS: dict[str, Any] = {
-    "listener.start": _Listening,
-    "listener.half_open": list[tuple[str, int]],
-    "probe.run": list[dict[str, Any]],
-    "ranks.step": list[Any],
-    "ranks.stop": list[_RankState],
-    "stream.listen": int,
-    "stream.send": dict[str, float | bool | str],
-    "writes.step": _Step,
-}
 _EVENTS: dict[str, Any] = {"rank-progress": _Progress, "timing": _Timing}
 
 
@@ -106,15 +83,16 @@ def is_event(reply: Message) -> bool:
 def is_answer(reply: Message, request: Message) -> bool:
     if "error" in reply:
         return isinstance(reply["error"], str)
-    if "result" not in reply or not _fits(reply["result"], _RESULTS.get(request["op"], Any)):
+    operation = find(request["op"])
+    if "result" not in reply or operation is None or not _fits(reply["result"], operation.result_type):
         return False
-    if request["op"] == "facts.collect":
+    if operation is COLLECT:
         return _are_facts(reply["result"])
-    if request["op"] == "probe.run":
+    if operation is SEND_PROBES:
         path = {"source": "", "target": "", "address": "", "port": 0}
         whole = len(reply["result"]) == len(request["args"]["targets"])
         return whole and all(_fits(path | one, Probe) for one in reply["result"])
-    if request["op"] == "ranks.step":
+    if operation is STEP:
         return len(reply["result"]) == len(request["args"]["each"])
     return True
 

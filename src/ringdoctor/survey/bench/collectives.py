@@ -12,8 +12,8 @@ from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.rules.perf.expect import gpu_models, transport_of
 from ringdoctor.rules.perf.localise import Insides, Localisation
 from ringdoctor.survey.bench import tune
-from ringdoctor.survey.bench.crew import Crew, Work
 from ringdoctor.survey.bench.schedule import Pair, localise
+from ringdoctor.survey.bench.sweeps import Sweeper, Work
 from ringdoctor.survey.session import Session
 
 _MEMORY_SHARE = 4
@@ -38,11 +38,13 @@ def _without_fixed_root(snapshot: Snapshot, settings: Settings) -> Settings:
 
 
 class Collectives:
+    """Measures NCCL's bandwidth within each node, between pairs and over all nodes, and tunes it."""
+
     def __init__(
         self, session: Session, snapshot: Snapshot, options: Options, gpus: Mapping[str, list[int | None]]
     ) -> None:
         self._session, self._snapshot = session, snapshot
-        self._crew = Crew(session, snapshot, gpus)
+        self._sweeper = Sweeper(session, snapshot, gpus)
         self._bench = Bench("nccl", options, {node: len(own) for node, own in gpus.items()})
         self._settings: Settings = {}
         memory = [gpu.memory for node in gpus for gpu in devices.visible(snapshot.facts[node]) if gpu.memory]
@@ -62,10 +64,10 @@ class Collectives:
         if len(nodes) > 1:
             for kind in bench.options.ops:
                 self._session.progress(f"Measuring {kind} over {count(len(nodes), 'node')}")
-                bench.sweeps += self._crew.run([nodes], replace(self._work, kinds=[kind]), settings)[0]
+                bench.sweeps += self._sweeper.run([nodes], replace(self._work, kinds=[kind]), settings)[0]
         if bench.options.tune:
             self._tune([node for node in nodes if node not in slow])
-        self._crew.stop()
+        self._sweeper.stop()
         return bench
 
     def _live(self) -> list[str]:
@@ -76,9 +78,11 @@ class Collectives:
         bench, models = self._bench, gpu_models(self._snapshot)
         self._session.progress("Measuring collectives within each node")
         alone = [[node] for node in self._live() if bench.ranks[node] > 1]
-        bench.sweeps += [sweep for own in self._crew.run(alone, self._work, self._settings) for sweep in own]
+        bench.sweeps += [
+            sweep for own in self._sweeper.run(alone, self._work, self._settings) for sweep in own
+        ]
         alone = [[node] for node in Insides(bench, models).suspects if node not in self._session.lost]
-        for sweep in (sweep for own in self._crew.run(alone, self._work, self._settings) for sweep in own):
+        for sweep in (sweep for own in self._sweeper.run(alone, self._work, self._settings) for sweep in own):
             sweep.again = True
             bench.sweeps.append(sweep)
         return Insides(bench, models).failing
@@ -92,7 +96,7 @@ class Collectives:
         for node in self._bench.ranks:  # a choice made for all-reduce may leave all-gather no algorithm
             if "NCCL_ALGO" in environment.effective(self._snapshot.facts[node]):
                 settings[node] = {**settings.get(node, {}), "NCCL_ALGO": "Ring"}
-        results = self._crew.run([pair for pair in pairs if lost.keys().isdisjoint(pair)], work, settings)
+        results = self._sweeper.run([pair for pair in pairs if lost.keys().isdisjoint(pair)], work, settings)
         return [
             Transfer(sweep.nodes[0], sweep.nodes[1], number, 0 if sweep.error else sweep.peak, sweep.error)
             for sweeps in results
@@ -113,9 +117,11 @@ class Collectives:
 
         def trial(variables: Mapping[str, str]) -> float:
             self._session.progress("Tuning: " + (tune.describe(variables) or "as configured"))
-            self._crew.stop()  # every run gets new processes, so that the repeats see the same noise
+            self._sweeper.stop()  # every run gets new processes, so that the repeats see the same noise
             settings: Settings = {node: {**self._settings.get(node, {}), **variables} for node in nodes}
-            return max((s.peak for s in self._crew.run([nodes], work, settings)[0] if not s.error), default=0)
+            return max(
+                (s.peak for s in self._sweeper.run([nodes], work, settings)[0] if not s.error), default=0
+            )
 
         network, gdr = transport_of(self._snapshot, self._settings)
         knobs = tune.knobs(self._snapshot.facts[nodes[0]], network, gdr)

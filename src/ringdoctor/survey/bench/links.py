@@ -4,6 +4,8 @@ import itertools
 import secrets
 from typing import Any
 
+from ringdoctor.agent.probes import operations
+from ringdoctor.agent.runtime.operation import NoArguments
 from ringdoctor.model.addresses import needs_scope
 from ringdoctor.model.bench import Bench, Options, Transfer
 from ringdoctor.model.findings import Settings
@@ -18,6 +20,8 @@ _MBIT_PER_STREAM = 10_000
 
 
 class Links:
+    """Measures TCP throughput between pairs of nodes, and then around the ring of all."""
+
     def __init__(self, session: Session, snapshot: Snapshot, options: Options) -> None:
         self._session, self._snapshot = session, snapshot
         self._token = secrets.token_hex(32)
@@ -31,8 +35,10 @@ class Links:
             selection = select(node, settings.get(node))
             if endpoints := selection.carriers or selection.in_use:
                 bench.addresses[node] = [endpoint.address for endpoint in endpoints]
-        args = {node: {"token": self._token, "number": self._numbers[node]} for node in bench.addresses}
-        self._ports = self._session.ask("stream.listen", args, timeout)
+        args = {
+            node: operations.Listen(token=self._token, number=self._numbers[node]) for node in bench.addresses
+        }
+        self._ports = self._session.ask(operations.START_SINK, args, timeout)
         bench.ranks = dict.fromkeys(bench.addresses, 0)
         rounds = localise(bench, list(self._ports), self._both_ways, self._session.progress)
 
@@ -43,7 +49,7 @@ class Links:
             for transfer in self._send(list(zip(ring, [*ring[1:], ring[0]], strict=True)), rounds + 1):
                 transfer.stage = "ring"
                 bench.transfers.append(transfer)
-        self._session.ask("stream.stop", {node: {} for node in self._ports}, timeout)
+        self._session.ask(operations.STOP_SINK, dict.fromkeys(self._ports, NoArguments()), timeout)
         return bench
 
     def _both_ways(self, pairs: list[Pair], number: int) -> list[Transfer]:
@@ -53,12 +59,18 @@ class Links:
     def _send(self, pairs: list[Pair], number: int) -> list[Transfer]:
         lost, seconds = self._session.lost, self._bench.options.seconds
         targets = {source: target for source, target in pairs if target not in lost}
-        shared = {"token": self._token, "seconds": seconds}
         args = {
-            source: {**shared, "number": self._numbers[target], "targets": self._streams(target)}
+            source: operations.SendStreams(
+                token=self._token,
+                number=self._numbers[target],
+                targets=self._streams(target),
+                seconds=seconds,
+            )
             for source, target in targets.items()
         }
-        results = self._session.ask("stream.send", args, seconds + self._snapshot.request.timeout + 15)
+        results = self._session.ask(
+            operations.SEND_STREAMS, args, seconds + self._snapshot.request.timeout + 15
+        )
         return [
             Transfer(source, targets[source], number, **result)
             for source, result in results.items()

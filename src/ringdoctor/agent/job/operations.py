@@ -1,0 +1,90 @@
+"""The operations that start, steer, inspect and end a job. None of them may ever be opened to peers."""
+
+from __future__ import annotations
+
+from typing import Any, Dict, List, Literal, TypedDict, Union
+
+from ..runtime.operation import NoArguments, Operation
+
+
+class Prepare(TypedDict):
+    """Asks a node to find the job's file or program, and to start the job's keeper."""
+
+    directory: str
+    file: str | None
+    program: str | None
+    torchrun: bool
+
+
+class Prepared(TypedDict, total=False):
+    """Says what a node is `missing`, or else where its spool is. There is none when every disk is `full`."""
+
+    missing: str
+    spool: str | None
+    full: Any
+    elsewhere: str | None
+    port: int
+
+
+class Meet(TypedDict):
+    """Asks a keeper to join the first node's keeper at `port`, or with None to be that keeper."""
+
+    token: str
+    address: str
+    port: int | None
+
+
+class Start(TypedDict):
+    """Asks a node to start its ranks."""
+
+    plan: dict[str, Any]
+    traceable: bool
+
+
+class InSpool(TypedDict):
+    """Names a job by its spool on the node."""
+
+    spool: str
+
+
+class Tell(InSpool):
+    """Passes an order on to the job's keeper."""
+
+    order: str
+    details: dict[str, Any]
+
+
+class Read(InSpool):
+    """Asks for the job's journal from `position` on."""
+
+    position: int
+    seconds: float
+    pause: float
+    forget: bool
+
+
+class End(InSpool):
+    """Asks a node to end what is left of a job whose keeper is gone."""
+
+    grace: float
+
+
+class Examine(InSpool):
+    """Asks for the state, stacks and dumps of a silent job's ranks."""
+
+    folder: str
+    ras: str | None
+
+
+Journal = Union[str, Literal[False], None]
+"""Packed entries. False when a full disk hides the rest, and None when no more will come."""
+
+PREPARE = Operation[Prepare, Prepared]("job.prepare", "job.control:prepare", verbatim=True)
+CLOCK = Operation[NoArguments, float]("job.clock", "job.control:clock")
+MEET = Operation[Meet, int]("job.meet", "job.control:meet")
+START = Operation[Start, None]("job.start", "job.control:start")
+TELL = Operation[Tell, bool]("job.tell", "job.control:tell")
+READ = Operation[Read, Journal]("job.read", "job.control:read", verbatim=True)
+REMOVE = Operation[InSpool, None]("job.remove", "job.control:remove")
+END = Operation[End, List[int]]("job_remains.end", "job.remains:end")
+EXAMINE = Operation[Examine, Dict[str, Any]]("job_stall.examine", "job.inspect:examine")

@@ -19,13 +19,15 @@ _Observation = TypeVar("_Observation")
 
 
 class Count(NamedTuple):
+    """Holds a number, and the offset in the file at which it is written."""
+
     value: int
     at: int
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What a scheduler is asked for. None is unknown."""
+    """Holds what a scheduler is asked for. None is unknown."""
 
     scheduler: str
     at: int
@@ -50,6 +52,8 @@ class Resources:
 
 @dataclass
 class Setting:
+    """Records one assignment to a variable that the rules know or watch."""
+
     name: Text
     value: Text
     exported: bool = True
@@ -104,7 +108,7 @@ class ParseFailure(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    """Where a command runs."""
+    """Says where a command runs."""
 
     allocation: Resources | None = None
     step: Resources | None = None
@@ -128,7 +132,7 @@ class Context:
 
 @dataclass
 class Launch:
-    """A command that starts ranks. `options` has torchrun's names, whichever the tool."""
+    """Records a command that starts ranks. `options` has torchrun's names, whichever the tool."""
 
     tool: str
     at: int
@@ -137,7 +141,7 @@ class Launch:
     arguments: list[Text] = field(default_factory=list)
     environment: dict[str, Text] = field(default_factory=dict)
     program: str = ""
-    open: bool = False
+    has_hidden_options: bool = False
     """It may have options that cannot be seen."""
 
     def count(self, option: str) -> Count | None:
@@ -146,13 +150,15 @@ class Launch:
 
     @property
     def static(self) -> bool:
-        """Node ranks are given, not negotiated."""
+        """Tell whether node ranks are given, and not negotiated at the rendezvous."""
         backend = self.options.get("rdzv_backend")
         return "standalone" not in self.options and (backend is None or backend.s == "static")
 
 
 @dataclass
 class Facts:
+    """Collects what the readers find in one file, and refuses a file that costs too much."""
+
     settings: list[Setting] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     allocations: list[Resources] = field(default_factory=list)
@@ -171,6 +177,7 @@ class Facts:
     def assign(
         self, name: Text, value: Text, *, exported: bool = True, conditional: bool = False
     ) -> Setting | None:
+        """Record an assignment and return it, or None if no rule watches the name."""
         if not WATCHED.fullmatch(name.s):
             return None
         if len(self.settings) >= MOST_SETTINGS:
@@ -183,7 +190,7 @@ class Facts:
         return self.settings[-1]
 
     def spend(self, characters: int) -> None:
-        """Variables and functions can multiply a small file's text without end."""
+        """Count work against the limit. Variables and functions can multiply a small file's text."""
         self.effort += characters
         if self.effort > MOST_EFFORT:
             raise Refused("expands to more than about 20,000 commands or 16 MiB of text")

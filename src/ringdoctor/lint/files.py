@@ -24,7 +24,7 @@ _RELEVANT = re.compile(
 
 
 def walk(folder: str, unreadable: list[OSError]) -> Iterator[str]:
-    """The files under a folder that may be launch files, without hidden folders and Python environments."""
+    """Yield the possible launch files under a folder, but not in hidden folders or Python environments."""
     for parent, folders, names in os.walk(folder, onerror=unreadable.append):
         folders[:] = sorted(name for name in folders if not _skipped(Path(parent, name)))
         for name in sorted(names):
@@ -40,7 +40,7 @@ def _skipped(folder: Path) -> bool:
 
 
 def may_launch(path: str) -> bool:
-    """By its name or its first line."""
+    """Tell by its name or its first line whether a file may be a launch file."""
     if registry.by_name(os.path.basename(path)):
         return not path.endswith(".json")
     try:
@@ -51,10 +51,12 @@ def may_launch(path: str) -> bool:
 
 
 def is_relevant(source: Source) -> bool:
+    """Tell whether the file mentions NCCL, a launcher or SLURM at all."""
     return bool(_RELEVANT.search(source.content))
 
 
 def load(path: str) -> Source:
+    """Read a file, or standard input for `-`."""
     if path == STDIN:
         return Source("<stdin>", sys.stdin.buffer.read(LARGEST_FILE + 1))
     try:
@@ -65,7 +67,7 @@ def load(path: str) -> Source:
 
 
 def replace(source: Source, data: bytes) -> None:
-    """All or nothing. A link stays a link, and the file keeps its mode and, where allowed, its owner."""
+    """Replace the file atomically. A link stays a link, and the mode and, if allowed, the owner stay."""
     target = Path(source.name).resolve()
     try:
         status = target.stat()

@@ -16,13 +16,15 @@ from ringdoctor.rules.env.problem import Versions
 
 
 class Result(NamedTuple):
+    """Pairs a finding with the edits that mend it."""
+
     finding: Finding
     edits: tuple[Edit, ...]
     """The safe rewrite, if there is one."""
 
 
 def judge(source: Source, versions: Versions) -> list[Result]:
-    """In the order of the file. A line that runs several times is reported once, at its worst."""
+    """Return a file's findings in its order. A line that runs several times counts once, at its worst."""
     limit_tokens(source.content)
     facts = Facts()
     try:

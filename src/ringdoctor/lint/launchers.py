@@ -34,7 +34,7 @@ _FLAGS = re.compile(
 
 
 def read(name: str, words: list[Text], context: Context, environment: dict[str, Text]) -> Launch:
-    """The launch that `words` make, of which the first is the program `name`."""
+    """Return the launch that `words` make, of which the first is the program `name`."""
     tool, rest = _tool(name, words)
     # The folder before a program's name often comes from a variable on another line.
     named = words[-len(rest) - 1] if tool in TOOLS and name not in TOOLS else words[0]
@@ -45,12 +45,18 @@ def read(name: str, words: list[Text], context: Context, environment: dict[str, 
     if tool == "torchrun":
         inherited = {option: environment.get(f"PET_{option.upper()}") for option in _TORCHRUN}
         launch.options = {option: value for option, value in inherited.items() if value}
+    _read_options(launch, rest)
+    return launch
+
+
+def _read_options(launch: Launch, rest: list[Text]) -> None:
+    """Take the launcher's own options from the words after its name, and leave the rest as arguments."""
     at = 0
     while at < len(rest) and (rest[at].s.startswith("-") or rest[at].opaque):
         word, at = rest[at], at + 1
         match = re.match(r"--?([\w-]+)(=|$)", word.s)
         if not match:
-            launch.open, launch.options[UNKNOWN] = True, word
+            launch.has_hidden_options, launch.options[UNKNOWN] = True, word
             continue
         option, value = _canonical(match[1].replace("-", "_")), word[match.end() :]
         if not match[2] and not _FLAGS.fullmatch(option):
@@ -61,12 +67,12 @@ def read(name: str, words: list[Text], context: Context, environment: dict[str, 
     launch.arguments = rest[at:]
     # accelerate takes what is left out from its configuration file, and DeepSpeed from its host file.
     # A launcher without a script was cut short, by a broken line or by a caller that adds the rest.
-    launch.open |= tool != "torchrun" or not launch.arguments or launch.arguments[0].s.startswith(" ")
-    return launch
+    cut_short = not launch.arguments or launch.arguments[0].s.startswith(" ")
+    launch.has_hidden_options |= launch.tool != "torchrun" or cut_short
 
 
 def runs_module(words: list[Text]) -> bool:
-    """`$PYTHON -u -m MODULE`, where MODULE is a launcher."""
+    """Tell whether this is `$PYTHON -u -m MODULE`, where MODULE is a launcher."""
     return words[0].opaque and any(
         flag.s == "-m" and word.s in MODULES for flag, word in pairwise(words[1:4])
     )

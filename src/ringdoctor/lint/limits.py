@@ -20,10 +20,10 @@ _TOKEN = re.compile(r"^[ \t]*#(?!SBATCH|PBS)[^\n{<$\"'`]*\n?|\w+|[^ \t]", re.MUL
 
 
 class Refused(InputError):
-    """The file is past a limit. The message is a phrase that follows its name."""
+    """Says that a file is past a limit. The message is a phrase that follows the file's name."""
 
 
 def limit_tokens(content: str, verb: str = "has") -> None:
-    """The parsers' time and memory follow the number of tokens, which a file's size says little about."""
+    """Refuse text with too many tokens. The parsers' time and memory follow those, and not its size."""
     if len(content) > MOST_TOKENS and next(islice(_TOKEN.finditer(content), MOST_TOKENS, None), None):
         raise Refused(f"{verb} more than {MOST_TOKENS:,} words, signs and lines")

@@ -20,10 +20,10 @@ def proven(source: Source, results: list[Result], versions: Versions) -> list[Re
     if not any(set(edit.new) & set('"\\') for result in results for edit in result.edits):
         return results
     for _ in range(2):
-        spoilt = _spoilt_lines(source, results, versions)
-        if not spoilt:
+        failed = _failed_lines(source, results, versions)
+        if not failed:
             return results
-        results = [r._replace(edits=()) if _lines(r) & spoilt else r for r in results]
+        results = [r._replace(edits=()) if _lines(r) & failed else r for r in results]
     return [result._replace(edits=()) for result in results]
 
 
@@ -35,7 +35,7 @@ def _place(result: Result) -> tuple[int | None, str]:
     return result.finding.evidence[0].line, result.finding.id
 
 
-def _spoilt_lines(source: Source, results: list[Result], versions: Versions) -> set[int | None]:
+def _failed_lines(source: Source, results: list[Result], versions: Versions) -> set[int | None]:
     data = source.edited(edit for result in results for edit in result.edits)
     try:
         after = judge(Source(source.name, data), versions)
@@ -52,7 +52,7 @@ def _spoilt_lines(source: Source, results: list[Result], versions: Versions) -> 
 
 
 def patch(source: Source, data: bytes) -> Iterator[str]:
-    """A patch that applies. It quotes as little as `git apply` allows, and no line that is unfit to print."""
+    """Yield a patch that quotes as little as `git apply` allows, and no line that is unfit to print."""
     old = source.saved_lines()
     pairs = zip(old, Source(source.name, data).saved_lines(), strict=True)
     new = [after if _fit_to_print(before) else before for before, after in pairs]

@@ -1,5 +1,6 @@
 """The nodes, tasks and GPUs that `#SBATCH` and `#PBS` lines and srun's options ask for."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,7 +24,7 @@ _OTHER_TASK_OPTIONS = {"ntasks-per-gpu", "ntasks-per-socket", "ntasks-per-core",
 
 
 def slurm_options(words: list[Text]) -> tuple[dict[str, Text], list[Text]]:
-    """The options by their long names, and the command after them. UNKNOWN is a key if some are hidden."""
+    """Return the options by long name, and the command after them. UNKNOWN is a key if some are hidden."""
     options: dict[str, Text] = {}
     at = 0
     while at < len(words) and (words[at].s.startswith("-") or (words[at].opaque and at + 1 < len(words))):
@@ -36,10 +37,16 @@ def slurm_options(words: list[Text]) -> tuple[dict[str, Text], list[Text]]:
         if not match:
             options[UNKNOWN] = word
             continue
-        name = _ALIASES.get(match[1], match[1]) if match[3] is None else _SHORT.get(match[3], match[3])
+        long, short = match[1], match[3]
+        if short is None:
+            name = _ALIASES.get(long, long)
+            is_flag = bool(_FLAGS.fullmatch(name))
+        else:
+            name = _SHORT.get(short, short)
+            is_flag = short in _SHORT_FLAGS
         options[name] = word[match.end() :]
-        flag = _FLAGS.fullmatch(name) if match[3] is None else match[3] in _SHORT_FLAGS
-        if not (flag or match[2] or options[name].s) and at < len(words) and words[at].s[:1] != "-":
+        needs_value = not (is_flag or match[2] or options[name].s)
+        if needs_value and at < len(words) and words[at].s[:1] != "-":
             options[name], at = words[at], at + 1
     return options, words[at:]
 
@@ -52,7 +59,7 @@ def _count(text: Text | None, pattern: str = r"(\d{1,9})(?:-\1)?") -> Count | No
 def _requested(scheduler: str, options: dict[str, Text], at: int, nodes: Count | None) -> Resources:
     tasks, per_node = _count(options.get("ntasks")), _count(options.get("ntasks-per-node"))
     if not nodes and "nodes" not in options and tasks and (per_node or tasks.value == 1):
-        nodes = Count(-(-tasks.value // (per_node.value if per_node else 1)), tasks.at)
+        nodes = Count(math.ceil(tasks.value / per_node.value) if per_node else 1, tasks.at)
     requests = tuple(_gpu_requests(options, nodes, per_node))
     gpus = requests[0][1] if requests else None
     if not gpus and nodes and tasks and (each := _count(options.get("gpus-per-task"), _TYPED)):
@@ -78,11 +85,12 @@ def _gpu_requests(
 
 
 def batch_job(options: dict[str, Text], at: int) -> Resources:
+    """Return what sbatch or salloc asks for with these options."""
     return _requested("sbatch", options, at, _count(options.get("nodes")))
 
 
 def header(script: Text) -> Resources | None:
-    """The directives before the first command, which are the only ones that a scheduler reads."""
+    """Return what the directives before the first command ask for. A scheduler reads no others."""
     head = re.match(r"(?:[ \t\ue000.]*(?:#[^\n]*)?\n)*", script.s + "\n")
     lines = script[: head.end() if head else 0].lines()
     if lines and lines[0].s[:1].isspace():
@@ -101,7 +109,7 @@ def header(script: Text) -> Resources | None:
 
 
 def late_header(script: Text, facts: Facts) -> Resources | None:
-    """Directives that follow a few commands. sbatch ignores them, but they show what is meant."""
+    """Return what directives below a few commands ask for. sbatch ignores them, but they are meant."""
     first = re.search(r"^#SBATCH\s", script.s[:4000], re.MULTILINE)
     before = re.sub(r"(?m)^[ \t]*#.*", "", script.s[: first.start()]) if first else ""
     if not first or "<<" in before or before.count('"') % 2 or before.count("'") % 2:
@@ -123,7 +131,7 @@ def _pbs(lines: list[Text]) -> Resources:
 
 
 def step(options: dict[str, Text], at: int, allocation: Resources | None) -> Resources:
-    """What an srun gets: its own options, and the allocation's where it has none."""
+    """Return what an srun gets: its own options, and the allocation's where it has none."""
     job = allocation if allocation and allocation.scheduler == "sbatch" else Resources("", at)
     own = _requested("srun", options, at, _count(options.get("nodes")))
     if UNKNOWN in options or "het-group" in options:

@@ -20,6 +20,7 @@ def _in_file_order(report: Report) -> list[Finding]:
 
 
 def text(report: Report) -> str:
+    """Render the findings for a terminal, each under the lines that it points at."""
     blocks = ["\n".join(_finding(finding)) for finding in _in_file_order(report)]
     ending = [f"Not checked: {one_line(item.what)}: {one_line(item.why)}." for item in report.not_checked]
     verdict = style(report.verdict, fg=COLOURS[report.verdict], bold=True)
@@ -47,13 +48,14 @@ def _finding(finding: Finding) -> list[str]:
 
 def _pointer(evidence: Evidence) -> str:
     start = (evidence.column or 1) - 1
-    indent = sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in evidence.text[:start])
+    indent = sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in evidence.text[:start])
     rest = evidence.text[start + 1 :]
     word = next((at for at, letter in enumerate(rest) if not (letter.isalnum() or letter in "_.")), len(rest))
     return " " * indent + "^" * (word + 1)
 
 
 def github(report: Report) -> str:
+    """Render the findings as workflow commands, which GitHub Actions shows as annotations."""
     lines = []
     for finding in _in_file_order(report):
         first = finding.evidence[0]

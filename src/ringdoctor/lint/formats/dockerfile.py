@@ -18,6 +18,7 @@ _COMMENT = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
 
 
 def read(text: Text, facts: Facts, context: Context) -> None:
+    """Record what a Dockerfile sets and starts."""
     facts.spend(len(text.s) * text.s.count("<<") // 10)
     shell = Interpreter(facts, context, ChainMap())
     for keyword, body in _instructions(unfilled(text).masked(_COMMENT, " ")):
@@ -67,9 +68,11 @@ def _variables(shell: Shell, keyword: str, body: Text) -> None:
 
 
 def _build_step(shell: Shell, body: Text) -> None:
+    """Follow a RUN. What it exports is lost, unless the same step starts a program."""
+    options = re.split(r"(?<!\S)(?!--)(?=\S)", body.s, maxsplit=1)[0]  # such as --mount
     programs = shell.programs
     with shell.within(shell.context) as changes:
-        shell.script(body[len(re.split(r"(?<!\S)(?!--)(?=\S)", body.s, maxsplit=1)[0]) :])
+        shell.script(body[len(options) :])
     if shell.programs == programs:
         for variable in changes.values():
             if variable.setting and variable.exported:

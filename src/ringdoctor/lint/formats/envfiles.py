@@ -17,6 +17,7 @@ def _unquoted(value: Text) -> Text:
 
 
 def read(text: Text, facts: Facts, context: Context) -> None:
+    """Record the assignments of a `.env` file."""
     for line in text.lines():
         match = _LINE.fullmatch(line.s)
         if match and (

@@ -22,6 +22,7 @@ _SCRIPTS = re.compile(r"(?i)run|setup|.*(?:script|commands?|cmds?|entrypoint|arg
 
 
 def read(text: Text, facts: Facts, context: Context) -> None:
+    """Record the variables, commands and replicas of every document in a YAML or JSON file."""
     filled = unfilled(text)
     for document in documents(filled, facts):
         kubernetes = document.has("apiVersion") and document.has("kind")
@@ -68,9 +69,7 @@ class _Reader:
             registry.read("dotenv", text, self._facts)
         elif key.lower().startswith("runtimeenv"):
             registry.read("yaml", text, self._facts, Context(role="runtime_env"), embedded=True)
-        elif (_SCRIPTS.fullmatch(key) and wrappers.WORTH_READING.search(text.s)) or re.search(
-            r"\A#!.*sh\b|^[ \t]*export (?:TORCH_)?NCCL_", text.s, re.MULTILINE
-        ):
+        elif _is_script(key, text):
             registry.read("shell", _interpolated(text), self._facts, context, embedded=True)
 
     def _container(self, node: Node, key: str, context: Context) -> bool:
@@ -85,14 +84,10 @@ class _Reader:
         if lines := [_interpolated(part.text) for part in parts if part.text and part.s]:
             # Compose splits a string into words, so its line breaks do not end the command.
             line = Text.join(lines, " ")
-            flowing = not words and "\\\n" not in line.s and re.search(r"\n\s*--", line.s)
-            interpreter.read(
-                Text(line.s.replace("\n", " "), line.at) if flowing else line,
-                self._facts,
-                context,
-                environment,
-                whole_file=False,
-            )
+            options_on_next_line = "\\\n" not in line.s and re.search(r"\n\s*--", line.s)
+            if options_on_next_line and not words:
+                line = Text(line.s.replace("\n", " "), line.at)
+            interpreter.read(line, self._facts, context, environment, whole_file=False)
         if words:
             variables = {name: Variable([value], True) for name, value in environment.items()}
             runner = interpreter.Interpreter(
@@ -110,6 +105,12 @@ class _Reader:
     def _require_string(self, name: Text, value: Node, consumer: str) -> None:
         if value.text and value.plain:
             self._facts.observations.append(UnquotedYamlValue(consumer, name, value.text, value.anchored))
+
+
+def _is_script(key: str, text: Text) -> bool:
+    if _SCRIPTS.fullmatch(key) and wrappers.WORTH_READING.search(text.s):
+        return True
+    return bool(re.search(r"\A#!.*sh\b|^[ \t]*export (?:TORCH_)?NCCL_", text.s, re.MULTILINE))
 
 
 def _without_null(node: Node) -> Text:

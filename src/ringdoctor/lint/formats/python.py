@@ -29,6 +29,7 @@ _WRITTEN = {
 
 
 def read(text: Text, facts: Facts, context: Context) -> None:
+    """Record the variables that a Python program sets. If it does not parse, read single lines."""
     try:
         trees = [(_parse(text.s), text)]
     except SyntaxError as error:
@@ -85,7 +86,7 @@ class _Reader:
                 for key, value in zip(node.keys, node.values, strict=True):
                     self._set(key, value, own=self._updates_environ(self._tree.parents[node]))
         python_lost_variables.set_too_late(self._tree, self._own, self._facts)
-        python_lost_variables.kept_by_the_driver(
+        python_lost_variables.set_only_on_driver(
             self._tree, self._own, self._facts.settings[before:], self._facts
         )
 
@@ -157,7 +158,9 @@ class _Reader:
             return
         text = self._tree.span(string)
         for sign, assignment in _WRITTEN.items():
-            for match in re.finditer(assignment, text.s) if re.search(sign, text.s) else ():
+            if not re.search(sign, text.s):
+                continue
+            for match in re.finditer(assignment, text.s):
                 value = text.group(match, 2).masked(re.compile(r"\{.*"))
                 self._facts.assign(text.group(match, 1), value, conditional=True)
 
@@ -179,11 +182,9 @@ class _Reader:
             return str(getattr(self._tree.keys[node], "value", ""))
         if isinstance(parent, ast.Assign | ast.AnnAssign | ast.AugAssign):
             target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
-            return (
-                str(getattr(target.slice, "value", ""))
-                if isinstance(target, ast.Subscript)
-                else dotted(target)
-            )
+            if isinstance(target, ast.Subscript):
+                return str(getattr(target.slice, "value", ""))
+            return dotted(target)
         if isinstance(parent, ast.Call):
             return " ".join(map(dotted, [parent.func, *parent.args[:1]]))
         if isinstance(parent, ast.Return):

@@ -14,13 +14,16 @@ _STARTS_AGAIN = re.compile(
 
 
 def set_too_late(tree: Tree, own: Own, facts: Facts) -> None:
+    """Record the variables that are set after init_process_group."""
     calls = tree.calls
     starts = [
         call for call in calls if called(call) == "init_process_group" and "gloo" not in tree.span(call).s
     ]
     helpers = {getattr(tree.scope(call), "name", None) for call in starts if not tree.branches(call)}
     starts += [call for call in calls if isinstance(call.func, ast.Name) and call.func.id in helpers]
-    for setting, node in own if starts else []:
+    if not starts:
+        return
+    for setting, node in own:
         # A function that sets it is too late if every call of that function is.
         function = getattr(tree.scope(node), "name", None)
         callers = [call for call in calls if isinstance(call.func, ast.Name) and call.func.id == function]
@@ -59,8 +62,8 @@ def _precedes(tree: Tree, call: ast.Call, node: ast.AST) -> bool:
     )
 
 
-def kept_by_the_driver(tree: Tree, own: Own, settings: list[Setting], facts: Facts) -> None:
-    """A Ray driver keeps its variables to itself, unless it starts the cluster."""
+def set_only_on_driver(tree: Tree, own: Own, settings: list[Setting], facts: Facts) -> None:
+    """Record the variables that a Ray driver sets for itself, and does not put in its runtime_env."""
     inits = [call for call in tree.calls if dotted(call.func) == "ray.init"]
     trainers = [call for call in tree.calls if called(call) == "TorchTrainer"]
     passed = {setting.name.s for setting in settings if not any(setting is mine for mine, _ in own)}

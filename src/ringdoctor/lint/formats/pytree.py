@@ -25,10 +25,13 @@ def dotted(node: ast.AST) -> str:
 
 
 def called(node: ast.AST) -> str:
+    """Return the last part of the name that a call calls, or nothing if the node is no call."""
     return dotted(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else ""
 
 
 class Tree:
+    """Indexes a module's syntax tree: each node's parents, its scope and its place in the file."""
+
     def __init__(self, root: ast.Module, text: Text) -> None:
         self.root, self._text = root, text
         self.nodes = list(ast.walk(root))

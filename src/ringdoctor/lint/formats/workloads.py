@@ -69,7 +69,7 @@ def _mpi_job(spec: Node, facts: Facts) -> None:
     # A variable on the command line may hold more options.
     hidden = re.search(r"env_list|\benv\b|printenv|(?:^|\s)\"?\$[{(]?\w*(?:ARGS|FLAGS|OPTS|VARS)", command)
     if open_mpi and not hidden and "OMPI_MCA_mca_base_env_list" not in environment(_main(launcher)):
-        _left_behind(_main(launcher), [_main(worker)], command, LostBy.MPI_JOB, facts)
+        _record_missing_on_workers(_main(launcher), [_main(worker)], command, LostBy.MPI_JOB, facts)
 
 
 def _mpi_slots(spec: Node, launcher: Node, facts: Facts) -> None:
@@ -92,10 +92,14 @@ def _ray_cluster(spec: Node, facts: Facts) -> None:
     workers = {name: container for name, container in groups.items() if _gpus(container)}
     _record_groups({"head": head, **workers} if _gpus(head) else workers, facts)
     if workers and not _gpus(head):
-        _left_behind(head, list(workers.values()), spec.get("runtimeEnvYAML").s, LostBy.RAY_HEAD, facts)
+        _record_missing_on_workers(
+            head, list(workers.values()), spec.get("runtimeEnvYAML").s, LostBy.RAY_HEAD, facts
+        )
 
 
-def _left_behind(home: Node, workers: list[Node], passed: str, cause: LostBy, facts: Facts) -> None:
+def _record_missing_on_workers(
+    home: Node, workers: list[Node], passed: str, cause: LostBy, facts: Facts
+) -> None:
     if any(worker.has("envFrom") for worker in workers):
         return
     theirs = {name for worker in workers for name in environment(worker)}
@@ -110,10 +114,12 @@ def _command(container: Node) -> str:
 
 
 def environment(container: Node) -> dict[str, Text]:
+    """Return a container's variables by name."""
     return {name.s: value for name, value in _variables(container)}
 
 
 def with_gpus(context: Context, container: Node) -> Context:
+    """Return the context with the container's limit of GPUs, if it has one."""
     if not (gpus := _gpus(container)):
         return context
     job = replace(context.allocation or Resources("pod", gpus.at, counts_tasks=False), gpus_per_node=gpus)

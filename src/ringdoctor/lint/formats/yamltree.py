@@ -20,7 +20,7 @@ _PARSE_COST = 200
 
 @dataclass(eq=False)
 class Node:
-    """A scalar has `text`. A mapping has `pairs`, and a sequence `items`."""
+    """Holds a YAML node: `text` for a scalar, `pairs` for a mapping and `items` for a sequence."""
 
     text: Text | None = None
     plain: bool = False
@@ -45,6 +45,7 @@ class Node:
 
 
 def documents(text: Text, facts: Facts) -> Iterator[Node]:
+    """Yield each document's root, without the lines that do not parse."""
     starts = [0, *(match.start() for match in re.finditer(r"^---", text.s, re.MULTILINE)), len(text.s)]
     nodes = 0
     for start, end in pairwise(starts):

@@ -27,9 +27,9 @@ def _address(launch: Launch) -> Text | None:
             if match := _INIT_METHOD.match(word.s if word.s.startswith("-") else f"{flag.s}={word.s}"):
                 return word[len(word.s) - len(match[1]) :]
         return launch.environment.get("MASTER_ADDR")
-    return launch.options.get("rdzv_endpoint") or (
-        launch.options.get("master_addr") if launch.static else None
-    )
+    if endpoint := launch.options.get("rdzv_endpoint"):
+        return endpoint
+    return launch.options.get("master_addr") if launch.static else None
 
 
 def _several_nodes(launch: Launch) -> bool:
@@ -68,17 +68,12 @@ class _Endpoints:
         several = _several_nodes(launch)
         if several and not launch.context.conditional:
             yield from _disagreements(launch, address)
-        if (
-            address
-            and address.s.startswith(OWN_HOST)
-            and launch.tool in TOOLS
-            and not launch.context.conditional
-        ):
+        own_host = address and address.s.startswith(OWN_HOST) and not launch.context.conditional
+        if address and own_host and launch.tool in TOOLS:
             if several or launch.options.get("nnodes", Text()).s == NODE_COUNT:
                 summary = "Each task expands this to its own host, so every node waits at a different master."
-                yield Remark(
-                    Problem("launch.endpoint", "error", summary, _FIRST_NODE), address.start, (launch.at,)
-                )
+                problem = Problem("launch.endpoint", "error", summary, _FIRST_NODE)
+                yield Remark(problem, address.start, (launch.at,))
         elif several and "standalone" in launch.options:
             summary = (
                 "--standalone replaces the rendezvous with a private one, which other nodes cannot join."
@@ -87,13 +82,13 @@ class _Endpoints:
             yield Remark(problem, launch.options["standalone"].start, (launch.at,))
         elif several and address and _LOOPBACK.fullmatch(address.s):
             summary = "The master's address is loopback, which leads to the master only on its own node."
-            if severity := self._how_bad(launch):
+            if severity := self._loopback_severity(launch):
                 problem = Problem("rendezvous.loopback", severity, summary, _FIRST_NODE)
                 yield Remark(problem, address.start, (launch.at,))
-        elif several and not address and launch.tool == "torchrun" and not launch.open:
+        elif several and not address and launch.tool == "torchrun" and not launch.has_hidden_options:
             yield from self._missing(launch)
 
-    def _how_bad(self, launch: Launch) -> Severity | None:
+    def _loopback_severity(self, launch: Launch) -> Severity | None:
         """Loopback works for the node that hosts the rendezvous, and for a rehearsal on one machine."""
         context = launch.context
         if context.role.lower() == "master":
@@ -110,14 +105,14 @@ class _Endpoints:
         if self._side_by_side or context.looped:
             return None
         # A loopback address that is written out goes to the other nodes with each copy of the file.
-        stays = self._for_one_node or not _address(launch)
-        return "note" if rank and rank.value == 0 and stays else "warning"
+        stays_on_its_node = self._for_one_node or not _address(launch)
+        return "note" if rank and rank.value == 0 and stays_on_its_node else "warning"
 
     def _missing(self, launch: Launch) -> Iterator[Remark]:
         context = launch.context
         if context.allocation and context.allocation.scheduler in KUBEFLOW:
             return  # the operator sets PET_MASTER_ADDR or PET_RDZV_ENDPOINT
-        severity = self._how_bad(launch)
+        severity = self._loopback_severity(launch)
         backend = launch.options.get("rdzv_backend")
         if backend and backend.s == "c10d" and severity:
             summary = (
@@ -150,7 +145,7 @@ def _disagreements(launch: Launch, address: Text | None) -> Iterator[Remark]:
 
 def _port(launch: Launch) -> Iterator[Remark]:
     endpoint = launch.options.get("rdzv_endpoint")
-    if not endpoint or launch.open or "standalone" in launch.options:
+    if not endpoint or launch.has_hidden_options or "standalone" in launch.options:
         return
     if launch.static and endpoint.literal and ":" not in endpoint.s and "$" not in endpoint.s:
         summary = "The default rendezvous needs a port in --rdzv-endpoint, so torchrun raises an error."

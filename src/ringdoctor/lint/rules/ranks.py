@@ -11,7 +11,9 @@ from ringdoctor.lint.text.source import Edit
 from ringdoctor.model.findings import Severity
 from ringdoctor.rules.env.problem import Problem
 
-_LATE = "Let each task expand it:\n  srun bash -c 'torchrun --node-rank=$SLURM_NODEID ...'"
+_EARLY = "This is expanded once, before srun starts the tasks, so every task gets the same rank"
+_IN_THE_TASK = "each task expand it:\n  srun bash -c 'torchrun --node-rank=$SLURM_NODEID ...'"
+_LATE = f"Let {_IN_THE_TASK}"
 # Other names may be meant for envsubst.
 _FROM_THE_POD = r"\$\{?(RANK|PET_NODE_RANK|JOB_COMPLETION_INDEX)\}?"
 _RANK_VARIABLES = ("RANK", "NODE_RANK", "LOCAL_RANK", "GROUP_RANK", "MACHINE_RANK")
@@ -27,7 +29,10 @@ def node_ranks(file: LaunchFile) -> Iterator[Remark]:
 def _check(launch: Launch, facts: Facts) -> Iterator[Remark]:
     step = launch.context.step
     if launch.context.in_srun and step and not (step.task_count and step.task_count.value == 1):
-        yield from _early(launch, facts)
+        if EARLY_RANK in launch.options.get("node_rank", Text()).s:
+            yield _early_node_rank(launch, step, facts)
+        else:
+            yield from _early_in_program(launch, step)
         yield from _early_device(launch, step)
         yield from _same_everywhere(launch)
     elif launch.context.role and step and launch.tool in TOOLS and launch.static:
@@ -49,43 +54,39 @@ def _last_of_loop(launch: Launch, facts: Facts) -> Count | None:
     return None
 
 
-def _early(launch: Launch, facts: Facts) -> Iterator[Remark]:
-    step = launch.context.step
-    assert step
-    start = "This is expanded once, before srun starts the tasks, so every task gets the same rank"
-    rank = launch.options.get("node_rank", Text())
-    if (at := rank.where(EARLY_RANK)) is not None:
-        severity: Severity = (
-            "error" if step.nodes and launch.tool == "torchrun" and not launch.open else "warning"
-        )
-        summary = f"{start} and the rendezvous never completes."
-        if not launch.static:
-            severity, summary = (
-                "note",
-                f"{start}. It does no harm here: this rendezvous assigns the ranks itself.",
-            )
-        problem = Problem("launch.rank-expanded-early", severity, summary, _LATE)
-        escapable = (
-            launch.static
-            and launch.context.shells == 1
-            and at in facts.escapable
-            and step.at < launch.at < at
-        )
-        edits = (Edit(at, "$", "\\$"),) if escapable else ()
-        yield Remark(problem, at, (launch.options["node_rank"].at[-1], launch.at, step.at), edits)
-        return
+def _early_node_rank(launch: Launch, step: Resources, facts: Facts) -> Remark:
+    rank = launch.options["node_rank"]
+    at = rank.at[rank.s.index(EARLY_RANK)]
+    severity: Severity
+    if launch.static:
+        certain = step.nodes and launch.tool == "torchrun" and not launch.has_hidden_options
+        severity = "error" if certain else "warning"
+        summary = f"{_EARLY} and the rendezvous never completes."
+    else:
+        severity = "note"
+        summary = f"{_EARLY}. It does no harm here: this rendezvous assigns the ranks itself."
+    # A backslash leaves the expansion to the task only inside the quoted script of the one shell it starts.
+    in_task_script = launch.context.shells == 1 and step.at < launch.at < at
+    edits = (Edit(at, "$", "\\$"),) if launch.static and in_task_script and at in facts.escapable else ()
+    problem = Problem("launch.rank-expanded-early", severity, summary, _LATE)
+    return Remark(problem, at, (rank.at[-1], launch.at, step.at), edits)
+
+
+def _early_in_program(launch: Launch, step: Resources) -> Iterator[Remark]:
+    """Report a rank that is expanded early into the program's own arguments or variables."""
+    severity: Severity
     for before, word in zip([Text(), *launch.arguments], launch.arguments, strict=False):
         flag = word.s if "=" in word.s else before.s
         if (at := word.where(EARLY_RANK)) is not None and re.match(r"(?i)[-+\w.]*rank(?:=|$)", flag):
             severity = "note" if launch.tool in TOOLS else "warning"
-            yield Remark(Problem("launch.rank-expanded-early", severity, f"{start}.", _LATE), at, (step.at,))
+            yield Remark(Problem("launch.rank-expanded-early", severity, f"{_EARLY}.", _LATE), at, (step.at,))
     for name in _RANK_VARIABLES:
         if (at := launch.environment.get(name, Text()).where(EARLY_RANK)) is not None:
             # A launcher sets these afresh, and another script may.
             severity = "warning" if launch.tool == "python" and step.nodes else "note"
             fix = "Read SLURM_PROCID, SLURM_NODEID and SLURM_LOCALID in the task, not in the batch script."
             yield Remark(
-                Problem("launch.rank-expanded-early", severity, f"{start} in {name}.", fix), at, (step.at,)
+                Problem("launch.rank-expanded-early", severity, f"{_EARLY} in {name}.", fix), at, (step.at,)
             )
 
 
@@ -109,20 +110,19 @@ def _same_everywhere(launch: Launch) -> Iterator[Remark]:
         yield Remark(Problem("launch.shape", "error", summary, _LATE), rank.start, (step.at,))
     if not (step.nodes and step.nodes.value > 1 and nodes and nodes.value > 1) or launch.context.conditional:
         return
-    fix = f"Use --rdzv-backend=c10d with --rdzv-endpoint, which needs no node rank. Or l{_LATE[1:]}"
-    told = launch.options.keys() & {"master_addr", "config_file", UNKNOWN}
+    fix = f"Use --rdzv-backend=c10d with --rdzv-endpoint, which needs no node rank. Or let {_IN_THE_TASK}"
+    given = launch.options.keys() & {"master_addr", "config_file", UNKNOWN}
     # With no shell inside the task, whatever the batch script expanded is the same for all.
-    if rank and (
-        rank.number is not None or rank.s == LOCAL_RANK or (launch.context.direct and rank.s == UNKNOWN)
-    ):
+    expanded_outside = rank and launch.context.direct and rank.s == UNKNOWN
+    if rank and (rank.number is not None or rank.s == LOCAL_RANK or expanded_outside):
         summary = "srun gives every node this same node rank, so the rendezvous never completes."
         yield Remark(Problem("launch.shape", "error", summary, fix), rank.start, (launch.at, step.at))
-    elif not rank and not launch.open:
+    elif not rank and not launch.has_hidden_options:
         summary = (
             "The default rendezvous needs --node-rank. Without it every node is node 0, and the job hangs."
         )
         yield Remark(Problem("launch.shape", "error", summary, fix), launch.at, (step.at,))
-    elif not rank and launch.tool == "accelerate" and told == {"master_addr"}:
+    elif not rank and launch.tool == "accelerate" and given == {"master_addr"}:
         summary = "Without --machine_rank every node takes the same rank from accelerate's configuration."
         fix = "Add --rdzv_backend=c10d, or --machine_rank=$SLURM_NODEID inside srun bash -c '...'."
         yield Remark(Problem("launch.shape", "note", summary, fix), launch.at, (step.at,))

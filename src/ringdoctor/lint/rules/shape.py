@@ -55,7 +55,7 @@ def _task_requests(job: Resources) -> Iterator[Remark]:
 
 
 class _Shapes:
-    """The checks of one launch that depend on what else the file starts."""
+    """Checks one launch's counts, in the light of what else the file starts."""
 
     def __init__(self, facts: Facts) -> None:
         spread = [
@@ -63,9 +63,11 @@ class _Shapes:
             for launch in facts.launches
             if (step := launch.context.step) and (step.scheduler != UNKNOWN_WRAPPER or launch.tool in TOOLS)
         ]
-        self._alone = len({launch.at for launch in facts.launches if launch.tool in TOOLS}) == 1
+        self._one_launcher = len({launch.at for launch in facts.launches if launch.tool in TOOLS}) == 1
         self._spreads = bool(spread)
-        self._only = facts.launches[-1] if {launch.tool for launch in facts.launches} == {"python"} else None
+        self._last_python = (
+            facts.launches[-1] if {launch.tool for launch in facts.launches} == {"python"} else None
+        )
         self._starts_others = any(
             launch.tool in TOOLS
             or launch.context.background
@@ -75,40 +77,44 @@ class _Shapes:
         )
 
     def check(self, launch: Launch) -> Iterator[Remark]:
-        checks = (
-            (self._missing_srun, _one_node, self._nodes, self._gpus)
-            if launch.tool in TOOLS
-            else (self._unspread, _tasks)
-        )
-        for remark in (remark for check in checks for remark in check(launch)):
-            # The branch may be for other counts than the directives', which sbatch's options override.
-            mild = remark._replace(problem=remark.problem._replace(severity="note"))
-            yield mild if launch.context.conditional else remark
+        if launch.tool in TOOLS:
+            remarks = [
+                *self._missing_srun(launch),
+                *_one_node(launch),
+                *self._nodes(launch),
+                *self._gpus(launch),
+            ]
+        else:
+            remarks = [*self._python_without_srun(launch), *_tasks(launch)]
+        for remark in remarks:
+            if launch.context.conditional:
+                # The branch may be for other counts than the directives', which sbatch's options override.
+                remark = remark._replace(problem=remark.problem._replace(severity="note"))
+            yield remark
 
     def _missing_srun(self, launch: Launch) -> Iterator[Remark]:
         job, nodes = launch.context.allocation, launch.count("nnodes")
         if launch.context.step or not job or not job.nodes or job.nodes.value < 2 or self._starts_others:
             return
         configured = any("config" in option or "deepspeed" in option for option in launch.options)
-        if launch.tool == "deepspeed" or (
-            launch.tool == "accelerate" and "node_rank" not in launch.options and (configured or not nodes)
-        ):
+        accelerate_may_ssh = "node_rank" not in launch.options and (configured or not nodes)
+        if launch.tool == "deepspeed" or (launch.tool == "accelerate" and accelerate_may_ssh):
             return  # these may reach the other nodes by ssh
         starter = "srun --ntasks-per-node=1" if job.scheduler == "sbatch" else "mpiexec, one process a node"
         fix = f"Start it on every node with {starter}."
         start = f"Like the batch script, {launch.tool} runs only on the first of {job.nodes.value} nodes"
         if nodes and nodes.value > 1:
             problem = Problem("launch.missing-srun", "error", f"{start} and waits for the others.", fix)
-        elif not self._spreads and (nodes or "nnodes" in launch.options or self._alone):
+        elif not self._spreads and (nodes or "nnodes" in launch.options or self._one_launcher):
             problem = Problem("launch.missing-srun", "warning", f"{start}.", fix)
         else:
             return
         yield Remark(problem, launch.at, (job.nodes.at,))
 
-    def _unspread(self, launch: Launch) -> Iterator[Remark]:
+    def _python_without_srun(self, launch: Launch) -> Iterator[Remark]:
         """Python may start the other tasks itself, so this is only a note."""
         job = launch.context.allocation
-        if launch is not self._only or self._spreads or not job or job.scheduler != "sbatch":
+        if launch is not self._last_python or self._spreads or not job or job.scheduler != "sbatch":
             return
         if job.nodes and job.nodes.value > 1 and job.gpus_per_node:
             summary = f"Like the batch script, python runs only on the first of {job.nodes.value} nodes."
@@ -118,7 +124,7 @@ class _Shapes:
     def _nodes(self, launch: Launch) -> Iterator[Remark]:
         step = launch.context.step
         started = step.task_count if step else None
-        if step and started and launch.context.in_srun and self._piecemeal(launch, started):
+        if step and started and launch.context.in_srun and self._is_one_of_several(launch, started):
             yield from _beyond_the_job(launch)
             return
         if not step or not started:
@@ -139,7 +145,7 @@ class _Shapes:
             yield Remark(Problem("launch.shape", "warning", summary, fix), launch.at, places)
         elif launch.context.in_srun and not wanted and started.value > 1:
             crowded = step.nodes and started.value > step.nodes.value
-            if crowded or ("nnodes" not in launch.options and not launch.open):
+            if crowded or ("nnodes" not in launch.options and not launch.has_hidden_options):
                 ending = (
                     "more than once a node" if crowded else "but without --nnodes each is a job of its own"
                 )
@@ -147,9 +153,9 @@ class _Shapes:
                     Problem("launch.shape", "warning", f"{copies}, {ending}.", fix), launch.at, places
                 )
 
-    def _piecemeal(self, launch: Launch, started: Count) -> bool:
+    def _is_one_of_several(self, launch: Launch, started: Count) -> bool:
         """Several sruns may make up one job, and one srun may start a job for each task."""
-        if launch.context.looped or launch.context.background or not self._alone:
+        if launch.context.looped or launch.context.background or not self._one_launcher:
             wanted = launch.count("nnodes")
             return not wanted or wanted.value > started.value
         return "nnodes" not in launch.options and any(
@@ -178,14 +184,21 @@ class _Shapes:
                     Problem("launch.shape", "warning", summary, fix), ranks.at, (limit.at, launch.at)
                 )
                 return
-        single = not job or not job.task_count or not job.nodes or job.task_count.value == job.nodes.value
-        if gpus and ranks.value < gpus.value and not visible.s and single and not launch.context.background:
+        one_task_a_node = (
+            not job or not job.task_count or not job.nodes or job.task_count.value == job.nodes.value
+        )
+        if (
+            gpus
+            and ranks.value < gpus.value
+            and not visible.s
+            and one_task_a_node
+            and not launch.context.background
+        ):
             summary = (
                 f"{each}, but a node gets {gpus.value} GPUs, so the rest are idle unless a rank uses several."
             )
-            severity: Severity = (
-                "warning" if self._alone and ranks.value > 1 and gpus.value % ranks.value == 0 else "note"
-            )
+            likely_unmeant = self._one_launcher and ranks.value > 1 and gpus.value % ranks.value == 0
+            severity: Severity = "warning" if likely_unmeant else "note"
             yield Remark(Problem("launch.shape", severity, summary, fix), ranks.at, (gpus.at, launch.at))
 
 

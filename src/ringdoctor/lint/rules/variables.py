@@ -23,7 +23,7 @@ _OTHER_FABRIC = re.compile(
 )
 _EFA = re.compile(r"FI_PROVIDER\W{1,3}efa|FI_EFA_|amazonaws\.com/efa")
 _RCCL = re.compile(r"\b(?:RCCL|HSA|ROCR|ROCM|HIP)_[A-Z]")
-_HANDY_NAME = re.compile(r"(?:NCCL|GLOO)_(?:IF_?NAME|HCA)")
+_HELPER_NAME = re.compile(r"(?:NCCL|GLOO)_(?:IF_?NAME|HCA)")
 _NO_RDMA = re.compile(
     r"(?i)\b(?:no|non|not have|n't have|without|lacks?)[-_ ]?(?:an? )?(?:ib|infini ?band|rdma)\b"
     r"|ethernet[- ]only|(?:ib|infiniband|rdma) is(?: not |n't | un)available"
@@ -43,41 +43,52 @@ def variables(file: LaunchFile) -> Iterator[Remark]:
         value = setting.value.likely
         if value is None or is_placeholder(value) or setting.overridden:
             value = None
-        private = name in mentions.read or (
-            not setting.exported and (name in mentions.named or not name.isupper())
-        )
+        is_shell_local = not setting.exported and (name in mentions.named or not name.isupper())
+        is_the_files_own = name in mentions.read or is_shell_local
         for problem in judge(name, value, file.versions):
-            if problem.id == "env.unknown" and (
-                private or (not setting.exported and problem.severity == "note")
-            ):
+            unexported_and_mild = not setting.exported and problem.severity == "note"
+            if problem.id == "env.unknown" and (is_the_files_own or unexported_and_mild):
                 continue
             if problem.rename and not mentions.may_use(name) and problem.rename not in surroundings.names:
                 yield Remark(problem, at, edits=(Edit(at, name, problem.rename),))
             else:
-                moot = surroundings.excuses(setting, value, problem)
-                yield Remark(problem._replace(severity="note") if moot else problem, at, _elsewhere(setting))
+                harmless = surroundings.is_harmless(setting, value, problem)
+                yield Remark(
+                    problem._replace(severity="note") if harmless else problem, at, _place_of_value(setting)
+                )
         if value is not None:
-            yield from surroundings.judge(setting, value)
+            yield from surroundings.wrong_network(setting, value)
         if name not in mentions.named:
-            yield from surroundings.unseen(setting)
+            yield from surroundings.not_passed_on(setting)
     for loss in facts.losses:
         if loss.setting.name.s not in mentions.read:
             yield from losses.report(loss)
 
 
-def _elsewhere(setting: Setting) -> tuple[int, ...]:
+def _place_of_value(setting: Setting) -> tuple[int, ...]:
     return (setting.value.start,) if setting.value.s else ()
 
 
 def _node_count(launch: Launch) -> int | None:
     if nodes := launch.count("nnodes"):
         return nodes.value
-    alone = launch.tool == "torchrun" and "nnodes" not in launch.options and not launch.open
+    alone = launch.tool == "torchrun" and "nnodes" not in launch.options and not launch.has_hidden_options
     return 1 if alone and not launch.context.role else None
 
 
+def _asks_for_no_nodes(facts: Facts) -> bool:
+    return any(not job.nodes and not job.tasks for job in facts.allocations if job.scheduler == "sbatch")
+
+
+def _shows_no_other_node(facts: Facts, code: str) -> bool:
+    if _SEVERAL_NODES.search(code) or any(launch.context.step for launch in facts.launches):
+        return False
+    # Cards without NVLink get this together with NCCL_IB_DISABLE, on one machine.
+    return bool(facts.launches) or any(setting.name.s == "NCCL_P2P_DISABLE" for setting in facts.settings)
+
+
 class _Surroundings:
-    """What the rest of the file says about a setting."""
+    """Judges a setting by what the rest of the file says about its job and platform."""
 
     def __init__(self, facts: Facts, source: Source) -> None:
         self.names = {setting.name.s for setting in facts.settings}
@@ -88,21 +99,18 @@ class _Surroundings:
         counts = list(map(_node_count, launchers))
         asked = [allocation.nodes.value for allocation in facts.allocations if allocation.nodes]
         code = re.sub(r"(?m)^[ \t]*#.*", "", source.content)
-        self._several = any(count and count > 1 for count in [*counts, *asked])
-        local = set(counts) == {1} or set(asked) == {1}
-        local |= (
-            any(not job.nodes and not job.tasks for job in facts.allocations if job.scheduler == "sbatch")
-            and None not in counts
+        self._several_nodes = any(count and count > 1 for count in [*counts, *asked])
+        hints_at_one_node = (
+            set(counts) == {1}
+            or set(asked) == {1}
+            or (_asks_for_no_nodes(facts) and None not in counts)
+            or _shows_no_other_node(facts, code)
+            or bool(_ONE_NODE.search(f"{PurePath(source.name).stem} {code}"))
         )
-        # Cards without NVLink get these two together, on one machine.
-        unspread = not _SEVERAL_NODES.search(code) and not any(
-            launch.context.step for launch in facts.launches
-        )
-        local |= unspread and (bool(facts.launches) or "NCCL_P2P_DISABLE" in self.names)
-        local |= bool(_ONE_NODE.search(f"{PurePath(source.name).stem} {code}"))
-        self._one = local and not self._several
-        alone = ["standalone" in launch.options or bool(launch.count("nnodes")) for launch in launchers]
-        self._says_one = set(counts) == {1} and (all(alone) or set(asked) == {1}) and not self._several
+        self._likely_one_node = hints_at_one_node and not self._several_nodes
+        all_explicit = all("standalone" in launch.options or launch.count("nnodes") for launch in launchers)
+        says_one_node = set(counts) == {1} and (all_explicit or set(asked) == {1})
+        self._surely_one_node = says_one_node and not self._several_nodes
         self._other_fabric = bool(_OTHER_FABRIC.search(code))
         self._without_rdma = bool(_NO_RDMA.search(f"{PurePath(source.name).stem} {source.content}"))
         """Its name or a comment says that the cluster has no RDMA."""
@@ -110,20 +118,20 @@ class _Surroundings:
         self._benchmark = any(launch.program.endswith("_perf") for launch in facts.launches)
         self._exports_all = bool(re.search(r"\bexport\s+[\"']?\$|\bcompgen\b|\$\{!\w+[@*]\}", code))
 
-    def excuses(self, setting: Setting, value: str | None, problem: Problem) -> bool:
+    def is_harmless(self, setting: Setting, value: str | None, problem: Problem) -> bool:
         """The file is for a job or a platform on which the problem does no harm, or may not be one."""
         name = setting.name.s
         if problem.id == "env.unknown":
-            return setting.for_others and bool(_HANDY_NAME.fullmatch(name))
+            return setting.for_others and bool(_HELPER_NAME.fullmatch(name))
         if name == "NCCL_SOCKET_IFNAME":
-            return self._says_one and (value or "").startswith("^")  # any interface serves one node
+            return self._surely_one_node and (value or "").startswith("^")  # any interface serves one node
         if name == "NCCL_IB_HCA":
             return self._without_rdma or self._efa
         # The catalogue's releases and ranges are those of NVIDIA's library, not of AMD's and its plugins.
         bounded = name in catalogue() and catalogue()[name].bounds and (value or "").isdigit()
         return self._rccl and (problem.id == "env.removed" or bool(bounded))
 
-    def judge(self, setting: Setting, value: str) -> Iterator[Remark]:
+    def wrong_network(self, setting: Setting, value: str) -> Iterator[Remark]:
         name, at = setting.name.s, setting.name.start
         doubtful = setting.conditional or setting.value.literal is None
         if disables_rdma(name, value):
@@ -131,15 +139,17 @@ class _Surroundings:
                 f"{assignment(name, value)} turns InfiniBand and RoCE off, so nodes that have them use TCP."
             )
             fix = "Remove it. NCCL falls back to TCP by itself where there is no RDMA adapter."
-            mild = doubtful or self._one or self._without_rdma or self._benchmark
+            mild = doubtful or self._likely_one_node or self._without_rdma or self._benchmark
             mild |= self._other_fabric and name == "NCCL_IB_DISABLE"
             yield Remark(Problem("rdma.disabled", "note" if mild else "warning", summary, fix), at)
-        elif name.endswith("_SOCKET_IFNAME") and self._several and not doubtful and _only_loopback(value):
+        elif (
+            name.endswith("_SOCKET_IFNAME") and self._several_nodes and not doubtful and _only_loopback(value)
+        ):
             summary = f"{assignment(name, value)} selects loopback, which the job's other nodes cannot reach."
             fix = "Remove it, or name an interface that every node can reach."
             yield Remark(Problem("env.bad-value", "warning", summary, fix), at)
 
-    def unseen(self, setting: Setting) -> Iterator[Remark]:
+    def not_passed_on(self, setting: Setting) -> Iterator[Remark]:
         at = setting.name.start
         if not setting.exported and at < self._last_launch and not self._exports_all:
             yield from losses.report(Loss(setting, at, LostBy.NOT_EXPORTED))

@@ -22,6 +22,7 @@ def run_in_pipeline(shell: Shell, command: Command) -> None:
 
 
 def run(shell: Shell, command: Command, stdin: Text | None = None) -> None:
+    """Apply one simple command to the shell, and record what it starts."""
     words = command.words
     name = words[0].s if words else ""
     typos.record(shell, command)
@@ -56,7 +57,7 @@ def _declare(shell: Shell, command: Command) -> None:
             if old.setting:
                 old.setting.exported = True
         elif word.opaque:
-            _doubt(shell)
+            _mark_overridable(shell)
 
 
 def _builtin(shell: Shell, name: str, arguments: list[Text]) -> bool:
@@ -78,13 +79,13 @@ def _builtin(shell: Shell, name: str, arguments: list[Text]) -> bool:
         if script := shell.files.pop(program(arguments[0]), None):
             shell.script(script)
         elif arguments[0].opaque or re.search(r"(?i)conf|option|param|arg", program(arguments[0])):
-            _doubt(shell)
+            _mark_overridable(shell)
     else:
         return False
     return True
 
 
-def _doubt(shell: Shell) -> None:
+def _mark_overridable(shell: Shell) -> None:
     """Something unseen may have changed any number or address that was set so far."""
     for name, variable in shell.everything().items():
         if len(variable.values) == 1 and re.fullmatch(r"[\d.]+|localhost", variable.text.s):

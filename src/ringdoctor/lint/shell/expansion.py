@@ -36,21 +36,23 @@ class Expansions:
         match = _PARAMETER.fullmatch(inside.s)
         if not match:
             return [unknown(at, *self._lookup(re.split(r"\W", inside.s)[0], at) or [])]
-        values = self._lookup(match[1], at)
-        if match[3] and values and values[0].s == UNEXPORTED:
+        name, index, operator = match[1], match[2], match[3]
+        values = self._lookup(name, at)
+        if operator and values and values[0].s == UNEXPORTED:
             values = None
-        if match[3] and match[3][-1] != "?" and not (values and values[0].s):
+        gives_default = operator and not operator.endswith("?")
+        if gives_default and not (values and values[0].s):
             with self._shell.deeper():
                 default = Lexer(inside.group(match, 4), self).value()
             values = [default if values else scope.defaulted(default, at)]
-            if match[3][-1] == "=":
+            if operator.endswith("="):
                 self._shell.assign(Assignment(inside.group(match, 1), values))
-        if values is None or match[2] not in (None, "@", "*"):
+        if values is None or index not in (None, "@", "*"):
             return [unknown(at)]
         self._shell.facts.spend(sum(map(_cost, values)))
-        if "*" in (match[1], match[2]):
+        if "*" in (name, index):
             return [Text.join(values, " ")]
-        return list(values if "@" in (match[1], match[2]) else values[:1])
+        return list(values if "@" in (name, index) else values[:1])
 
     def arithmetic(self, inside: Text, at: int) -> Text:
         with self._shell.deeper():

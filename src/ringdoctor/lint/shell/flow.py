@@ -16,13 +16,14 @@ _LOOPS = {"for_statement", "c_style_for_statement", "while_statement"}
 _CHANGED = re.compile(r"([A-Za-z_]\w{0,80})(?:[-+*]?=|\+\+|--)|(?:\+\+|\(\(\s*)([A-Za-z_]\w{0,80})")
 _KEYWORDS = re.compile(r"(?<![^\s;])(?:if|case|fi|esac)(?![^\s;])")
 _COUNTED = re.compile(r"""(?:\$\(|`)seq (?:[01] )?(\d{1,9}|"?\$\{?\w+\}?"?)[)`]""")
-_UNEVEN = re.compile(r"\b(?:if|case|break|continue|exit|return)\b")
+_MAY_SKIP = re.compile(r"\b(?:if|case|break|continue|exit|return)\b")
 """A loop with one of these may not use every value as it is."""
 _MOST_CALLS = 4
 _COMMAND_COST = 800
 
 
 def walk(shell: Shell, node: Node, text: Text) -> None:
+    """Follow one node of the syntax tree, and all that is under it."""
     with shell.deeper():
         if node.type in _SIMPLE or node.type == "ERROR":
             _simple(shell, node, text)
@@ -35,7 +36,7 @@ def walk(shell: Shell, node: Node, text: Text) -> None:
         elif node.type == "function_definition":
             _define(shell, node, text)
         elif text.s.startswith("((", node.start_byte):
-            _blur(shell, text[node.start_byte : node.end_byte])
+            _forget_changed(shell, text[node.start_byte : node.end_byte])
         elif node.type == "subshell":
             with shell.within(shell.context):
                 _sequence(shell, node.children, text)
@@ -100,12 +101,12 @@ def _list(shell: Shell, node: Node, text: Text) -> None:
 
 def _loop(shell: Shell, node: Node, text: Text) -> None:
     span = text[node.start_byte : node.end_byte]
-    _blur(shell, span)
+    _forget_changed(shell, span)
     if variable := node.child_by_field_name("variable"):
         name, at = text.s[variable.start_byte : variable.end_byte], text.at[variable.start_byte]
         highest = _highest(shell, text, node.children_by_field_name("value"))
         shell.forget(name)
-        if highest is not None and not _UNEVEN.search(span.s):
+        if highest is not None and not _MAY_SKIP.search(span.s):
             shell.variables[name] = Variable([unknown(at)])
             shell.facts.loop_ends[at] = highest
     parts = [*node.children_by_field_name("condition"), *node.children_by_field_name("body")]
@@ -126,7 +127,7 @@ def _highest(shell: Shell, text: Text, items: Sequence[Node]) -> int | None:
     return None
 
 
-def _blur(shell: Shell, span: Text) -> None:
+def _forget_changed(shell: Shell, span: Text) -> None:
     """Forget the values of whatever this text may change."""
     shell.facts.spend(len(span.s))
     for name in {match[1] or match[2] for match in _CHANGED.finditer(span.s)}:
@@ -141,10 +142,11 @@ def _define(shell: Shell, node: Node, text: Text) -> None:
 
 
 def call(shell: Shell, name: str, arguments: list[Text] | None) -> None:
+    """Follow a function's body. After a few calls, only forget the variables that it may change."""
     shell.calls[name] += 1
     body, text = shell.functions[name]
     if shell.calls[name] > _MOST_CALLS:
-        _blur(shell, text[body.start_byte : body.end_byte])
+        _forget_changed(shell, text[body.start_byte : body.end_byte])
         return
     saved = shell.variables.get("@", Variable([unknown(0)]))
     shell.variables["@"] = Variable([unknown(0)] if arguments is None else arguments)

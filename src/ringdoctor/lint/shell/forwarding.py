@@ -47,19 +47,17 @@ def _through_mpirun(shell: Shell, at: int, plain: list[str], flags: set[str]) ->
     several = any("," in listed for listed in hosts) or flags & {"-hostfile", "--hostfile", "-machinefile"}
     scheduled = shell.context.allocation and shell.context.allocation.scheduler in ("sbatch", "PBS")
     listed = any("env_list" in word or word in ("-tune", "--tune") for word in [*plain, *shell.variables])
-    if several and (flags & _OPEN_MPI or "-H" in flags) and not (scheduled or listed or shell.context.role):
+    open_mpi = flags & _OPEN_MPI or "-H" in flags
+    if several and open_mpi and not (scheduled or listed or shell.context.role):
         _drop(shell, at, plain, LostBy.MPIRUN)
 
 
 def through_srun(shell: Shell, step: Resources, options: dict[str, Text]) -> None:
+    """Drop the variables that srun's --export, or the job's, does not pass on."""
     export = step.export
     inherited = shell.context.allocation.export if shell.context.allocation else None
-    if (
-        not export
-        and inherited
-        and inherited.s.upper() == "NONE"
-        and "SLURM_EXPORT_ENV" not in shell.variables
-    ):
+    job_exports_none = inherited is not None and inherited.s.upper() == "NONE"
+    if not export and job_exports_none and "SLURM_EXPORT_ENV" not in shell.variables:
         export = inherited
     if export and export.literal and UNKNOWN not in options and "ALL" not in export.s.upper().split(","):
         names = re.sub(r"=.*?(?=,\w+=|$)", "=...", export.s)

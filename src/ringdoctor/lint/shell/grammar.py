@@ -23,7 +23,7 @@ def _parser() -> Parser:
 
 
 def parse(text: Text) -> Node:
-    """Offsets in the tree are offsets in `text`."""
+    """Return the script's syntax tree, whose offsets are offsets in `text`."""
     plain = _INSIDES.sub(lambda match: "x" * len(match[0]), _without_documents(text.ascii(), text.s))
     # A pipeline costs the parser time and memory that grow with the square of its length.
     *piped, rest = plain.split("|", _MOST_PIPES)
@@ -58,6 +58,7 @@ def alternatives(node: Node) -> list[list[Node]]:
 
 
 def first_error(node: Node) -> int:
+    """Return the offset of the first part that did not parse."""
     while not node.is_error and (child := next((child for child in node.children if child.has_error), None)):
         node = child
     return node.start_byte

@@ -42,6 +42,7 @@ def consume(shell: Shell, command: Command, document: Text) -> bool:
 
 
 def write(shell: Shell, name: str, content: Text) -> None:
+    """Follow a file that the script writes. A shell script is kept until something runs it."""
     format = registry.by_name(name) or registry.by_first_line(content.s)
     if format == "shell":
         if earlier := shell.files.get(name):

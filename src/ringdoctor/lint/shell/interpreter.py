@@ -51,7 +51,7 @@ class Interpreter(Shell):
         self._mark_trailing()
         while pending := [name for name in self.functions if not self.calls[name]]:
             for name in pending:
-                with self.within(Context(step=wrappers.elsewhere(0), conditional=True)):
+                with self.within(Context(step=wrappers.unsized_step(0), conditional=True)):
                     self.call(name, None)
         while self.files:
             with self.within(Context(), ChainMap()):

@@ -9,11 +9,13 @@ from itertools import product
 from typing import NamedTuple
 
 from ringdoctor.lint.facts import Context, Setting
-from ringdoctor.lint.text import placed as holes
-from ringdoctor.lint.text.placed import DEFAULTED, EARLY_RANK, ONE_WAY, UNKNOWN, Text
+from ringdoctor.lint.text import placed
+from ringdoctor.lint.text.placed import DEFAULTED, EARLY_RANK, ONE_BRANCH, UNKNOWN, Text
 
 
 class Variable(NamedTuple):
+    """Holds a shell variable's value: one word, or several for an array."""
+
     values: Sequence[Text]
     exported: bool = False
     setting: Setting | None = None
@@ -30,7 +32,7 @@ Variables = ChainMap[str, Variable]
 
 _LAUNCHER = re.compile(r"^(?!\s*\w+=).*(?:torchrun|torch\.distributed\.\w+|accelerate launch)\s")
 # Options that bear on no rule, so it does not matter whether a branch adds them.
-_IDLE_OPTIONS = re.compile(
+_IRRELEVANT_OPTIONS = re.compile(
     r"(?!.*(?:node|task|gpu|gres|proc|rank|mach|master|rdzv|standalone|export|env|host|NCCL))"
     r"(?:\s*--[\w.-]+(?:=[\w./:,-]*)?(?!\S))*\s*",
     re.DOTALL,
@@ -45,10 +47,10 @@ _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
 
 
 def unknown(at: int, *sources: Text) -> Text:
-    """A value that cannot be known. One made from an early rank or a task's random number is still that."""
-    for source, hole in product(sources, (EARLY_RANK, holes.OWN_RANDOM)):
-        if (place := source.where(hole)) is not None:
-            return Text.made(hole, place)
+    """Return an unknown value. One made from an early rank or a task's random number keeps that marker."""
+    for source, marker in product(sources, (EARLY_RANK, placed.OWN_RANDOM)):
+        if (place := source.where(marker)) is not None:
+            return Text.made(marker, place)
     return Text.made(UNKNOWN, at)
 
 
@@ -70,10 +72,12 @@ def _common(options: list[Variable], *, complete: bool) -> Sequence[Text]:
     kept = texts[0][: max(shared.rfind(" "), 0)]
     if not _LAUNCHER.search(kept.s) and (lines := [o for o in options if _LAUNCHER.search(o.text.s)]):
         first, *others = max(lines, key=lambda line: "srun" in line.text.s).values
-        return [Text.made(ONE_WAY, first.start) + first.strip(), *others]
+        return [Text.made(ONE_BRANCH, first.start) + first.strip(), *others]
     rests = [text[len(kept.s) :] for text in texts]
-    idle = all(_IDLE_OPTIONS.fullmatch(rest.s) for rest in rests) and any("--" in rest.s for rest in rests)
-    ending = [] if idle else [unknown(texts[0].start, *rests)]
+    irrelevant = all(_IRRELEVANT_OPTIONS.fullmatch(rest.s) for rest in rests) and any(
+        "--" in rest.s for rest in rests
+    )
+    ending = [] if irrelevant else [unknown(texts[0].start, *rests)]
     if any(len(option.values) != 1 for option in options):
         return [*_whole(values, kept), *ending]
     return [Text.join([kept, *ending], " ").strip()]
@@ -94,24 +98,27 @@ def _whole(values: Sequence[Text], prefix: Text) -> list[Text]:
 
 
 def defaulted(value: Text, at: int) -> Text:
+    """Mark a value as a default that the caller may override."""
     return value if value.s.startswith(DEFAULTED) else Text.made(DEFAULTED, at) + value
 
 
 def from_slurm(name: str, at: int, context: Context) -> Text | None:
-    """A variable that SLURM sets for a batch script or a task, or that differs between tasks."""
+    """Return the value of a variable that SLURM sets or that differs between tasks, or None."""
+    if name in ("SLURM_PROCID", "SLURM_NODEID", "SLURM_LOCALID") and not context.step:
+        return Text.made(EARLY_RANK, at)
     if name in ("SLURM_PROCID", "SLURM_NODEID"):
-        return Text.made(holes.TASK_RANK if context.step else EARLY_RANK, at)
+        return Text.made(placed.TASK_RANK, at)
     if name == "SLURM_LOCALID":
-        return Text.made(holes.LOCAL_RANK if context.step else EARLY_RANK, at)
+        return Text.made(placed.LOCAL_RANK, at)
     if name in ("SLURMD_NODENAME", "HOSTNAME") and context.in_srun:
-        return Text.made(holes.OWN_HOST, at)
+        return Text.made(placed.OWN_HOST, at)
     if name == "RANDOM" and context.in_srun:
-        return Text.made(holes.OWN_RANDOM, at)
+        return Text.made(placed.OWN_RANDOM, at)
     if name in ("SLURM_NODELIST", "SLURM_JOB_NODELIST"):
-        return Text.made(holes.NODE_LIST, at)
+        return Text.made(placed.NODE_LIST, at)
     asked = context.allocation if context.allocation and context.allocation.scheduler == "sbatch" else None
     if name in ("SLURM_NNODES", "SLURM_JOB_NUM_NODES"):
-        return Text.made(str(asked.nodes.value) if asked and asked.nodes else holes.NODE_COUNT, at)
+        return Text.made(str(asked.nodes.value) if asked and asked.nodes else placed.NODE_COUNT, at)
     count = None
     if asked and not context.step:
         count = {"SLURM_NTASKS": asked.task_count, "SLURM_NTASKS_PER_NODE": asked.tasks_per_node}.get(name)
@@ -119,7 +126,7 @@ def from_slurm(name: str, at: int, context: Context) -> Text | None:
 
 
 def calculate(expression: Text, at: int, lookup: Callable[[str], Text]) -> Text:
-    """`$((...))`, where every term is known."""
+    """Return the result of `$((...))`, which is unknown unless every term is known."""
     terms = {name: lookup(name) for name in re.findall(r"[A-Za-z_]\w*", expression.s)}
     written = re.sub(r"[A-Za-z_]\w*", lambda match: terms[match[0]].s[:81], expression.s).strip()
     if re.fullmatch(r"[0-9+\-*/%() ]{1,80}", written):

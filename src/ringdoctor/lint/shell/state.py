@@ -50,7 +50,7 @@ class Shell(ABC):
 
     @contextmanager
     def within(self, context: Context, variables: Variables | None = None) -> Iterator[dict[str, Variable]]:
-        """A subshell or a branch. Yields the variables that it sets."""
+        """Enter a subshell or a branch, and yield the variables that it sets."""
         saved = self.context, self.variables
         changes: dict[str, Variable] = {}
         self.context = context
@@ -61,6 +61,7 @@ class Shell(ABC):
             self.context, self.variables = saved
 
     def everything(self) -> dict[str, Variable]:
+        """Return every variable that is in scope."""
         merged: dict[str, Variable] = {}
         for layer in reversed(self.variables.maps):
             merged |= layer
@@ -71,6 +72,7 @@ class Shell(ABC):
         return {name: variable for name, variable in self.everything().items() if variable.exported}
 
     def assign(self, assignment: Assignment, *, export: bool = False) -> None:
+        """Set a variable, and record it as a setting if the rules watch its name."""
         name, values = assignment.name, assignment.values
         old = self.variables.get(name.s)
         if assignment.append:
@@ -97,17 +99,19 @@ class Shell(ABC):
             self.facts.assign(value.group(match, 1), value.group(match, 2), conditional=True)
 
     def forget(self, name: str, replaced_by: Text | None = None) -> None:
+        """Drop a variable's value. If no program has seen it, its setting counts as overridden."""
         old = self.variables.maps[0].get(name)
-        carried = (
-            old and replaced_by and old.text.at and replaced_by.at and old.text.start == replaced_by.start
-        )
-        if old and old.setting and old.programs_before == self.programs and not carried:
-            old.setting.overridden = True
+        if old and old.setting and old.programs_before == self.programs:
+            # In `A=$A,more` the old value lives on.
+            extended = replaced_by and replaced_by.at and old.text.at and old.text.start == replaced_by.start
+            if not extended:
+                old.setting.overridden = True
         if replaced_by is None:
             self.variables[name] = Variable([unknown(0)])
 
     @contextmanager
     def deeper(self) -> Iterator[None]:
+        """Count one more level of nesting, and refuse the file past the limit."""
         self._depth += 1
         if self._depth > DEEPEST:
             raise Refused(f"is nested more than {DEEPEST} levels deep")

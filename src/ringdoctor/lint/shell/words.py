@@ -23,7 +23,7 @@ _KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{", "}"
 
 
 class Body(NamedTuple):
-    """Where a here-document starts and ends, and where its closing line ends."""
+    """Marks where a here-document starts and ends, and where its closing line ends."""
 
     start: int
     end: int
@@ -31,6 +31,7 @@ class Body(NamedTuple):
 
 
 def find_document(script: str, operator: re.Match[str]) -> Body | None:
+    """Return the body of the here-document that this `<<` opens, or None if it is never closed."""
     line_end = re.compile(r"(?<!\\)\n").search(script, operator.end())
     closing = re.compile(rf"^[ \t]*{re.escape(operator[2])}(?=[ \t]*$|[)\"'])", re.MULTILINE)
     end = line_end and closing.search(script, line_end.end())
@@ -38,6 +39,8 @@ def find_document(script: str, operator: re.Match[str]) -> Body | None:
 
 
 class Expander(Protocol):
+    """Gives the lexer the values of `$NAME`, `$((...))` and `$(...)`."""
+
     def parameter(self, inside: Text, at: int, escapable: bool) -> list[Text]:
         """The words of `${inside}`."""
 
@@ -49,6 +52,8 @@ class Expander(Protocol):
 
 @dataclass
 class Assignment:
+    """Holds `NAME=value`, `NAME+=value` or `NAME=(values)`, expanded."""
+
     name: Text
     values: list[Text]
     array: bool = False
@@ -57,6 +62,8 @@ class Assignment:
 
 @dataclass
 class Command:
+    """Holds one simple command, expanded."""
+
     assignments: list[Assignment] = field(default_factory=list)
     words: list[Text] = field(default_factory=list)
     output: Text | None = None
@@ -69,6 +76,8 @@ class Command:
 
 
 class Lexer:
+    """Splits text into commands and words as a shell does, expanding them as it goes."""
+
     def __init__(self, text: Text, expander: Expander, start: int = 0) -> None:
         self._text, self._s, self._expander = text, text.s, expander
         self._at = start
@@ -91,9 +100,8 @@ class Lexer:
             if redirect := _REDIRECT.match(self._s, self._at):
                 self._redirect(command, redirect)
             elif self._s[self._at] in "\n;|&()":
-                line = self._s.rfind("\n", 0, self._at) + 1 if self._s[self._at] == "\n" else 0
-                if started and line > 1 and self._s[line - 2] == "\\" and _COMMENT.match(self._s, line):
-                    command.cut_at = self._text.at[line - 2]
+                if started:
+                    command.cut_at = self._backslash_before_comment()
                 command.pipes = self._s[self._at] == "|" and not self._s.startswith("||", self._at)
                 self._at += 1
                 if self._body and self._at == self._body.start:
@@ -119,6 +127,15 @@ class Lexer:
         while self._at < len(self._s):
             parts += [*self._word(split=False), self._take(1)]
         return Text.join(parts)
+
+    def _backslash_before_comment(self) -> int | None:
+        """At the end of a comment line, return the place of a backslash that ends the line above."""
+        if self._s[self._at] != "\n":
+            return None
+        line = self._s.rfind("\n", 0, self._at) + 1
+        if line > 1 and self._s[line - 2] == "\\" and _COMMENT.match(self._s, line):
+            return self._text.at[line - 2]
+        return None
 
     def _redirect(self, command: Command, redirect: re.Match[str]) -> None:
         operator = DOCUMENT.match(self._s, redirect.start(1))
@@ -148,17 +165,18 @@ class Lexer:
         self._at = match.end()
         if not self._s.startswith("(", self._at):
             value = Text.join(self._word(split=False), " ")
-            return Assignment(
-                name, [Text.made(UNKNOWN, name.start) if match[2] else value], False, bool(match[3])
-            )
+            if match[2]:
+                value = Text.made(UNKNOWN, name.start)  # one element of an array
+            return Assignment(name, [value], append=bool(match[3]))
         self._at += 1
         values = []
         while self._skip_blanks() and self._s[self._at] != ")":
             before = self._at
             values += self._word(split=True)
-            self._at += before == self._at
+            if self._at == before:
+                self._at += 1  # a sign that starts no word
         self._at += 1
-        return Assignment(name, values, True, bool(match[3]))
+        return Assignment(name, values, array=True, append=bool(match[3]))
 
     def _word(self, *, split: bool) -> list[Text]:
         fields: list[list[Text]] = [[]]
@@ -182,7 +200,7 @@ class Lexer:
             pair = self._take(2)
             return [None if pair.s == "\\\n" else pair[1:]]
         if letter == "'" or self._s.startswith("$'", self._at):
-            self._at += 1 + (letter == "$")
+            self._at += 2 if letter == "$" else 1
             return [self._until("'")]
         if letter == '"':
             self._at += 1
@@ -205,7 +223,8 @@ class Lexer:
             letter = self._s[self._at]
             if letter in "$`":
                 for number, word in enumerate(self._expansion(escapable=plain_start)):
-                    fields += [[]] if number else []
+                    if number:
+                        fields.append([])
                     fields[-1].append(word)
             elif letter == "\\":
                 pair = self._take(2)
@@ -240,7 +259,10 @@ class Lexer:
             cursor = token.end()
             if token[1] and (end := re.compile(rf"^[ \t]*{token[1]}$", re.MULTILINE).search(self._s, cursor)):
                 cursor = end.end()
-            depth += (token[0] == opening) - (token[0] == closing)
+            if token[0] == opening:
+                depth += 1
+            elif token[0] == closing:
+                depth -= 1
             if depth == 0:
                 return self._take(cursor - self._at)[1:-1]
         return self._take(len(self._s) - self._at)[1:]
@@ -248,4 +270,8 @@ class Lexer:
 
 def _fields(value: Text) -> list[Text | None]:
     words: list[Text | None] = [value.group(match) for match in re.finditer(r"\S+", value.s)]
-    return [None] * value.s[:1].isspace() + words + [None] * value.s[-1:].isspace()
+    if value.s[:1].isspace():
+        words.insert(0, None)
+    if value.s[-1:].isspace():
+        words.append(None)
+    return words

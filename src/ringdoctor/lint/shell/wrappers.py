@@ -11,7 +11,7 @@ from ringdoctor.lint.shell import forwarding
 from ringdoctor.lint.shell.scope import Variable
 from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.shell.words import ASSIGNMENT, ENV_FLAG, Assignment
-from ringdoctor.lint.text.placed import DEFAULTED, ONE_WAY, UNEXPORTED, UNKNOWN, Text
+from ringdoctor.lint.text.placed import DEFAULTED, ONE_BRANCH, UNEXPORTED, UNKNOWN, Text
 
 WORTH_READING = re.compile(
     r"NCCL?_|GLOO_|TORCH_DIST|CUDA_LAUNCH|torchrun|torch\.distributed|accelerate|\bsrun\b|\bpython"
@@ -41,6 +41,7 @@ _UTILITIES = re.compile(
     r"|ls|mkdir|rm|cp|mv|ln|chmod|touch|tar|rsync|scp|date|hostname|sleep|wait|exit|return|module|ml|ulimit"
     r"|nvidia-smi|rocm-smi|ibstat|ip|ifconfig|getent|nslookup|scontrol|squeue|make|cmake|trap|alias|man|for|case"
 )
+_COMMON_IN_WRAPPERS = {"echo", "hostname", "nvidia-smi", "mkdir", "pkill", "pip", "grep", "install"}
 _TAKES_A_NAME = {
     *("--name", "-n", "--entrypoint", "--job-name", "-J", "--user", "-w", "--workdir"),
     *("-launcher", "--launcher", "-bootstrap", "-R", "--rcmd"),
@@ -48,15 +49,17 @@ _TAKES_A_NAME = {
 
 
 def program(word: Text) -> str:
-    return word.s.rpartition("/")[2].lstrip(DEFAULTED + ONE_WAY)
+    """Return the name of the program that a word starts, without its folder."""
+    return word.s.rpartition("/")[2].lstrip(DEFAULTED + ONE_BRANCH)
 
 
-def elsewhere(at: int, how: str = UNKNOWN_WRAPPER) -> Resources:
-    """A step that may run on any number of nodes."""
+def unsized_step(at: int, how: str = UNKNOWN_WRAPPER) -> Resources:
+    """Return a step that may run on any number of nodes."""
     return Resources(how, at, counts_tasks=False)
 
 
 def assign_word(shell: Shell, word: Text, *, export: bool = True) -> None:
+    """Set the variable if the word is `NAME=value`."""
     if match := ASSIGNMENT.match(word.s):
         shell.assign(Assignment(word.group(match, 1), [word[match.end() :]]), export=export)
 
@@ -66,7 +69,7 @@ def execute(shell: Shell, words: list[Text], stdin: Text | None) -> None:
     while words:
         shell.facts.spend(len(words))
         name = program(words[0])
-        if words[0].s.startswith(ONE_WAY):
+        if words[0].s.startswith(ONE_BRANCH):
             shell.context = replace(shell.context, conditional=True)
         if _UTILITIES.fullmatch(name) and name not in shell.functions:
             return
@@ -129,6 +132,7 @@ def _slurm(shell: Shell, name: str, words: list[Text]) -> list[Text]:
 
 
 def assign_list(shell: Shell, listed: Text) -> None:
+    """Export each variable of `A=1,B=2`, whose values may hold commas."""
     for match in re.finditer(r"(?:^|,)(\w+=.*?)(?=,\w+=|,ALL\b|,[A-Z_]{6,}(?:,|$)|$)", listed.s):
         assign_word(shell, listed.group(match, 1))
 
@@ -180,7 +184,7 @@ def _wrapper(shell: Shell, name: str, words: list[Text], stdin: Text | None) -> 
     forwarding.through(shell, name, words[0].start, own)
     step = shell.context.step
     if name in _REMOTE or name in MPI_LAUNCHERS or not (known or step):
-        step = elsewhere(words[0].start, name if known else UNKNOWN_WRAPPER)
+        step = unsized_step(words[0].start, name if known else UNKNOWN_WRAPPER)
     shell.context = replace(shell.context, step=step, direct=False)
     _take_settings(shell, own, bare=known)
     if rest and ((name in _REMOTE and not stdin) or " " in rest[0].s):
@@ -206,16 +210,7 @@ def _starts_command(words: list[Text], at: int, known: bool) -> bool:
     name = program(word)
     if not known:
         return name in (*launchers.TOOLS, "srun", "mpirun", "bash") or bool(launchers.PYTHON.fullmatch(name))
-    plain = word.s == name and name in (
-        "echo",
-        "hostname",
-        "nvidia-smi",
-        "mkdir",
-        "pkill",
-        "pip",
-        "grep",
-        "install",
-    )
+    plain = word.s == name and name in _COMMON_IN_WRAPPERS
     return plain or name in _HANDLED or bool(launchers.PYTHON.fullmatch(name)) or name.endswith("_perf")
 
 

@@ -19,6 +19,8 @@ _INDIRECT = re.compile(
 
 
 class Mentions:
+    """Finds the names that a file reads, passes on or prints, apart from assigning them."""
+
     def __init__(self, content: str, assignments: Collection[int]) -> None:
         self.read: set[str] = set()
         """Names whose value the file itself uses."""

@@ -16,7 +16,7 @@ NODE_COUNT = "\ue005"
 OWN_HOST = "\ue006"
 """`$(hostname)` inside a task, which differs on every node."""
 
-ONE_WAY = "\ue007"
+ONE_BRANCH = "\ue007"
 """Precedes a command line that only one branch of the script builds."""
 
 UNEXPORTED = "\ue008"
@@ -27,12 +27,14 @@ OWN_RANDOM = "\ue009"
 NODE_LIST = "\ue00a"
 """SLURM's list of all the job's nodes, such as `gpu[01-04]`."""
 
-_HOLE = re.compile("[\ue000-\ue00a]")
+_MARKER = re.compile("[\ue000-\ue00a]")
 _NOT_ASCII = re.compile(r"[^\t\n -~]")
 
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """Holds a string, and the offset in the file that each of its characters came from."""
+
     s: str = ""
     at: Sequence[int] = ()
     """The offset in the file of each character."""
@@ -65,18 +67,19 @@ class Text:
 
     @property
     def literal(self) -> str | None:
-        return None if _HOLE.search(self.s) else self.s
+        """Return the string, or None if any part of it is only known at run time."""
+        return None if _MARKER.search(self.s) else self.s
 
     @property
     def likely(self) -> str | None:
         """The text when no default is overridden."""
         plain = self.s.replace(DEFAULTED, "")
-        return None if _HOLE.search(plain) else plain
+        return None if _MARKER.search(plain) else plain
 
     @property
     def opaque(self) -> bool:
         """It starts with something unknown and shows no sign of being a path, so it may be anything."""
-        return bool(_HOLE.match(self.s)) and not re.search(r"/|\.(?:py|sh)$|torchrun$|python3?$", self.s)
+        return bool(_MARKER.match(self.s)) and not re.search(r"/|\.(?:py|sh)$|torchrun$|python3?$", self.s)
 
     @property
     def number(self) -> int | None:
@@ -85,8 +88,9 @@ class Text:
     def group(self, match: re.Match[str], group: int | str = 0) -> "Text":
         return self[match.start(group) : match.end(group)]
 
-    def where(self, hole: str) -> int | None:
-        return self.at[self.s.index(hole)] if hole in self.s else None
+    def where(self, marker: str) -> int | None:
+        """Return the offset in the file of the first such marker, if there is one."""
+        return self.at[self.s.index(marker)] if marker in self.s else None
 
     def lines(self) -> list["Text"]:
         return [self.group(match) for match in re.finditer(r"[^\n]+", self.s)]

@@ -33,6 +33,8 @@ class Edit(NamedTuple):
 
 
 class Source:
+    """Decodes a launch file, turns offsets into lines and columns, and applies edits to its bytes."""
+
     def __init__(self, name: str, data: bytes) -> None:
         if len(data) > LARGEST_FILE:
             raise Refused(f"is larger than {LARGEST_FILE // 1024**2} MiB")
@@ -78,7 +80,10 @@ class Source:
         origin = self.offset(line) + start - margin
         places = [place - origin for place in about if 0 <= place - origin < len(shown)]
         shown = masked(shown, places)[margin:]
-        shown = "..." * bool(start) + shown[:_WIDEST] + "..." * (len(shown) > _WIDEST)
+        if len(shown) > _WIDEST:
+            shown = shown[:_WIDEST] + "..."
+        if start:
+            shown = "..." + shown
         return Evidence(printable(shown), file=self.name, line=line, column=column)
 
     def allows(self, edit: Edit) -> bool:

@@ -14,7 +14,7 @@ _WHOLE_FILE = 0
 
 
 class Suppressions:
-    """A comment covers its line, or the next one if it stands alone, with the lines that continue it."""
+    """Finds what ignore comments cover: their line, or the next if they stand alone, with continuations."""
 
     def __init__(self, source: Source) -> None:
         self._ids: dict[int, set[str]] = defaultdict(set)

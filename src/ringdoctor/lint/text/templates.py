@@ -22,7 +22,7 @@ _STAND_IN = re.compile(
 
 
 def unfilled(text: Text) -> Text:
-    """Without Helm's and Jinja's directives, and with `{{ field }}` and `<field>` unknown."""
+    """Blank Helm's and Jinja's directives, and mark `{{ field }}` and `<field>` as unknown."""
     plain = text.masked(_DIRECTIVE, " ")
     if plain.s != text.s:
         plain = plain.without(_BLANK_LINE)  # at the start of a block of YAML, its length is an indentation
@@ -30,4 +30,5 @@ def unfilled(text: Text) -> Text:
 
 
 def is_placeholder(value: str) -> bool:
+    """Tell whether the value is one that the user or a template has yet to fill in."""
     return bool(_STAND_IN.search(value[:400]))

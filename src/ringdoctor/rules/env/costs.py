@@ -59,6 +59,7 @@ _COSTS: dict[str, tuple[_Test, str]] = {
 
 
 def cost(name: str, value: str, versions: Versions) -> Problem | None:
+    """Return a note if this valid setting costs speed or safety."""
     if name not in _COSTS or not value or not _COSTS[name][0](value):
         return None
     if name == "NCCL_IB_GID_INDEX" and versions.nccl < (2, 21, 0):
@@ -68,6 +69,7 @@ def cost(name: str, value: str, versions: Versions) -> Problem | None:
 
 
 def disables_rdma(name: str, value: str) -> bool:
+    """Tell whether the setting turns InfiniBand and RoCE off."""
     return (name == "NCCL_IB_DISABLE" and integer(value, 0) != 0) or (
         name == "NCCL_NET" and value.lower() == "socket"
     )

@@ -19,6 +19,7 @@ _ONLY_LOGS = re.compile(r"\w*(DEBUG|LOG)\w*")
 
 @rule
 def not_forwarded(context: RuleContext) -> Iterator[Result]:
+    """Report variables that the caller has set, and that Ray or Kubernetes does not bring to the nodes."""
     launcher = context.snapshot.launcher
     if launcher not in ("ray", "kubernetes"):
         return

@@ -23,7 +23,7 @@ MUST_AGREE = {
 
 
 def judge(name: str, value: str | None, versions: Versions) -> list[Problem]:
-    """`value` is None where it cannot be known. A variable that nothing reads has no bad or costly value."""
+    """Return a variable's problems. `value` is None if unknown, and is not judged if nothing reads it."""
     if not WATCHED.fullmatch(name):
         return []
     named = name_problem(name, versions)
@@ -34,7 +34,7 @@ def judge(name: str, value: str | None, versions: Versions) -> list[Problem]:
 
 
 def disagreements(environments: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, list[str], Problem]]:
-    """Each variable that must agree and does not, with the nodes outside the largest group."""
+    """Yield each variable that must agree and does not, with the nodes outside the largest group."""
     for name in sorted({name for values in environments.values() for name in values} & MUST_AGREE.keys()):
         groups: dict[object, list[str]] = {}
         for node, values in environments.items():

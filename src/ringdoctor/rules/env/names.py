@@ -8,10 +8,10 @@ from ringdoctor.model.findings import Severity
 from ringdoctor.nccl.variables import Variable, catalogue
 from ringdoctor.rules.env.problem import Problem, Versions
 
-# Slips of the finger only: HCCL, RCCL, MCCL and the like are other vendors' libraries.
-_SLIPS = "NCC|NCL|NCLL|NNCL|NNCCL|NCCCL|NCCLL|NCLC|CNCCL"
+# Typos only: HCCL, RCCL, MCCL and the like are other vendors' libraries.
+_TYPOS_OF_NCCL = "NCC|NCL|NCLL|NNCL|NNCCL|NCCCL|NCCLL|NCLC|CNCCL"
 WATCHED = re.compile(
-    rf"(?i:(?:PY)?(?:TORCH_)?NCCL|GL[O0][O0]|TORCH_FR|{_SLIPS})_\w{{1,120}}"
+    rf"(?i:(?:PY)?(?:TORCH_)?NCCL|GL[O0][O0]|TORCH_FR|{_TYPOS_OF_NCCL})_\w{{1,120}}"
     r"|TORCH_DIST(?:RIBUTED)?_\w{1,60}|CUDA_LAUNCH_BLOCK\w{0,9}",
     re.ASCII,
 )
@@ -19,7 +19,7 @@ WATCHED = re.compile(
 
 _PREFIXES = ("NCCL_", "TORCH_NCCL_", "TORCH_DISTRIBUTED_", "GLOO_")
 # Plugins' families, whose lists are incomplete, and what images, modules and build systems set.
-_SOMEONE_ELSES = re.compile(
+_THIRD_PARTY = re.compile(
     r"NCCL_(?:FASTRAK|GPUDIRECT_?TCPX|TCPXO?|SHIMNET|GIB|SHARP|UCX|OFI|IBEXT|INSPECTOR|PROFILER?|TUNER|TESTS?"
     r"|CTRAN|MSCCL|RDMA_SHARP|TELEMETRY|BENCH\w*|BUILD|INSTALL|PACKAGE|PKG|PLUGIN|CUDA_VERSION)(?:_\w+)?"
     r"|\w+_(?:HOME|ROOT|PREFIX|DIRS?|PATH|LIBS?|LIBDIR|LIBRARY|LIBRARIES|INC|INCLUDE|INCDIR|VER|VERSION|TAG"
@@ -29,7 +29,7 @@ _SOMEONE_ELSES = re.compile(
 _IN_RECIPES = {"NCCL_AVOID_RECORD_STREAMS", "NCCL_MAX_P2P_CHANNELS", "NCCL_MIN_P2P_CHANNELS"}
 
 _TIMEOUT = "Unless your own code reads it, pass timeout=timedelta(...) to init_process_group instead."
-_MYTHS = {
+_INVENTED_NAMES = {
     r"NCCL_(?:SOCKET|CONNECT|CONNECTION|NET)_TIMEOUT(?:_\w+)?": (
         "Remove it. NCCL_SOCKET_RETRY_CNT and NCCL_SOCKET_RETRY_SLEEP_MSEC set how long NCCL tries to "
         "connect, and init_process_group(timeout=...) how long a collective may take."
@@ -61,6 +61,7 @@ _STILL_AROUND = (2, 19, 0)
 
 
 def name_problem(name: str, versions: Versions) -> Problem | None:
+    """Return the problem with a name that these releases do not read, or have replaced."""
     variable = catalogue().get(name)
     if variable is None:
         return _unknown(name)
@@ -97,13 +98,13 @@ def _too_new(variable: Variable, versions: Versions) -> Problem:
 @lru_cache(maxsize=1024)
 def _unknown(name: str) -> Problem | None:
     summary = f"Neither NCCL nor PyTorch reads {name}, so it has no effect."
-    for pattern, fix in _MYTHS.items():
+    for pattern, fix in _INVENTED_NAMES.items():
         if re.fullmatch(pattern, name) and not name.startswith(("NCCL_GPUDIRECTTCPX", "NCCL_GPUDIRECT_TCPX")):
             return Problem("env.unknown", "warning", summary, fix)
-    if meant := _near_miss(name):
+    if meant := _intended_name(name):
         severity: Severity = "note" if name in _IN_RECIPES else "warning"
         return Problem("env.unknown", severity, summary, f"Did you mean {meant}?")
-    if _SOMEONE_ELSES.fullmatch(name) or not name.startswith(_PREFIXES):
+    if _THIRD_PARTY.fullmatch(name) or not name.startswith(_PREFIXES):
         return None
     if not name.isupper():
         return None
@@ -125,9 +126,9 @@ def _by_words() -> dict[tuple[str, ...], str]:
     return {tuple(sorted(name.split("_"))): name for name in _current()}
 
 
-def _near_miss(name: str) -> str | None:
+def _intended_name(name: str) -> str | None:
     """The real name that this is a misspelling of."""
-    written = re.sub(rf"^(?:{_SLIPS})_", "NCCL_", name.upper()).replace("PYTORCH_", "TORCH_")
+    written = re.sub(rf"^(?:{_TYPOS_OF_NCCL})_", "NCCL_", name.upper()).replace("PYTORCH_", "TORCH_")
     written = re.sub("^GL[O0]{2}_", "GLOO_", written)
     names = _current()
     spellings = [written, f"TORCH_{written}", written.removeprefix("TORCH_")]
@@ -135,16 +136,22 @@ def _near_miss(name: str) -> str | None:
     spellings += [written.replace(long, short) for long, short in _ABBREVIATIONS]
     for spelling in spellings:
         if real := _by_words().get(tuple(sorted(spelling.split("_")))):
-            return _todays(real)
-    if _SOMEONE_ELSES.fullmatch(written):
+            return _current_spelling(real)
+    if _THIRD_PARTY.fullmatch(written):
         return None
     letters = written.replace("_", "")
-    allowed = 1 if len(letters) < 13 else 2 if len(letters) < 20 else 3
+    allowed = _typos_allowed(len(letters))
     distance, real = min((_distance(letters, real.replace("_", ""), allowed), real) for real in names)
-    return _todays(real) if distance <= allowed else None
+    return _current_spelling(real) if distance <= allowed else None
 
 
-def _todays(name: str) -> str:
+def _typos_allowed(length: int) -> int:
+    if length < 13:
+        return 1
+    return 2 if length < 20 else 3
+
+
+def _current_spelling(name: str) -> str:
     return f"TORCH_{name}" if catalogue()[name].replaced_by == f"TORCH_{name}" else name
 
 

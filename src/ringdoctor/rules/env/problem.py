@@ -8,6 +8,8 @@ from ringdoctor.nccl.version import NEWEST, Version
 
 
 class Versions(NamedTuple):
+    """Names the releases of NCCL and PyTorch that variables are judged for."""
+
     nccl: Version = NEWEST
     torch: Version = NEWEST_TORCH
 
@@ -16,6 +18,8 @@ class Versions(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """Describes a mistake and its fix, before a file or a node makes a finding of it."""
+
     id: str
     severity: Severity
     summary: str

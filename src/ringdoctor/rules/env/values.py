@@ -23,10 +23,12 @@ _LONGEST_SHOWN = 80
 
 
 def assignment(name: str, value: str) -> str:
+    """Return `NAME=value` for a summary, with a long value cut short."""
     return f"{name}={value if len(value) <= _LONGEST_SHOWN else value[:_LONGEST_SHOWN] + '...'}"
 
 
 def value_problem(name: str, value: str, versions: Versions) -> Problem | None:
+    """Return the problem with a value that its reader refuses or misreads, if any."""
     variable = catalogue().get(name)
     if not variable or not variable.kind or not value:
         return None
@@ -36,23 +38,27 @@ def value_problem(name: str, value: str, versions: Versions) -> Problem | None:
         flaw = _tuning(value, _ALGORITHMS if variable.kind == "algorithms" else _PROTOCOLS, versions)
     else:
         flaw = _KINDS[variable.kind](value)
-    return flaw and Problem("env.bad-value", flaw[0], f"{assignment(name, value)} {flaw[1]}.", flaw[2])
+    if flaw is None:
+        return None
+    return Problem("env.bad-value", flaw.severity, f"{assignment(name, value)} {flaw.effect}.", flaw.fix)
 
 
 def _integer(variable: Variable, value: str) -> Flaw | None:
     read = filters.integer(value, 0)
     if variable.kind == "torch-int" and not re.match(r"\s*[-+]?\d", value):
-        return "error", "is not a number, so PyTorch raises an error", "Write an integer, such as 1."
+        return Flaw("error", "is not a number, so PyTorch raises an error", "Write an integer, such as 1.")
     if not re.fullmatch(r"\s*[-+]?(?:0[xX][0-9a-fA-F]+|0[0-7]*|[1-9]\d*)\s*", value):
         meant = re.fullmatch(r"(?i)false|no|off|disabled?|[\"']0[\"']|\d+(?:\.0*|\s*[,;]|\s+#.*)", value)
         fix = "Write 1." if value.lower() in ("true", "yes", "on") else "Write a plain integer."
-        return "note" if meant else "warning", f"is not an integer, and is read as {read}", fix
+        return Flaw("note" if meant else "warning", f"is not an integer, and is read as {read}", fix)
     if variable.bounds and str(read) != variable.default:
         low, high = variable.bounds
         if not low <= read <= high:
             severity: Severity = "note" if variable.type.endswith("tolerated") else "warning"
             hint = _RANGE_HINTS.get(variable.name, "")
-            return severity, f"is outside the range {max(low, 0)} to {high}", f"{hint}Use a value in range."
+            return Flaw(
+                severity, f"is outside the range {max(low, 0)} to {high}", f"{hint}Use a value in range."
+            )
     return None
 
 
@@ -75,7 +81,7 @@ def _tuning(value: str, choices: tuple[str, ...], versions: Versions) -> Flaw | 
         if wrong:
             effect = "refuses to start with" if versions.nccl >= (2, 24, 0) else "ignores"
             fix = f"Remove the variable, or choose from {', '.join(choices)}."
-            return "warning", f"holds {wrong[0][:40]!r}, which NCCL {effect}", fix
+            return Flaw("warning", f"holds {wrong[0][:40]!r}, which NCCL {effect}", fix)
     return None
 
 
@@ -83,13 +89,13 @@ def _level(value: str) -> Flaw | None:
     if value in _LEVELS or value[0].isdigit():
         return None
     fix = f"Write {value.upper()}." if value.upper() in _LEVELS else "Use LOC, NVL, PIX, PXB, PHB or SYS."
-    return "warning", "is not a level that NCCL knows, so it is ignored", fix
+    return Flaw("warning", "is not a level that NCCL knows, so it is ignored", fix)
 
 
 def _log_level(value: str) -> Flaw | None:
     if value.upper() in ("VERSION", "WARN", "ATTN", "INFO", "ABORT", "TRACE", "NONE", "OFF", "0", "FALSE"):
         return None
-    return "note", "is not a log level, so NCCL prints nothing, not even warnings", "Use WARN or INFO."
+    return Flaw("note", "is not a log level, so NCCL prints nothing, not even warnings", "Use WARN or INFO.")
 
 
 def _subsystems(value: str) -> Flaw | None:
@@ -98,13 +104,15 @@ def _subsystems(value: str) -> Flaw | None:
     if not wrong:
         return None
     fix = f"Choose from {_SUBSYSTEMS.pattern.replace('|', ', ')}."
-    return "note", f"holds {wrong[0][:40]!r}, which is not a subsystem of NCCL's log", fix
+    return Flaw("note", f"holds {wrong[0][:40]!r}, which is not a subsystem of NCCL's log", fix)
 
 
 def _log_file(value: str) -> Flaw | None:
     if "%p" in value or value.startswith("/dev/"):
         return None
-    return "note", "is the same file for several ranks, which overwrite each other", "Add .%h.%p to the name."
+    return Flaw(
+        "note", "is the same file for several ranks, which overwrite each other", "Add .%h.%p to the name."
+    )
 
 
 def _network(value: str) -> Flaw | None:
@@ -112,17 +120,15 @@ def _network(value: str) -> Flaw | None:
         r"(?i)roce(?:v?2)?|rdma|infiniband|tcp|sockets|ethernet|efa|(?:ib|eth|mlx5_)\d+|[01]", value
     ):
         fix = "Remove it, or use IB (which covers RoCE), Socket or a plugin's name."
-        return "warning", "is not the name of one of NCCL's networks, so NCCL fails to start", fix
+        return Flaw("warning", "is not the name of one of NCCL's networks, so NCCL fails to start", fix)
     return None
 
 
 def _address(value: str) -> Flaw | None:
     if re.search(r":\d+$", value):
         return None
-    return (
-        "warning",
-        "is not HOST:PORT, so NCCL fails to start",
-        "Remove it: PyTorch shares the id by itself.",
+    return Flaw(
+        "warning", "is not HOST:PORT, so NCCL fails to start", "Remove it: PyTorch shares the id by itself."
     )
 
 
@@ -130,7 +136,7 @@ def _one_of(choices: tuple[str, ...], severity: Severity, effect: str, *, any_ca
     def check(value: str) -> Flaw | None:
         if value in choices or (any_case and value.lower() in map(str.lower, choices)):
             return None
-        return severity, effect, f"Use one of {', '.join(choices)}."
+        return Flaw(severity, effect, f"Use one of {', '.join(choices)}.")
 
     return check
 

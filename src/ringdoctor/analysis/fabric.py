@@ -18,13 +18,15 @@ HOPELESS_MEMLOCK = 1 << 20
 
 
 class Fault(NamedTuple):
+    """Something that would stop a job on one rail, and the nodes at fault."""
+
     kind: Kind
     rail: int
     nodes: list[str]
 
 
 def memlock_of(view: View) -> int | None:
-    """None is unlimited."""
+    """Return the bytes that the job may pin on this node, or None for no limit."""
     return None if view.facts.locks_freely or view.facts.memlock is None else view.facts.memlock.soft
 
 
@@ -40,10 +42,12 @@ def matters(snapshot: Snapshot) -> bool:
 
 
 class Fabric:
+    """The RDMA network as NCCL would use it under one set of settings: its rails, and their faults."""
+
     def __init__(
         self, snapshot: Snapshot, settings: Settings | None = None, views: dict[str, View] | None = None
     ) -> None:
-        """It has no nodes where none has a fabric or asks for one. `views` spares working them out."""
+        """Build each node's view, unless `views` has them. Without any RDMA there are no views."""
         self.snapshot, self.settings = snapshot, settings or {}
         if views is None:
             views = {
@@ -58,7 +62,7 @@ class Fabric:
         return rails.view_of(node, self.snapshot.facts[node], settings.get(node), ranks)
 
     def changed(self, changes: Settings, only: Iterable[str] | None = None) -> "Fabric":
-        """With these changes on top. `only` cuts it down to some nodes."""
+        """Return the fabric with these settings added. `only` keeps just those nodes."""
         if not changes and only is None:
             return self
         merged = self.settings | {node: self.settings.get(node, {}) | own for node, own in changes.items()}
@@ -70,11 +74,12 @@ class Fabric:
 
     @cached_property
     def model(self) -> View | None:
+        """The typical healthy node, with which the others are compared."""
         return rails.typical(self.views)
 
     @cached_property
     def ports(self) -> dict[str, dict[int, Port]]:
-        """By node, then rail."""
+        """The ports in use, by node and then rail."""
         model = self.model
         return {node: rails.arrange(view, model) for node, view in self.views.items() if model and view.used}
 
@@ -84,19 +89,22 @@ class Fabric:
         found: dict[int, dict[str, tuple[Port, End]]] = {}
         for node, own in self.ports.items():
             view = self.views[node]
-            for rail, port in own.items() if view.verbs else ():
+            if not view.verbs:
+                continue
+            for rail, port in own.items():
                 found.setdefault(rail, {})[node] = port, view.end(port)
         return dict(sorted(found.items()))
 
     @cached_property
     def writes(self) -> dict[int | None, list[Write]]:
-        """Those made with these settings' GIDs and keys, by rail. Under None, those across rails."""
+        """The test writes that used these settings' GIDs and keys, by rail. None holds those across rails."""
         found: dict[int | None, list[Write]] = {}
         rail_of = {end: rail for rail, members in self.rails.items() for _, end in members.values()}
         for write in self.snapshot.writes:
             one, other = rail_of.get(write.one), rail_of.get(write.other)
             if one is not None and other is not None:
-                found.setdefault(one if one == other else None, []).append(write)
+                rail = one if one == other else None
+                found.setdefault(rail, []).append(write)
         return found
 
     @cached_property
@@ -110,25 +118,26 @@ class Fabric:
 
     @cached_property
     def isolated(self) -> bool:
-        """Each rail is a network of its own, which is a normal way to build one."""
+        """Whether the rails cannot reach each other, which is a normal way to build a fabric."""
         suspect = {end for write in self.failures for end in (write.one, write.other)}
         crossings = [w for w in self.writes.get(None, []) if not suspect.intersection((w.one, w.other))]
         return bool(crossings) and all(write.failed for write in crossings)
 
     @cached_property
     def fast(self) -> list[str]:
+        """The nodes on which NCCL uses something better than TCP."""
         return [node for node, view in self.views.items() if view.fast]
 
     @cached_property
     def split(self) -> bool:
-        """The nodes would take different networks, and so could not connect."""
+        """Whether the nodes would take different networks, and so could not connect."""
         started = [view for view in self.views.values() if view.network]
         networks = {"ofi" if plugins.is_libfabric(view.network or "") else view.network for view in started}
         return len(networks) > 1 or len({view.fast for view in started}) > 1
 
     @cached_property
     def passed_over(self) -> set[str]:
-        """The ports that a whole node has and does not use. Where one is used, it stands in for another."""
+        """The model node's spare ports. A node that uses one does so in place of a port that it lacks."""
         model = self.model
         return {p.label for p in model.rdma.ports} - {p.label for p in model.used} if model else set()
 
@@ -150,9 +159,12 @@ class Fabric:
             if (needed - rails.unmissed(view, model)).intersection(port.label for port in view.idle):
                 return True
             # A port that is absent is missed only where most nodes have it.
-            if not fewer_up or 2 * equipped < len(alike) or needed <= {port.label for port in view.listed}:
+            most_have_it = 2 * equipped >= len(alike)
+            has_all_needed = needed <= {port.label for port in view.listed}
+            if not fewer_up or not most_have_it or has_all_needed:
                 return False
-            return fewer_used or (view.rate < model.rate and view.used[0].label in self.passed_over)
+            on_slower_spare = view.rate < model.rate and view.used[0].label in self.passed_over
+            return fewer_used or on_slower_spare
 
         return [node for node, view in alike.items() if view.used and lacks(view)]
 
@@ -170,6 +182,7 @@ class Fabric:
         return measured | {node for node, limit in limits if limit is not None and limit <= HOPELESS_MEMLOCK}
 
     def _on(self, rail: int) -> Iterator[Fault]:
+        """Yield one rail's faults. What the facts explain comes before what only the writes show."""
         members, writes = self.rails[rail], self.writes.get(rail, [])
         if starved := [node for node in members if node in self._starved]:
             yield Fault("memlock", rail, starved)
@@ -184,7 +197,7 @@ class Fabric:
             yield Fault("uneven", rail, lacking)
 
     def _stand_ins(self, rail: int, failed: list[Write]) -> Fault | None:
-        """Where a rail fails only because some node puts another port in the place of one that it lacks."""
+        """Blame the nodes that use a spare port, if the rail would work without them."""
         members = self.rails[rail]
         odd = dict.fromkeys(n for n in self.short if n in members and members[n][0].label in self.passed_over)
         rest = {node: member for node, member in members.items() if node not in odd}
@@ -194,14 +207,16 @@ class Fabric:
 
 
 def minority(values: Mapping[str, object]) -> list[str]:
-    """Without a majority, all of them."""
+    """Return the nodes whose value differs from the most common one, or all of them in a tie."""
     counts = Counter(values.values()).most_common(2)
     if len(counts) < 2:
         return []
-    return [node for node, value in values.items() if value != counts[0][0] or counts[0][1] == counts[1][1]]
+    (commonest, most), (_, second_most) = counts
+    return [node for node, value in values.items() if value != commonest or most == second_most]
 
 
 def _foreseen(rail: int, members: Mapping[str, tuple[Port, End]]) -> Fault | None:
+    """Return a fault that the facts alone show: differing link layers, partitions or GIDs."""
     layers = {node: port.link_layer or INFINIBAND for node, (port, _) in members.items()}
     if odd := minority(layers):
         return Fault("layers", rail, odd)

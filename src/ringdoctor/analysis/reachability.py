@@ -12,6 +12,8 @@ Fault = Literal["wrong", "blocked", "mtu"]
 
 
 class Reach:
+    """An index of the TCP probes: which addresses work, why the others fail, and which node is at fault."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._facts = snapshot.alive
         self._networks = snapshot.networks
@@ -43,10 +45,15 @@ class Reach:
         return self._failed.get((node, address), [])
 
     def works(self, node: str, address: str) -> bool:
+        """Whether the address was probed, and every probe of it passed."""
         return bool(self.probes(node, address)) and not self.failures(node, address)
 
     def cost(self, node: str, addresses: Iterable[str]) -> tuple[int, int, int]:
-        """The peers that these addresses do not lead from, those that fail at all, and internal addresses."""
+        """Rate a choice of addresses, lowest best.
+
+        The three counts are the peers from which an address leads elsewhere, the peers that fail for any
+        reason, and the failing addresses that are internal to the node.
+        """
         key = node, tuple(addresses)
         if key not in self._costs:
             failed = [probe for address in key[1] for probe in self.failures(node, address)]
@@ -56,6 +63,7 @@ class Reach:
         return self._costs[key]
 
     def fault(self, probe: Probe) -> Fault:
+        """Classify a failed probe as a wrong address, a filter or an MTU fault."""
         if id(probe) not in self._faults:
             self._faults[id(probe)] = probe, self._fault(probe)  # holding the probe keeps its id its own
         return self._faults[id(probe)][1]
@@ -78,7 +86,7 @@ class Reach:
         return "blocked" if self._is_main(probe) else "wrong"
 
     def is_own(self, probe: Probe) -> bool:
-        """The prober has that address itself, so the connection never left it."""
+        """Whether the sender has the probed address itself, so that the connection never left it."""
         mine = (probe.source, probe.address) in self._held or is_loopback(probe.address)
         return mine and not self._facts[probe.source].shares_network_with(self._facts[probe.target])
 
@@ -86,12 +94,12 @@ class Reach:
         return self._owners.get(address, [])
 
     def is_shared(self, node: str, address: str | None) -> bool:
-        """Another machine has that address too."""
+        """Whether another machine has this node's address too."""
         others = (other for other in self.owners(address or "") if other != node)
         return any(not self._facts[other].shares_network_with(self._facts[node]) for other in others)
 
     def is_internal(self, node: str, address: str) -> bool:
-        """It repeats on other nodes by design, as on a container bridge or a management controller's link."""
+        """Whether the address repeats on other nodes by design, as on a container bridge or a BMC's link."""
         network = self._networks[node]
         entry = network.owner(address)
         link = network.interface(entry.interface) if entry else None
@@ -99,20 +107,18 @@ class Reach:
         return local and self.is_shared(node, address)
 
     def twin_of_dead_link(self, probe: Probe) -> str | None:
-        """Another interface of the sender on the peer's subnet, when the route takes one to nobody."""
+        """Name the sender's other interface on the peer's subnet, if the route took one that is dead."""
         if probe.neighbour is not False or probe.gateway or (probe.source, probe.via) in self._live_links:
             return None
         others = (entry for entry in self._networks[probe.source].addresses if entry.interface != probe.via)
         return next((entry.interface for entry in others if on_subnet(probe.address, entry)), None)
 
     def is_shadowed(self, probe: Probe) -> bool:
-        """The sender takes the peer for a neighbour, on a link that is not the peer's."""
+        """Whether a local subnet of the sender covers the peer's address, and so captures its traffic."""
         if probe.neighbour is not False or probe.gateway or not self._speaks_from(probe):
             return False
-        theirs, link = (
-            self._networks[probe.target].owner(probe.address),
-            self._networks[probe.source].interface(probe.via or ""),
-        )
+        theirs = self._networks[probe.target].owner(probe.address)
+        link = self._networks[probe.source].interface(probe.via or "")
         elsewhere = theirs and probe.from_address and not on_subnet(probe.from_address, theirs)
         return bool(elsewhere or (link and link.is_local_bridge))
 
@@ -136,7 +142,7 @@ class Reach:
         return [node for node in self._facts if node in guilty]
 
     def _speaks_from(self, probe: Probe) -> bool:
-        """The address is the one that the target itself uses towards this peer, so it is no stray one."""
+        """Whether the target itself uses the probed address when it connects to the sender."""
         return any(
             back.from_address == probe.address for back in self._between.get((probe.target, probe.source), [])
         )
@@ -152,6 +158,7 @@ class Reach:
         )
 
     def _is_main(self, probe: Probe) -> bool:
+        """Whether the probed address is the one that the target's name or default route points to."""
         facts = self._facts[probe.target]
         is_named = probe.address in (facts.resolved.get(facts.hostname) or [])
         return is_named or self._networks[probe.target].has_default_route(self._interface(probe))

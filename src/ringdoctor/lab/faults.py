@@ -41,7 +41,7 @@ def outgoing_firewall(host: Host) -> None:
 
 
 def cut_long_transfers(host: Host) -> None:
-    """Everything stops once 2 MB have come in. Probes pass, and only a real collective finds it."""
+    """Drop all traffic after 2 MB have come in. Probes pass, and only a real collective finds it."""
     _filter(host, "input", "quota over 2 mbytes drop")
 
 
@@ -51,10 +51,11 @@ def remove_filters(host: Host) -> None:
 
 
 def _filter(host: Host, hook: str, rule: str) -> None:
+    interface = "iif" if hook == "input" else "oif"
     rules = f"""table inet lab {{
         chain {hook} {{
             type filter hook {hook} priority 0
-            {hook[0]}if lo accept
+            {interface} lo accept
             {rule}
         }}
     }}"""
@@ -70,10 +71,11 @@ def mtu_black_hole(hosts: Sequence[Host], victim: Host, mtu: int = 1500) -> None
 
 
 def own_name_on_loopback(host: Host) -> None:
-    """As Debian's installer leaves /etc/hosts. Call it after `Lab.ready`."""
+    """Make the host's name resolve to 127.0.1.1, as Debian's installer does. Call it after `Lab.ready`."""
     names = {other.name: other.address for other in host.lab.hosts.values() if other.address}
     host.write_hosts_file({**names, host.name: "127.0.1.1"})
 
 
 def small_shared_memory(host: Host, size: str = "64m") -> None:
+    """Shrink /dev/shm, by default to Docker's 64 MiB."""
     host.shell(f"mount -t tmpfs -o size={shlex.quote(size)} shm /dev/shm")

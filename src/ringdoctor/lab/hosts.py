@@ -42,10 +42,11 @@ cat <&3 >/dev/null & wait $!
 
 
 class LabError(Exception):
-    """The lab cannot be built here. The message says what is missing."""
+    """Raised when the lab cannot be built here. The message says what is missing."""
 
 
 def tool(name: str) -> str:
+    """Return a program's path, looking in the sbin folders too."""
     path = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"]))
     if path is None:
         raise LabError(f"`{name}` is missing. Install the {_PACKAGES.get(name, name)} package.")
@@ -60,6 +61,8 @@ def _checked(argv: Sequence[str], text: str | None = None) -> str:
 
 
 class Host:
+    """One machine of a lab, on which commands run and interfaces are made."""
+
     def __init__(self, lab: "Lab", name: str, pid: int) -> None:
         self.lab, self.name, self.pid = lab, name, pid
         self.folder = lab.folder / name
@@ -77,7 +80,7 @@ class Host:
         return subprocess.run(self.command(*argv), text=True, check=False, **options)
 
     def start(self, *argv: str | os.PathLike[str], **options: Any) -> "subprocess.Popen[str]":
-        """It ends with the lab at the latest."""
+        """Start a command on this host. It ends with the lab at the latest."""
         process = subprocess.Popen(self.command(*argv), text=True, **options)
         self.lab.started.append(process)
         return process
@@ -109,7 +112,10 @@ class Host:
 
 
 class Lab:
-    """Use it as a context manager. Add hosts, connect them, then call `ready()`."""
+    """A cluster of namespaces on this machine, with no route out.
+
+    Use it as a context manager. Add hosts, connect them, then call `ready()`.
+    """
 
     def __init__(self) -> None:
         self.hosts: dict[str, Host] = {}

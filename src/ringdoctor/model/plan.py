@@ -8,6 +8,8 @@ from ringdoctor.model.text import shell_word
 
 
 class Change(Struct):
+    """The settings that cure one fault, and the reason for choosing them."""
+
     settings: Settings
     reason: str
     """A sentence on what was chosen and why."""
@@ -18,6 +20,8 @@ class Change(Struct):
 
 
 class Plan(Struct):
+    """All the changes that a job needs, and the master that it should use."""
+
     changes: dict[str, Change] = {}
     """By topic, such as `nccl-interface`. A rule looks its cure up by that name."""
     master: Master | None = None

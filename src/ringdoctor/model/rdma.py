@@ -25,13 +25,15 @@ class Pci(Struct, frozen=True, omit_defaults=True):
 
 
 class Topology(Record):
-    """The file that NCCL believes over sysfs, as virtual machines need."""
+    """The PCI places in NCCL's topology file. They override sysfs, as virtual machines need."""
 
     path: str
     devices: dict[str, Pci] = {}
 
 
 class Gid(Record, gc=False):
+    """One entry in a port's table of RDMA addresses."""
+
     index: int
     address: str
     """IPv6 notation, or the IPv4 address that it maps."""
@@ -47,6 +49,8 @@ class Gid(Record, gc=False):
 
 
 class Port(Record):
+    """One port of an RDMA adapter, as sysfs shows it."""
+
     device: str
     number: int = 1
     state: str | None = None
@@ -74,7 +78,7 @@ class Port(Record):
 
     @property
     def active(self) -> bool:
-        """A capture may leave the state out."""
+        """Whether the port is up. A captured tree may leave the state out, which counts as up."""
         return self.state in ("ACTIVE", None)
 
     def gid(self, index: int | None) -> Gid | None:
@@ -82,6 +86,8 @@ class Port(Record):
 
 
 class Adapter(Record):
+    """An RDMA adapter, and whether the job can open it."""
+
     driver: str | None = None
     model: str | None = None
     firmware: str | None = None
@@ -97,6 +103,8 @@ class Adapter(Record):
 
 
 class Rdma(Record):
+    """A node's RDMA hardware, and the libraries and kernel modules that drive it."""
+
     adapters: dict[str, Adapter] = {}
     ports: list[Port] = []
     library: str | None = None

@@ -29,7 +29,7 @@ class _Header(msgspec.Struct):
 
 
 def require_writable(path: str | os.PathLike[str]) -> None:
-    """Refuse before a check starts, and not after it has used the cluster."""
+    """Raise InputError if the file cannot be written, so that no check runs in vain."""
     target = Path(path)
     if target.is_dir():
         raise InputError(f"cannot write {target}: it is a folder")
@@ -49,7 +49,7 @@ def as_utf8(value: Any) -> Any:
 
 
 def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
-    """An earlier file of that name stays whole until the new one is."""
+    """Write a snapshot. An earlier file of that name stays whole until the new one is."""
     data, target = msgspec.json.encode(snapshot) + b"\n", Path(path)
     try:
         if target.exists() and not target.is_file():
@@ -71,6 +71,7 @@ def _replace(target: Path, data: bytes) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Snapshot:
+    """Read a snapshot. Raises InputError for a damaged file, or one from a newer release."""
     text = _read(Path(path))
     try:
         header = msgspec.json.decode(text, type=_Header)

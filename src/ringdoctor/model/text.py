@@ -25,7 +25,7 @@ _MARKS = (
 
 
 def printable(text: str) -> str:
-    """Without terminal escapes and control characters. Tabs and newlines stay."""
+    """Remove terminal escapes and control characters. Tabs and newlines stay."""
     return _SURROGATE.sub("\ufffd", _CONTROL.sub("", _ESCAPE.sub("", text)))
 
 
@@ -43,7 +43,7 @@ def octal(text: str) -> str:
 
 
 def shell_word(text: str) -> str:
-    """Quoted for any POSIX shell, with control characters spelt out so that it is also safe to print."""
+    """Quote text for any POSIX shell, with control characters spelt out so that it is safe to print."""
     return _CONTROL.sub(lambda found: f"'\"$(printf '{octal(found[0])}')\"'", shlex.quote(text))
 
 

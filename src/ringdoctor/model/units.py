@@ -9,8 +9,11 @@ _PREFIXES = ("", "K", "M", "G", "T")
 
 def figure(value: float) -> str:
     """Three significant digits, and never an exponent."""
-    decimals = 0 if value >= 99.95 or value == 0 else 1 if value >= 9.995 else 2 if value >= 0.1 else 4
-    return f"{value:.{decimals}f}"
+    if value >= 99.95 or value == 0:
+        return f"{value:.0f}"
+    if value >= 9.995:
+        return f"{value:.1f}"
+    return f"{value:.2f}" if value >= 0.1 else f"{value:.4f}"
 
 
 def unit_of(rate: float, backend: str) -> tuple[str, float]:

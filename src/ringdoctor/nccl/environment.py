@@ -9,7 +9,7 @@ Changes = Mapping[str, str | None]
 
 
 def version_on(facts: Facts) -> Version:
-    """Where the version could not be read, the one that is most likely."""
+    """Return the node's NCCL version, or the likeliest one where it could not be read."""
     software = facts.software
     if software.nccl is None and software.cuda and parse(software.torch) < (2, 11, 0):
         return 2, 27, 5  # NCCL is linked into this torch, and none before 2.11 came with a newer one

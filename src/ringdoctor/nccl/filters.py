@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 
 class Entry(NamedTuple):
+    """One name in a filter, with its port if it was written as `name:port`."""
+
     name: str
     port: int | None = None
 
 
 class Filter(NamedTuple):
-    """An optional `^`, an optional `=`, then a set of names. Order means nothing."""
+    """A parsed filter: an optional `^`, an optional `=`, then names whose order means nothing."""
 
     exclude: bool
     exact: bool
@@ -28,18 +30,28 @@ class Filter(NamedTuple):
 
 @lru_cache(maxsize=256)
 def parse(value: str, *, most: int = 16, knows_exact: bool = True) -> Filter:
-    """`most` is where NCCL stops reading entries. Before 2.5.6, `=` was part of the first name."""
+    """Parse a filter as NCCL does.
+
+    NCCL stops reading after `most` entries. Before 2.5.6, `=` was part of the first name: pass
+    `knows_exact=False` for that.
+    """
     exclude = value.startswith("^")
     value = value.removeprefix("^")
     exact = knows_exact and value.startswith("=")
     entries = []
-    for item in value[exact:].split(","):
+    names = value.removeprefix("=") if exact else value
+    for item in names.split(","):
         name, colon, suffix = item.partition(":")
         if name:
-            digits = re.match(r"\s*[-+]?\d{1,9}", suffix)
-            port = (int(digits[0]) if digits else 0) if colon else -1
-            entries.append(Entry(name, None if port == -1 else port))
+            entries.append(Entry(name, _port(suffix) if colon else None))
     return Filter(exclude, exact, tuple(entries[:most]))
+
+
+def _port(text: str) -> int | None:
+    """Read the number after a colon as `atoi` does. -1 means any port, and gives None."""
+    digits = re.match(r"\s*[-+]?\d{1,9}", text)
+    port = int(digits[0]) if digits else 0
+    return None if port == -1 else port
 
 
 def integer(value: str | None, default: int) -> int:
@@ -49,5 +61,7 @@ def integer(value: str | None, default: int) -> int:
     match = re.match(r"\s*([-+]?)(0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,22}|[1-9]\d{0,18})", value)
     if not match:
         return 0
-    base = 16 if match[2][:2].lower() == "0x" else 8 if match[2].startswith("0") else 10
-    return int(match[1] + match[2], base)
+    sign, digits = match.groups()
+    if digits.lower().startswith("0x"):
+        return int(sign + digits, 16)
+    return int(sign + digits, 8 if digits.startswith("0") else 10)

@@ -21,7 +21,10 @@ _NEEDED = {
 
 
 class Variable(NamedTuple):
-    """`first` and `last` are releases of the owner. They are empty where there is no known limit."""
+    """One row of the catalogue: a variable, the library that reads it, and the values that it takes.
+
+    `first` and `last` are releases of the owner. They are empty where there is no known limit.
+    """
 
     name: str
     owner: str
@@ -44,18 +47,21 @@ class Variable(NamedTuple):
         return int(low), int(high)
 
     def removed_in(self, version: Version) -> bool:
-        """Only some patch releases were examined, so a whole minor release counts as one."""
+        """Whether `version` no longer reads it. Patch releases of one minor release count as one."""
         return bool(self.last) and version[:2] > parse(self.last)[:2]
 
     def newer_than(self, version: Version) -> bool:
+        """Whether it was added after `version`."""
         first = parse(self.first)
         unbounded = not self.first or (self.owner == "nccl" and first <= _OLDEST_NCCL)
         # No 2.31 was examined, so what 2.32 added may date from there.
-        return not unbounded and version[:2] < ((2, 31) if first[:2] == (2, 32) else first[:2])
+        earliest = (2, 31) if first[:2] == (2, 32) else first[:2]
+        return not unbounded and version[:2] < earliest
 
 
 @cache
 def catalogue() -> dict[str, Variable]:
+    """Return every known variable by name."""
     rows = (line.split("\t") for line in TABLE.read_text(encoding="utf-8").splitlines()[1:])
     return {row[0]: Variable(*row) for row in rows}
 

@@ -11,7 +11,7 @@ from ringdoctor.plan import fallbacks, gloo, identity, interfaces, rendezvous, t
 
 
 def make_plan(snapshot: Snapshot, reach: Reach | None = None, select: Selector | None = None) -> Plan:
-    """The best plan, or where a collective failed with it, the first step down with which one passed.
+    """Return the best plan or, if a collective failed with it, the first fallback that passed.
 
     A caller that has the snapshot's `reach` and `select` passes them, as they are costly on a large cluster.
     """
@@ -24,12 +24,14 @@ def make_plan(snapshot: Snapshot, reach: Reach | None = None, select: Selector |
 
 
 def next_step_down(snapshot: Snapshot) -> Plan | None:
-    """A lesser plan that is worth a collective, while none has passed."""
+    """Return the next fallback to test with a collective. None once one has passed, or none is left."""
     reach, select = Reach(snapshot), Selector(snapshot)
     for lesser in _steps_down(snapshot, reach, select, _plan(snapshot, reach, select)):
         attempt = _attempt_with(snapshot, lesser)
-        if attempt is None or attempt.passed:
-            return None if attempt else lesser
+        if attempt is None:
+            return lesser
+        if attempt.passed:
+            return None
     return None
 
 
@@ -48,7 +50,7 @@ def _steps_down(snapshot: Snapshot, reach: Reach, select: Selector, plan: Plan) 
 
 
 def _plan(snapshot: Snapshot, reach: Reach, select: Selector, *, give_up_rdma: bool = False) -> Plan:
-    """Each step sees the changes of the steps before it."""
+    """Build a plan topic by topic. Each step sees the changes of the steps before it."""
     plan = Plan(transport.changes(snapshot, give_up=give_up_rdma))
     steps: dict[str, Callable[[Snapshot, Reach, Plan], Change | None]] = {
         "host-identity": identity.change,

@@ -37,10 +37,12 @@ class _Planner:
         return ranking.best(node, usable, self.select(node, self.earlier.get(node)).bootstrap)
 
     def in_one_family(self, chosen: dict[str, Endpoint], ranking: Ranking) -> dict[str, Endpoint]:
-        """With further nodes moved, where some would have IPv4 and others IPv6."""
+        """Extend the choice to more nodes, where Gloo would otherwise mix IPv4 and IPv6."""
         addresses = interfaces.gloo_addresses(self.facts, {})
         addresses |= {node: endpoint.address for node, endpoint in chosen.items()}
-        for ipv6 in (False, True) if interfaces.mixes_families(addresses) else ():
+        if not interfaces.mixes_families(addresses):
+            return chosen
+        for ipv6 in (False, True):
             odd = [node for node, address in addresses.items() if is_ipv6(address) != ipv6]
             moved = {node: best for node in odd if (best := self.best(node, ranking, ipv6))}
             if all(node in moved and self.reach.works(node, moved[node].address) for node in odd):
@@ -48,7 +50,10 @@ class _Planner:
         return chosen
 
     def settings(self, chosen: dict[str, Endpoint]) -> Settings:
-        """Gloo needs every name in its list to exist, so one value serves all only if it is one name."""
+        """Set GLOO_SOCKET_IFNAME on the chosen nodes, or on all where one name works everywhere.
+
+        A list of names cannot serve, because Gloo needs every name in it to exist.
+        """
         names = {node: endpoint.interface for node, endpoint in chosen.items()}
         name, *others = set(names.values())
         found = {node: own[0].address for node in self.nodes if (own := self.choice(node, name).endpoints)}
@@ -59,6 +64,7 @@ class _Planner:
 
 
 def change(snapshot: Snapshot, reach: Reach, plan: Plan, select: Selector) -> Change | None:
+    """Move Gloo to working interfaces, on the nodes where its own choice fails."""
     planner = _Planner(snapshot, reach, select, plan.settings)
     broken = {node: cost for node in planner.nodes if any(cost := planner.cost(node))}
     if not broken and not interfaces.mixes_families(interfaces.gloo_addresses(planner.facts, {})):

@@ -8,6 +8,7 @@ from ringdoctor.nccl import devices
 
 
 def change(snapshot: Snapshot, reach: Reach, plan: Plan) -> Change | None:
+    """Unset or set NCCL_HOSTID, so that NCCL tells the nodes apart."""
     clashes = devices.mistaken_for_one(snapshot)
     facts = snapshot.facts
     # One machine that was listed twice is not cured by giving it two names.

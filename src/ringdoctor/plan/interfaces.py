@@ -34,7 +34,7 @@ class _NcclPlanner:
         return tuple(map(sum, zip(*costs, strict=True)))
 
     def bases(self) -> Iterator[dict[str, str | None]]:
-        """What else may have to change, from nothing upwards."""
+        """Yield the other settings to try beside NCCL_SOCKET_IFNAME, the fewest first."""
         rooted = any("NCCL_COMM_ID" in self.snapshot.facts[node].env for node in self.nodes)
         roots: list[dict[str, str | None]] = [{}, {"NCCL_COMM_ID": None}] if rooted else [{}]
         for root in roots:
@@ -43,6 +43,7 @@ class _NcclPlanner:
             yield {**root, "NCCL_SOCKET_FAMILY": "AF_INET6"}
 
     def choose(self, base: Changes, ranking: Ranking) -> dict[str, Endpoint]:
+        """Pick each node's best interface under the `base` settings."""
         chosen = {}
         for node, network in self.nodes.items():
             names = dict.fromkeys(entry.interface for entry in network.addresses)
@@ -58,7 +59,9 @@ class _NcclPlanner:
     def _on_one_network(self, base: Changes, chosen: dict[str, Endpoint]) -> dict[str, Endpoint]:
         """Where one of the chosen names works on every node, all take it, and the job is on one network."""
         names = dict.fromkeys(endpoint.interface for endpoint in chosen.values())
-        for name in names if 1 < len(names) <= interfaces.MOST_INTERFACES else ():
+        if not 1 < len(names) <= interfaces.MOST_INTERFACES:
+            return chosen
+        for name in names:
             used = {
                 node: self.in_use(node, {**base, "NCCL_SOCKET_IFNAME": f"={name}"}) for node in self.nodes
             }
@@ -67,7 +70,7 @@ class _NcclPlanner:
         return chosen
 
     def settings(self, base: Changes, chosen: dict[str, Endpoint]) -> Settings:
-        """One value for all nodes, where the union of their names picks the right one on each."""
+        """Express the choice as one value for all nodes where that works, else as one for each."""
         names = ",".join(dict.fromkeys(endpoint.interface for endpoint in chosen.values()))
         shared = {**base, "NCCL_SOCKET_IFNAME": f"={names}"}
         if len(chosen) == len(self.nodes):  # or the others would be sent to addresses that nobody probed
@@ -88,6 +91,7 @@ class _NcclPlanner:
 
 
 def nccl_change(snapshot: Snapshot, reach: Reach, plan: Plan, select: Selector) -> Change | None:
+    """Move NCCL to working interfaces. None if its own choice works, or nothing is better."""
     planner = _NcclPlanner(snapshot, reach, select, plan.settings)
     best, lowest = None, planner.cost({})
     if not any(lowest):

@@ -12,6 +12,8 @@ from ringdoctor.nccl.sockets.interfaces import Endpoint
 
 
 class Ranking:
+    """Orders a node's addresses: reachable first, then physical, then fast, then on the commonest subnet."""
+
     def __init__(self, snapshot: Snapshot, reach: Reach) -> None:
         self._networks = snapshot.networks
         self._reach = reach
@@ -25,7 +27,7 @@ class Ranking:
     def best(
         self, node: str, endpoints: Iterable[Endpoint], preferred: Endpoint | None = None
     ) -> Endpoint | None:
-        """Of the endpoints that were probed. One that fails is returned only when all do."""
+        """Return the best of the endpoints that were probed. One that fails wins only when all do."""
 
         def order(endpoint: Endpoint) -> tuple[object, ...]:
             interface = self.interface(node, endpoint)
@@ -52,6 +54,7 @@ class Ranking:
         return self._networks[node].interface(endpoint.interface) or Interface(endpoint.interface, 0)
 
     def reason(self, chosen: dict[str, Endpoint]) -> str:
+        """Say in a sentence why these interfaces were chosen."""
         names = listing(self._describe(node, endpoint) for node, endpoint in chosen.items())
         if not all(self._reach.works(node, endpoint.address) for node, endpoint in chosen.items()):
             return f"No interface reached every peer, and {names} came closest."

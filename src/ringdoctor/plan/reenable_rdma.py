@@ -16,18 +16,19 @@ Values = dict[str, str | None]
 
 
 def undo(facts: Facts, name: str, neutral: str) -> Values:
-    """A value from a configuration file cannot be unset, only overridden."""
+    """Unset a variable, or set it to `neutral` where a configuration file would supply it again."""
     filed = any(name in file.variables for file in environment.config_files(facts))
     return {name: neutral if filed else None}
 
 
 def hca_value(view: View, ports: list[Port]) -> str:
+    """Return the exact-match value of NCCL_IB_HCA that selects these ports."""
     several = {port.device for port in view.rdma.ports if port.number > 1}
     return "=" + ",".join(port.label if port.device in several else port.device for port in ports)
 
 
 def strays(view: View) -> list[str]:
-    """The adapters that NCCL_IB_HCA matches only because another adapter's whole name begins theirs."""
+    """Return the adapters that NCCL_IB_HCA matches by accident, as `mlx5_1` matches `mlx5_10`."""
     wanted = transport.hca_filter(view.facts, view.env)
     if wanted.exact or not wanted.entries:
         return []
@@ -43,7 +44,7 @@ def strays(view: View) -> list[str]:
 
 
 def _without_demand(view: View) -> Values:
-    """NCCL takes an empty NCCL_NET for a name, so a file's value gives way to what NCCL would choose."""
+    """Undo NCCL_NET. A file's value is replaced by NCCL's own choice, as an empty one counts as a name."""
     free = {name: value for name, value in view.env.items() if name not in ("NCCL_NET", "NCCL_IB_DISABLE")}
     return undo(view.facts, "NCCL_NET", transport.network_of(view.facts, free))
 
@@ -74,18 +75,22 @@ def mended_filter(view: View) -> Values:
 
 
 def selects_nothing(view: View) -> bool:
+    """Whether NCCL_IB_HCA matches no port, although the node has one that is up."""
     return "NCCL_IB_HCA" in view.env and view.has_live_verbs_port and not view.used and not view.idle
 
 
 def _filter(view: View, useless: set[str]) -> Values:
-    """A value that selects nothing on one node goes from all, or their ports would no longer match."""
+    """Undo or correct NCCL_IB_HCA.
+
+    A value that selects nothing on one node is undone on all, or their ports would no longer match.
+    """
     if "NCCL_IB_HCA" not in view.env:
         return {}
     return undo(view.facts, "NCCL_IB_HCA", "") if view.env["NCCL_IB_HCA"] in useless else mended_filter(view)
 
 
 def _plugin(view: View) -> Values:
-    """For a fabric that only a plugin can drive."""
+    """Undo NCCL_NET_PLUGIN, where the fabric needs a plugin and the default one works."""
     needs_one = (view.used and not view.verbs) or view.rdma.slingshot
     if view.fast or not needs_one or "NCCL_NET_PLUGIN" not in view.env:
         return {}
@@ -95,11 +100,12 @@ def _plugin(view: View) -> Values:
 
 
 def _demand(view: View) -> Values:
+    """Undo NCCL_NET, where it names a network that does not start."""
     return _without_demand(view) if view.network is None else {}
 
 
 def enable(fabric: Fabric) -> tuple[Fabric, dict[str, Change]]:
-    """The fabric without those settings, and the changes by topic."""
+    """Undo the settings that keep NCCL from RDMA. Returns the new fabric, and the changes by topic."""
     useless = {view.env["NCCL_IB_HCA"] for view in fabric.views.values() if selects_nothing(view)}
     steps: dict[str, tuple[Callable[[View], Values], str]] = {
         "rdma-switch": (_switches, "NCCL then takes RDMA wherever it can."),

@@ -14,6 +14,7 @@ from ringdoctor.plan.ranking import Ranking
 
 
 def choose(snapshot: Snapshot, reach: Reach, select: Selector, plan: Plan) -> Master | None:
+    """Return a master that every node reached, preferring the user's address and port."""
     given, nodes = snapshot.rendezvous, snapshot.networks
     if given is None or given.host not in nodes:
         return None
@@ -61,6 +62,7 @@ def best_address(snapshot: Snapshot, reach: Reach, select: Selector, plan: Plan,
 
 
 def change(snapshot: Snapshot, plan: Plan) -> Change | None:
+    """Set MASTER_ADDR and MASTER_PORT, where the plan's master differs from the user's."""
     given, master = snapshot.rendezvous, plan.master
     if given is None or master is None:
         return None
@@ -75,6 +77,6 @@ def change(snapshot: Snapshot, plan: Plan) -> Change | None:
 
 
 def _common_addr(given: Rendezvous) -> str:
-    """Some operators give the master itself `localhost`, and the others its name."""
+    """Return the master address that most nodes have. The master's own may be `localhost`."""
     others = [addr for node, addr in given.addrs.items() if node != given.host]
     return Counter(others or given.addrs.values()).most_common(1)[0][0]

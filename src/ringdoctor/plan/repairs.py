@@ -19,7 +19,7 @@ _MOST_PER_KIND = 5
 
 
 def _only(fabric: Fabric, wanted: Ports, reason: str) -> Iterator[Change]:
-    """One value for all nodes, where the union of their names picks the right ports on each."""
+    """Yield the NCCL_IB_HCA that keeps each node to these ports, as one value for all where possible."""
     if not wanted or not all(wanted.values()):
         return
     values = {node: hca_value(fabric.views[node], ports) for node, ports in wanted.items()}
@@ -40,11 +40,16 @@ def _rate(fabric: Fabric, wanted: Ports) -> float:
 
 
 def _fastest_first(fabric: Fabric, choices: dict[str, Ports], sentence: str) -> Iterator[Change]:
-    """`sentence` has a place for the name of each choice, and gets its cost."""
+    """Yield a change for each choice of ports, the fastest first.
+
+    Its reason is `sentence`, with the choice's name in place of `{}` and any loss of bandwidth after it.
+    """
     before = fabric.model.rate if fabric.model else 0
     rates = {what: _rate(fabric, wanted) for what, wanted in choices.items()}
     for what in sorted(choices, key=lambda what: -rates[what]):
-        cost = f": {rates[what]:,g} Gbit/s per node in place of {before:,g}" * (0 < rates[what] < before)
+        cost = ""
+        if 0 < rates[what] < before:
+            cost = f": {rates[what]:,g} Gbit/s per node in place of {before:,g}"
         yield from _only(fabric, choices[what], f"{sentence.format(what)}{cost}.")
 
 
@@ -61,7 +66,7 @@ def _by_layer(live: Ports) -> dict[str, Ports]:
 
 
 def unfiltered(fabric: Fabric) -> Change | None:
-    """Where NCCL_IB_HCA leaves a node only ports that are down, while others are up."""
+    """Undo NCCL_IB_HCA, where it leaves a node only ports that are down while others are up."""
     views = {node: view for node, view in fabric.views.items() if "NCCL_IB_HCA" in view.env}
     if not any(not view.used and transport.listed(view.facts, {}) for view in views.values()):
         return None
@@ -70,13 +75,17 @@ def unfiltered(fabric: Fabric) -> Change | None:
 
 
 def link_layers(fabric: Fabric) -> Iterator[Change]:
+    """Offer InfiniBand alone and RoCE alone, where a rail mixes the two."""
     if any(fault.kind == "layers" for fault in fabric.faults):
         sentence = "This keeps NCCL to {}, which every node has"
         yield from _fastest_first(fabric, _by_layer(_live(fabric)), sentence)
 
 
 def partitions(fabric: Fabric) -> Iterator[Change]:
-    """NCCL_IB_PKEY is one index for all of a node's ports, and may differ from node to node."""
+    """Offer the partitions that every node is in.
+
+    NCCL_IB_PKEY is one index for all of a node's ports, and may differ from node to node.
+    """
     first = fabric.rails.get(min(fault.rail for fault in fabric.faults), {})
     places: dict[int, dict[str, int]] = {}
     for node, (port, _) in first.items():
@@ -105,6 +114,7 @@ _STEERING |= {"NCCL_IB_ROCE_VERSION_NUM": "2"}
 
 
 def _unsteered(view: View) -> Values:
+    """Undo the variables that steer NCCL's choice of GID."""
     values: Values = {}
     for name in (name for name in _STEERING if name in view.env):
         values |= undo(view.facts, name, _STEERING[name])
@@ -112,7 +122,7 @@ def _unsteered(view: View) -> Values:
 
 
 def _pinned(view: View, port: Port, index: int) -> Values:
-    """An index that NCCL would choose by itself is not pinned."""
+    """Return the settings that select this GID index, without pinning one that NCCL would choose anyway."""
     if view.end(port).gid == index:
         return {}
     if addressing.gid_index(port, {}, view.version) == index:
@@ -124,7 +134,8 @@ def _subnet(view: View, gid: Gid) -> Hashable:
     if gid.family == "link-local":
         return gid.version, gid.family
     entry = view.facts.network.owner(gid.address) if view.facts.network else None
-    prefix = entry.prefix if entry else 24 if gid.family == "IPv4" else 64
+    usual_prefix = 24 if gid.family == "IPv4" else 64
+    prefix = entry.prefix if entry else usual_prefix
     try:
         return gid.version, subnet(gid.address, prefix)
     except ValueError:
@@ -132,7 +143,11 @@ def _subnet(view: View, gid: Gid) -> Hashable:
 
 
 def _kinds(view: View, port: Port) -> Iterator[tuple[Hashable, Gid]]:
-    """GIDs that may reach each other: those on one subnet, and on a routed fabric each node's n-th."""
+    """Yield each GID under the keys that its counterparts on other nodes may share.
+
+    One key is its subnet. The other, for routed fabrics, is its position among the GIDs of its family and
+    version.
+    """
     seen: dict[Hashable, int] = {}
     for gid in port.gids or ():
         sort = gid.family, gid.version
@@ -142,6 +157,7 @@ def _kinds(view: View, port: Port) -> Iterator[tuple[Hashable, Gid]]:
 
 
 def gids(fabric: Fabric) -> Iterator[Change]:
+    """Offer other RoCE GIDs: NCCL's own choice, then IPv6, then each kind that all nodes have."""
     first = fabric.rails.get(min(fault.rail for fault in fabric.faults), {})
     if any(port.link_layer != ETHERNET for port, _ in first.values()):
         return
@@ -176,7 +192,7 @@ def gids(fabric: Fabric) -> Iterator[Change]:
 
 
 def other_ports(fabric: Fabric) -> Iterator[Change]:
-    """The rails that work, or ports that NCCL would have passed over."""
+    """Offer the rails that work, and the ports that NCCL would have passed over."""
     bad, live = {fault.rail for fault in fabric.faults}, _live(fabric)
     uneven = {rail for rail, members in fabric.rails.items() if len(members) < len(fabric.ports)}
     common = set.intersection(*({port.label for port in own} for own in live.values()))

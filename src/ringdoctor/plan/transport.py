@@ -22,6 +22,8 @@ FALLBACK = "rdma-fallback"
 
 @dataclass
 class Search:
+    """The outcome of a search for RDMA settings: the best fabric so far, and the changes that give it."""
+
     enabled: Fabric
     """Without the settings that keep NCCL from it. Faults are reported as they show here."""
     best: Fabric
@@ -35,6 +37,7 @@ class Search:
 
 
 def search(snapshot: Snapshot) -> Search:
+    """Undo the settings that turn RDMA off, then try each kind of repair while faults remain."""
     enabled, undone = reenable_rdma.enable(Fabric(snapshot))
     found = Search(enabled, enabled, undone)
     if change := unfiltered(enabled):
@@ -68,7 +71,7 @@ def _try(found: Search, topic: str, variants: Iterable[Change]) -> None:
 
 
 def _proven(failed: Fabric, variant: Fabric) -> bool:
-    """Where writes failed, only a write between the same nodes shows that a variant is better."""
+    """Whether a write passed under the variant between two nodes whose write had failed."""
     pairs = set(map(frozenset, failed.witnesses))
     return any(
         write.outcome == "ok" and frozenset((write.one.node, write.other.node)) in pairs
@@ -79,7 +82,10 @@ def _proven(failed: Fabric, variant: Fabric) -> bool:
 
 
 def changes(snapshot: Snapshot, *, give_up: bool = False) -> dict[str, Change]:
-    """`give_up` asks for TCP even though the probes found nothing wrong."""
+    """Return the changes that make RDMA work, else a fallback to TCP.
+
+    `give_up` asks for TCP even though the probes found nothing wrong.
+    """
     if not matters(snapshot):
         return {}
     found = search(snapshot)
@@ -88,9 +94,8 @@ def changes(snapshot: Snapshot, *, give_up: bool = False) -> dict[str, Change]:
     if found.works and not give_up:
         return found.changes
     views = Fabric(snapshot).views
-    if snapshot.request.require_rdma or all(
-        v.network == transport.SOCKET and not v.fast for v in views.values()
-    ):
+    already_on_tcp = all(view.network == transport.SOCKET and not view.fast for view in views.values())
+    if snapshot.request.require_rdma or already_on_tcp:
         return {}
     # Plugins take no notice of NCCL_IB_DISABLE, and with NCCL_NET it is an error.
     plain = all(
@@ -128,7 +133,7 @@ def finish_fallback(snapshot: Snapshot, reach: Reach, select: Selector, plan: Pl
 def _faster_interfaces(
     snapshot: Snapshot, reach: Reach, select: Selector, settings: Settings
 ) -> dict[str, str]:
-    """Each node's fastest, if that speeds up the slowest node."""
+    """Return each node's fastest working interface, or nothing if the slowest node would not gain."""
     ranking, names, before, after = Ranking(snapshot, reach), {}, [], []
     for node, network in snapshot.networks.items():
         facts = snapshot.facts[node]

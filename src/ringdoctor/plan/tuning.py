@@ -7,7 +7,10 @@ from ringdoctor.model.snapshot import Snapshot
 
 
 def change(snapshot: Snapshot, reach: Reach, plan: Plan) -> Change | None:
-    """A repair of the same variable wins. All nodes get the same values, as their channels must match."""
+    """Apply the tuned values, except to variables that a repair has set.
+
+    All nodes get the same values, as their channels must match.
+    """
     repaired = {name for earlier in plan.changes.values() for name in earlier.variables}
     alive = snapshot.alive
     values = {

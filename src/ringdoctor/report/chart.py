@@ -9,12 +9,16 @@ from ringdoctor.model.units import rate_text, size_text
 
 
 class Mark(NamedTuple):
+    """One measured point on the chart, with its tooltip."""
+
     x: float
     y: float
     tip: str
 
 
 class Line(NamedTuple):
+    """One collective's curve, with its peak as text."""
+
     name: str
     style: int
     marks: list[Mark]
@@ -22,10 +26,12 @@ class Line(NamedTuple):
 
 
 class Chart:
+    """Lays out the curves of one scope: axes, lines and the expected rate, in pixels."""
+
     width, height = 400, 230
 
     def __init__(self, curves: list[Curve]) -> None:
-        """The curves share a scope, and none is empty."""
+        """Scale the axes to the curves, which must share a scope and have points."""
         where = "Across nodes" if curves[0].scope == "cluster" else "Within the median node"
         self.title = f"{where}, {curves[0].ranks:,} ranks"
         powers = [math.log2(point.size) for curve in curves for point in curve.points]

@@ -14,11 +14,12 @@ _SHADES = ((0.9, "#"), (0.75, "+"), (0.5, "-"), (0, "_"))
 
 
 def worth_showing(report: Report) -> list[Matrix]:
-    """Connections say nothing while all of them work, and the evidence of a finding covers two nodes."""
+    """Return the matrices that add to the findings: rates, and failed probes among three nodes or more."""
     return [m for m in report.matrices if m.kind != "reach" or (m.flagged and len(m.nodes) > 2)]
 
 
 def lines(matrix: Matrix, highlight: Highlight = str) -> list[str]:
+    """Draw a matrix as text: numbers on a small cluster, then a shade per pair, then a shade per node."""
     if len(matrix.nodes) > _PAIRS_UP_TO:
         return _by_node(matrix, highlight)
     unit, scale = unit_of(matrix.typical, matrix.kind)
@@ -63,9 +64,10 @@ def _by_node(matrix: Matrix, highlight: Highlight) -> list[str]:
         shades = (_shade(matrix, matrix.per_node.get(node)) for node in nodes)
         row = "".join(shade if shade in "#+." else highlight(shade) for shade in shades)
         label = one_line(fold(nodes))
-        rows.append(
-            f"{row}{' ' * (_ROW - len(nodes))}  {label if len(label) < 32 else f'from {one_line(nodes[0])}'}"
-        )
+        if len(label) >= 32:
+            label = f"from {one_line(nodes[0])}"
+        padding = " " * (_ROW - len(nodes))
+        rows.append(f"{row}{padding}  {label}")
     key = (
         "# 90% of its pairs connect, + 75%, - 50%, _ fewer, X none"
         if matrix.kind == "reach"

@@ -21,6 +21,8 @@ _SIDE, _LINE, _CHARACTER = 768, 13, 6.8
 
 
 class Cell(NamedTuple):
+    """One pair of nodes on the heat map."""
+
     x: float
     y: float
     level: int
@@ -30,12 +32,16 @@ class Cell(NamedTuple):
 
 
 class Label(NamedTuple):
+    """A node's name, and its position along an axis."""
+
     at: float
     text: str
     blamed: bool
 
 
 class Tile(NamedTuple):
+    """One node's own rate, shown beside a large heat map."""
+
     name: str
     label: str
     text: str
@@ -44,7 +50,7 @@ class Tile(NamedTuple):
 
 
 def _abridged(name: str) -> str:
-    """Nodes share their domain, and pods the start of their names."""
+    """Shorten a name by its domain and its middle, the parts that nodes and pods tend to share."""
     host = name.partition(".")[0]
     return host if len(host) <= _LONGEST_NAME else f"{host[:8]}…{host[-13:]}"
 
@@ -54,7 +60,10 @@ def _short(name: str) -> str:
 
 
 class HeatMap:
-    """Beyond 256 nodes a cell stands for a block of nodes, and shows the block's worst pair."""
+    """Lays out a matrix of pairs as coloured cells.
+
+    Beyond 256 nodes a cell stands for a block of nodes, and shows the block's worst pair.
+    """
 
     def __init__(self, matrix: Matrix, blamed: set[str]) -> None:
         self.matrix, self._blamed = matrix, blamed
@@ -76,7 +85,7 @@ class HeatMap:
         return next(index for index, (least, _) in enumerate(LEVELS) if value >= least * self.matrix.typical)
 
     def cells(self) -> list[Cell]:
-        """Those that get an element of their own: all on a small cluster, else the ones behind a finding."""
+        """Return the pairs to draw singly: all on a small cluster, else those behind a finding."""
         values, flagged = self.matrix.values, set(self.matrix.flagged)
         every = ((source, target) for source, row in values.items() for target in row)
         pairs = list(every) if self.detailed else self.matrix.flagged[:_MOST_MARKS]
@@ -107,7 +116,7 @@ class HeatMap:
         return {level: "".join(parts[level]) for level in sorted(parts)}
 
     def tiles(self) -> list[Tile]:
-        """One per node. Where that is too many, the worst."""
+        """Return a tile for each node, or for the worst ones where there are too many."""
         rates = self.matrix.per_node
         nodes = [node for node in self.matrix.nodes if node in rates]
         kept = set(sorted(nodes, key=lambda node: (node not in self._blamed, rates[node]))[:_MOST_TILES])
@@ -125,7 +134,9 @@ class HeatMap:
         ]
 
     def _text(self, value: float) -> str:
-        return "fails" if not value else "ok" if self.matrix.kind == "reach" else figure(value / self._scale)
+        if not value:
+            return "fails"
+        return "ok" if self.matrix.kind == "reach" else figure(value / self._scale)
 
     def _labels(self) -> list[Label]:
         """The blamed nodes first, then as many evenly spaced ones as fit between them."""

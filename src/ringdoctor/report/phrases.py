@@ -19,7 +19,7 @@ def proof(report: Report) -> str:
 
 
 def headline(report: Report) -> str:
-    """What follows the verdict."""
+    """Return the sentences after the verdict: the count of findings, and what was verified."""
     tally = Counter(finding.severity for finding in report.findings)
     found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
     sentences = [f"{found or 'no findings'}."]
@@ -43,7 +43,10 @@ def job_facts(report: Report) -> list[str]:
 
 
 def fix_label(finding: Finding, report: Report) -> str:
-    """A collective proves only the variables that its own library reads. The probes prove the rest."""
+    """Return the heading of a fix, which says what verified it.
+
+    A collective proves only the variables that its own library reads. The probes prove the rest.
+    """
     if not (finding.fixed_by and report.verified):
         return "Fix:"
     if any(name.startswith(f"{report.verified.upper()}_") for name in finding.fixed_by):

@@ -58,7 +58,7 @@ def render(report: Report) -> str:
 
 
 def _family(name: str, meaning: str, samples: Iterable[Sample]) -> Iterator[str]:
-    """One series twice would make node_exporter drop the file, so the last value of each stands."""
+    """Yield a gauge's lines, with each series once. A repeat makes node_exporter drop the file."""
     series = {_labels(labels): value for labels, value in samples}
     if series:
         yield f"# HELP ringdoctor_{name} {meaning}."

@@ -29,7 +29,10 @@ _VOCABULARY |= {"scope", "ops"}
 
 
 class Redactor:
-    """Addresses keep their common prefixes, so subnets survive and a redacted snapshot judges the same."""
+    """Replaces host names and addresses with stand-ins, the same ones each time.
+
+    Addresses keep their common prefixes, so subnets survive and a redacted snapshot gives the same findings.
+    """
 
     def __init__(self, nodes: Mapping[str, Sequence[str]]) -> None:
         self._key = secrets.token_bytes(16)

@@ -18,7 +18,7 @@ _ELSEWHERE = "Use the shell form, `ringdoctor run`, or under Ray Train `ringdoct
 def render_settings(
     settings: Settings, facts: Mapping[str, Facts], format: str, node: str | None = None
 ) -> str:
-    """Raises RingdoctorError where the format cannot say what is needed."""
+    """Write the settings in a launcher's format. Raises RingdoctorError where it cannot express them."""
     nodes = {node: facts[node]} if node else facts
     each = {name: settings.get(name, {}) for name in nodes}
     if format == "json":
@@ -27,7 +27,7 @@ def render_settings(
     shared = {
         name: value
         for name, value in first.items()
-        if all(own.get(name, 0) == value for own in each.values())
+        if all(name in own and own[name] == value for own in each.values())
     }
     own = {name: {key: values[key] for key in values if key not in shared} for name, values in each.items()}
     if format == "shell":

@@ -15,20 +15,25 @@ _NO_GID = Gid(0, "::")
 
 
 def gid_index(port: Port, env: Mapping[str, str], version: Version) -> int:
-    """On RoCE. A forced index is taken unchecked."""
+    """Return the GID index that NCCL uses on a RoCE port. It takes a forced index unchecked."""
     forced = integer(env.get("NCCL_IB_GID_INDEX"), -1)
     if forced >= 0 or version < CHOOSES_GID:
         return max(forced, 0)
     ipv4 = env.get("NCCL_IB_ADDR_FAMILY") != "AF_INET6"
     roce = integer(env.get("NCCL_IB_ROCE_VERSION_NUM"), 2)
     chosen, wanted = port.gid(0) or _NO_GID, env.get("NCCL_IB_ADDR_RANGE", "")
+
+    def of_wanted_family(gid: Gid) -> bool:
+        return (gid.family == "IPv4") == ipv4
+
+    def suits(gid: Gid) -> bool:
+        return gid.version == roce and _routable(gid)
+
     for gid in port.gids or ():
-        if gid.index == 0 or (":" in gid.address) == ipv4 or ("/" in wanted and not _in_range(gid, wanted)):
+        out_of_range = "/" in wanted and not _in_range(gid, wanted)
+        if gid.index == 0 or not of_wanted_family(gid) or out_of_range:
             continue
-        other_family = (":" in chosen.address) == ipv4
-        if other_family or (
-            gid.version == roce and _routable(gid) and not (chosen.version == roce and _routable(chosen))
-        ):
+        if not of_wanted_family(chosen) or (suits(gid) and not suits(chosen)):
             chosen = gid
     return chosen.index
 
@@ -38,7 +43,7 @@ def _routable(gid: Gid) -> bool:
 
 
 def _in_range(gid: Gid, wanted: str) -> bool:
-    """NCCL ignores a range that it cannot read, or that is of the other family."""
+    """Whether the GID is in NCCL_IB_ADDR_RANGE. An unreadable range, or another family's, admits all."""
     try:
         network, address = ipaddress.ip_network(wanted, strict=False), ipaddress.ip_address(gid.address)
     except ValueError:
@@ -47,7 +52,7 @@ def _in_range(gid: Gid, wanted: str) -> bool:
 
 
 def pkey_index(port: Port, env: Mapping[str, str], version: Version) -> int:
-    """On InfiniBand. NCCL_IB_PKEY is a place in the port's table, not a key."""
+    """Return the partition key's index on an InfiniBand port. NCCL_IB_PKEY is an index, not a key."""
     if version >= _READS_PKEY_VALUE and (value := integer(env.get("NCCL_IB_PKEY_VALUE"), -1)) > 0:
         table = port.pkeys or {}
         found = (index for index, key in table.items() if key and partition(key) == partition(value))
@@ -56,7 +61,7 @@ def pkey_index(port: Port, env: Mapping[str, str], version: Version) -> int:
 
 
 def pkey_at(port: Port, index: int) -> int | None:
-    """0 for an empty slot, and None for one that could not be read."""
+    """Return the key at an index: 0 for an empty slot, and None for one that could not be read."""
     return None if port.pkeys is None else port.pkeys.get(index, 0)
 
 

@@ -25,7 +25,7 @@ def _offered(facts: Facts, ranks: int | None) -> float:
 
 
 def of_tcp(snapshot: Snapshot, select: Selector, settings: Settings) -> str:
-    """A sentence, or nothing when no rate is known. The slowest node sets the pace."""
+    """Say in a sentence how much slower TCP is on the slowest node. Empty when no rate is known."""
     alive = dict(islice(snapshot.alive.items(), _SAMPLE))
     fabric = max((_offered(facts, snapshot.request.ranks_per_node) for facts in alive.values()), default=0)
     if not fabric:

@@ -12,13 +12,15 @@ from ringdoctor.nccl.rdma import topology
 from ringdoctor.nccl.rdma.topology import Distance
 
 _NUMBERED = (Distance.LOC, Distance.PIX, Distance.PXB, Distance.PHB, Distance.SYS)
-_WITHOUT = re.compile(r"GeForce|TITAN")
+_LACKS_GPUDIRECT = re.compile(r"GeForce|TITAN")
 _ON_C2C = re.compile(r"\bG[HB]\d00")
 
 Hindrance = Literal["gpu", "setting", "kernel", "distance"]
 
 
 class Decision(NamedTuple):
+    """Whether NCCL will use GPUDirect on a node, and what stands in its way."""
+
     on: bool | None
     """For at least one GPU. None when the facts do not say."""
     hindrances: tuple[Hindrance, ...] = ()
@@ -38,11 +40,12 @@ def level(facts: Facts, env: Mapping[str, str]) -> Distance | None:
 
 
 def _on_c2c(facts: Facts) -> bool:
-    """These GPUs reach their CPU's adapters over NVLink-C2C."""
+    """Whether the GPUs reach their CPU's adapters over NVLink-C2C, as on Grace."""
     return any(_ON_C2C.search(gpu.name or "") for gpu in (facts.gpus.devices[:1] if facts.gpus else ()))
 
 
 def has_peermem(facts: Facts) -> bool:
+    """Whether a peer-memory kernel module is loaded that this NCCL release looks for."""
     version = version_on(facts)
     looked_for = {
         "nv_mem": True,
@@ -54,17 +57,21 @@ def has_peermem(facts: Facts) -> bool:
 
 
 def has_dmabuf(facts: Facts, env: Mapping[str, str], gpu: Gpu, port: Port) -> bool | None:
+    """Whether NCCL can map this GPU's memory for this port with DMA-BUF. None if the facts do not say."""
     if version_on(facts) < (2, 13, 4) or not integer(env.get("NCCL_DMABUF_ENABLE"), 1):
         return False
     adapter = facts.rdma.adapters.get(port.device) if facts.rdma else None
     both = (gpu.dmabuf, adapter.dmabuf if adapter else None)
-    return False if False in both else None if None in both else True
+    if False in both:
+        return False
+    return None if None in both else True
 
 
 def decide(facts: Facts, env: Mapping[str, str], gpus: list[Gpu], ports: list[Port]) -> Decision:
+    """Predict whether NCCL uses GPUDirect between these GPUs and ports."""
     if not gpus or not ports:
         return Decision(None)
-    if all(gpu.gdr is False or (gpu.gdr is None and _WITHOUT.search(gpu.name or "")) for gpu in gpus):
+    if all(gpu.gdr is False or (gpu.gdr is None and _LACKS_GPUDIRECT.search(gpu.name or "")) for gpu in gpus):
         return Decision(False, ("gpu",))
     asked, distances = level(facts, env), topology.nearest(facts, gpus, ports)
     version = version_on(facts)
@@ -82,6 +89,10 @@ def decide(facts: Facts, env: Mapping[str, str], gpus: list[Gpu], ports: list[Po
         hindrances.append("kernel")
     if any(far > max(limit, usual) for far in distances):
         hindrances.append("distance")
-    off = mapped is False or limit == Distance.LOC or (bool(distances) and min(distances) > limit)
-    on = False if off else True if mapped and distances else None
+    all_too_far = bool(distances) and min(distances) > limit
+    on: bool | None = None
+    if mapped is False or limit == Distance.LOC or all_too_far:
+        on = False
+    elif mapped and distances:
+        on = True
     return Decision(on, tuple(hindrances), max(distances, default=None))

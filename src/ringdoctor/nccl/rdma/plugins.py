@@ -43,7 +43,7 @@ def found(facts: Facts, env: Mapping[str, str]) -> list[Plugin]:
 
 
 def flaw(facts: Facts, plugin: Plugin) -> str | None:
-    """Why NCCL cannot load it."""
+    """Say why NCCL cannot load the plugin, or return None if it can."""
     if plugin.error:
         return plugin.error
     if not plugin.versions:
@@ -63,7 +63,7 @@ def is_libfabric(name: str) -> bool:
 
 
 def uses_verbs(name: str) -> bool:
-    """It drives the same ports as NCCL's own transport."""
+    """Whether the network of this name drives the same ports as NCCL's own IB transport."""
     return name.lower().startswith(("ib", "ucx", "gib", "spcx", "nccl rdma"))
 
 

@@ -33,7 +33,7 @@ class View:
 
     @property
     def verbs(self) -> bool:
-        """Its ports are InfiniBand or RoCE, and not EFA."""
+        """Whether its ports are InfiniBand or RoCE, and not EFA."""
         return bool(self.used) and transport.has_verbs(self.used[0])
 
     @property
@@ -55,7 +55,10 @@ class View:
 
     @property
     def fast(self) -> bool:
-        """It leaves TCP. A copied tree has no devices behind it, and is judged as its original would be."""
+        """Whether NCCL uses something better than TCP here.
+
+        A copied sysfs tree has no devices behind it, and is judged as its original would be.
+        """
         return self.network not in (SOCKET, None) or (self.rdma.copied and self.verbs and not self.switches)
 
     @property
@@ -70,17 +73,19 @@ class View:
         return [p for p in own if not p.active and wanted.admits(p.device, p.number)]
 
     def would_take(self, twin: Port) -> bool:
-        """Whether it would send on a port of its own, were that as good as `twin`, a peer's of that name."""
+        """Whether this node would use its own port of `twin`'s name, if it were as good as that peer's."""
         ports = [*(port for port in self.listed if port.label != twin.label), twin]
         return twin in topology.carriers(self.facts, self.gpus, ports)
 
     def end(self, port: Port) -> End:
+        """Return the GID or partition key that NCCL would use on this port."""
         if port.link_layer == ETHERNET:
             return End(self.node, port.label, addressing.gid_index(port, self.env, self.version))
         return End(self.node, port.label, None, addressing.pkey_index(port, self.env, self.version))
 
 
 def view_of(node: str, facts: Facts, changes: Changes | None, ranks: int | None) -> View:
+    """Predict what NCCL does on a node with `changes` applied."""
     env, rdma = environment.effective(facts, changes), facts.rdma or _NOTHING
     network, gpus = transport.started(facts, env), devices.visible(facts)[:ranks]
     own_transport = network in (None, SOCKET, IB) or plugins.uses_verbs(network or "")
@@ -112,9 +117,10 @@ def _card(view: View, port: Port) -> str:
 
 
 def _completed(model: View, peers: Iterable[View]) -> View:
-    """Where no node is whole, the best one borrows from its peers the ports that are down or slow on it.
+    """Return the model node with its dead or slow ports replaced by its peers' working ones.
 
-    A peer that is cabled on another port of the same card, or on mostly other cards, is merely different.
+    This matters where every node has some fault. A peer that is cabled on another port of the same card, or
+    on mostly other cards, is merely different, and lends nothing.
     """
     own = {port.label: port for port in model.used}
     cards = {_card(model, port) for port in model.used}
@@ -136,7 +142,7 @@ def _completed(model: View, peers: Iterable[View]) -> View:
 
 
 def unmissed(view: View, model: View) -> set[str]:
-    """The model's ports that are down on a node whose GPUs, being others, would not take them anyway."""
+    """Return the model's ports that are down on this node, but that its GPUs would not use anyway."""
     down = {port.label for port in view.idle}
     return {port.label for port in model.used if port.label in down and not view.would_take(port)}
 
@@ -144,7 +150,8 @@ def unmissed(view: View, model: View) -> set[str]:
 def arrange(view: View, model: View) -> dict[int, Port]:
     """A node's ports by rail. They go by position, and by name where the node lacks some of the model's."""
     fewer = len(model.listed) - len(view.listed)
-    if len(view.used) == len(model.used) and (fewer <= 0 or fewer <= len(unmissed(view, model))):
+    same_count = len(view.used) == len(model.used)
+    if same_count and (fewer <= 0 or fewer <= len(unmissed(view, model))):
         return dict(enumerate(view.used))
     numbers = {port.label: rail for rail, port in enumerate(model.used)}
     # A port that is merely slower than its neighbours still belongs to its rail.

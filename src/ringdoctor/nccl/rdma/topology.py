@@ -8,6 +8,8 @@ from ringdoctor.model.rdma import Pci, Port
 
 
 class Distance(IntEnum):
+    """NCCL's path types between two PCI devices, from the nearest to the farthest."""
+
     LOC = 0
     PIX = 1
     PXB = 2
@@ -24,6 +26,7 @@ def distance(one: Pci, other: Pci) -> Distance:
 
 
 def _believed(facts: Facts, pci: Pci | None) -> Pci | None:
+    """Return the place that NCCL assumes for a device: the topology file's, if it lists the device."""
     if pci is None or facts.topology is None:
         return pci
     devices = facts.topology.devices
@@ -47,10 +50,10 @@ def carriers(facts: Facts, gpus: list[Gpu], ports: list[Port]) -> list[Port]:
     """
     if len(ports) < 2:
         return ports
-    seats = tuple((pci, bool(gpu.nvlinks)) for gpu in gpus if (pci := of_gpu(facts, gpu)))
-    places = tuple((pci, port.rate or 0) for port in ports if (pci := of_port(facts, port)))
-    if seats and len(places) == len(ports):
-        return [ports[index] for index in _best(seats, places)]
+    gpu_places = tuple((pci, bool(gpu.nvlinks)) for gpu in gpus if (pci := of_gpu(facts, gpu)))
+    port_places = tuple((pci, port.rate or 0) for port in ports if (pci := of_port(facts, port)))
+    if gpu_places and len(port_places) == len(ports):
+        return [ports[index] for index in _best(gpu_places, port_places)]
     totals: dict[str | None, float] = {}
     for port in ports:
         totals[port.link_layer] = totals.get(port.link_layer, 0) + (port.rate or 1)
@@ -60,15 +63,19 @@ def carriers(facts: Facts, gpus: list[Gpu], ports: list[Port]) -> list[Port]:
 
 
 @lru_cache(maxsize=256)
-def _best(seats: tuple[tuple[Pci, bool], ...], places: tuple[tuple[Pci, float], ...]) -> list[int]:
-    """Bandwidth decides before distance does (`ncclTopoGetLocal`). The link between CPUs is the narrowest."""
+def _best(gpu_places: tuple[tuple[Pci, bool], ...], port_places: tuple[tuple[Pci, float], ...]) -> list[int]:
+    """Return the indexes of the ports that some GPU would take (`ncclTopoGetLocal`).
+
+    Bandwidth decides before distance does, and the link between CPUs is the narrowest.
+    """
     relayed = [
-        any(linked and distance(gpu, pci) <= Distance.PXB for gpu, linked in seats) for pci, _ in places
+        any(linked and distance(gpu, pci) <= Distance.PXB for gpu, linked in gpu_places)
+        for pci, _ in port_places
     ]
     chosen: set[int] = set()
-    for gpu, linked in seats:
+    for gpu, linked in gpu_places:
         costs = []
-        for (pci, rate), has_relay in zip(places, relayed, strict=True):
+        for (pci, rate), has_relay in zip(port_places, relayed, strict=True):
             far = min(distance(gpu, pci), Distance.PXN if linked and has_relay else Distance.SYS)
             costs.append((far == Distance.SYS, -rate, far))
         lowest = min(costs)
@@ -78,13 +85,13 @@ def _best(seats: tuple[tuple[Pci, bool], ...], places: tuple[tuple[Pci, float], 
 
 def nearest(facts: Facts, gpus: list[Gpu], ports: list[Port]) -> tuple[Distance, ...]:
     """Each GPU's distance from its closest port, or that of the GPU that relays for it. Empty if unknown."""
-    seats = tuple((pci, bool(gpu.nvlinks)) for gpu in gpus if (pci := of_gpu(facts, gpu)))
-    places = tuple(pci for port in ports if (pci := of_port(facts, port)))
-    return _nearest(seats, places) if places else ()
+    gpu_places = tuple((pci, bool(gpu.nvlinks)) for gpu in gpus if (pci := of_gpu(facts, gpu)))
+    port_places = tuple(pci for port in ports if (pci := of_port(facts, port)))
+    return _nearest(gpu_places, port_places) if port_places else ()
 
 
 @lru_cache(maxsize=256)
-def _nearest(seats: tuple[tuple[Pci, bool], ...], places: tuple[Pci, ...]) -> tuple[Distance, ...]:
-    own = [(min(distance(gpu, pci) for pci in places), linked) for gpu, linked in seats]
+def _nearest(gpu_places: tuple[tuple[Pci, bool], ...], port_places: tuple[Pci, ...]) -> tuple[Distance, ...]:
+    own = [(min(distance(gpu, pci) for pci in port_places), linked) for gpu, linked in gpu_places]
     relay = min((far for far, linked in own if linked and far <= Distance.PXB), default=Distance.SYS)
     return tuple(min(far, relay) if linked and far > Distance.PXB else far for far, linked in own)

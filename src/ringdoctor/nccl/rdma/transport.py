@@ -22,6 +22,8 @@ _PROVIDERS = {"hfi1": "hfi1verbs", "qib": "ipathverbs", "i40iw": "irdma"} | {
 
 
 class Choice(NamedTuple):
+    """The network that NCCL will take on a node, and its ports."""
+
     network: str
     """The name that NCCL will log as `Using network NAME`."""
     ports: list[Port]
@@ -34,7 +36,10 @@ class Choice(NamedTuple):
 
 
 def choose(facts: Facts, env: Mapping[str, str], ranks: int | None = None) -> Choice:
-    """`env` is `environment.effective(facts, changes)`. `ranks` limits the job to the first GPUs."""
+    """Predict the node's network and ports.
+
+    `env` is `environment.effective(facts, changes)`. `ranks` limits the job to the first GPUs.
+    """
     network = network_of(facts, env)
     if network == SOCKET or facts.rdma is None:
         return Choice(network, [])
@@ -49,7 +54,7 @@ def network_of(facts: Facts, env: Mapping[str, str]) -> str:
 
 
 def started(facts: Facts, env: Mapping[str, str]) -> str | None:
-    """None when NCCL_NET demands a network that does not start, which ends the job."""
+    """Return the first network that starts, or None when NCCL_NET demands one that does not."""
     demanded = env.get("NCCL_NET")
     if demanded is not None and version_on(facts) < (2, 10, 3):
         demanded = None
@@ -130,6 +135,7 @@ def provider_of(rdma: Rdma, device: str) -> str | None:
 
 
 def opens(rdma: Rdma, port: Port) -> bool:
+    """Whether the job can open this port's adapter."""
     adapter = rdma.adapters.get(port.device)
     if adapter is not None and adapter.listed:
         return not adapter.open_error
@@ -137,7 +143,7 @@ def opens(rdma: Rdma, port: Port) -> bool:
 
 
 def obstacles(rdma: Rdma, device: str) -> list[Obstacle]:
-    """All of them, because each needs its own repair."""
+    """List everything that keeps the job from an adapter. Each obstacle needs its own repair."""
     adapter = rdma.adapters.get(device)
     if adapter is None or (adapter.listed and not adapter.open_error):
         return []

@@ -20,12 +20,14 @@ _CHECKS_CARRIER: Version = (2, 28, 3)
 
 
 class Endpoint(NamedTuple):
+    """An interface, and the address on it that a library listens on."""
+
     interface: str
     address: str
 
 
 def name_filter(env: Mapping[str, str], variable: str = "NCCL_SOCKET_IFNAME") -> str | None:
-    """Both libraries take a value of one character for no value."""
+    """Return an interface variable's value. NCCL and Gloo both take one character for no value."""
     value = env.get(variable, "")
     return value if len(value) > 1 else None
 
@@ -50,7 +52,9 @@ def _searches(facts: Facts, env: Mapping[str, str]) -> Iterator[list[Endpoint]]:
         return
     yield _matching(facts.network, "ib", family, version)
     yield _near_root(facts, env)
-    last_resorts = ["docker", "lo", *(["virbr"] if version >= _CHECKS_CARRIER else [])]
+    last_resorts = ["docker", "lo"]
+    if version >= _CHECKS_CARRIER:
+        last_resorts.append("virbr")
     for value in ("^" + ",".join(last_resorts), *last_resorts):
         yield _matching(facts.network, value, family, version)
 
@@ -87,6 +91,8 @@ def _near_root(facts: Facts, env: Mapping[str, str]) -> list[Endpoint]:
 
 
 class Gloo(NamedTuple):
+    """The endpoints that Gloo will listen on, and what went wrong in choosing them."""
+
     endpoints: list[Endpoint]
     missing: list[str]
     """Names in GLOO_SOCKET_IFNAME that have no address here. Any one of them is fatal."""

@@ -15,6 +15,8 @@ _ASSUMED_SPEED = 10_000  # what NET/Socket takes for a link that reports none
 
 
 class Selection(NamedTuple):
+    """The interfaces that NCCL uses on one node: one to start up, and those that carry data."""
+
     bootstrap: Endpoint | None
     carriers: list[Endpoint]
     """NET/Socket's fastest devices, over which it spreads its channels. Empty on any other network."""
@@ -23,10 +25,16 @@ class Selection(NamedTuple):
 
     @property
     def in_use(self) -> list[Endpoint]:
-        return list(dict.fromkeys([*([self.bootstrap] if self.bootstrap else []), *self.carriers]))
+        first = [self.bootstrap] if self.bootstrap else []
+        return list(dict.fromkeys([*first, *self.carriers]))
 
 
 class Selector:
+    """Tells which interfaces NCCL uses on a node under given settings.
+
+    Calling it takes NCCL's log where a collective ran with those settings, and the model otherwise.
+    """
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._logs: dict[tuple[str, frozenset[tuple[str, str | None]]], tuple[Choices, bool]] = {}
@@ -44,6 +52,7 @@ class Selector:
         return self._logs.get((node, _relevant(changes)), (None, False))[0]
 
     def predicted(self, node: str, changes: Changes | None = None) -> Selection:
+        """Return the model's selection, whatever the logs say."""
         return self._select(node, changes, Choices(), passed=False)
 
     def __call__(self, node: str, changes: Changes | None = None) -> Selection:
@@ -72,6 +81,7 @@ class Selector:
 
 
 def _relevant(changes: Changes | None) -> frozenset[tuple[str, str | None]]:
+    """Keep only the settings that can change NCCL's choice of interfaces."""
     return frozenset(
         item for item in (changes or {}).items() if item[0].startswith("NCCL_") and item[0] != "NCCL_HOSTID"
     )

@@ -9,6 +9,7 @@ from ringdoctor.rules.perf.localise import Insides, Localisation
 
 
 def extend(report: Report, context: RuleContext) -> None:
+    """Add the findings, curves and tables of the snapshot's bandwidth measurements to the report."""
     bench = context.snapshot.bench
     if bench is None:
         return

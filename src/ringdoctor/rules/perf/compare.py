@@ -1,6 +1,7 @@
 """What changed since an earlier run."""
 
 from collections.abc import Iterator
+from statistics import median_high
 
 from ringdoctor.model.bench import Bench, Digest
 from ringdoctor.model.facts import Facts
@@ -35,11 +36,12 @@ def _setup(facts: Facts, gpus: int, snapshot: Snapshot) -> dict[str, str]:
 
 
 def _tuned_here(snapshot: Snapshot) -> bool:
-    """Then the figures are from before the tuned settings."""
+    """Whether this run found the tuned settings. Its figures were then measured without them."""
     return bool(snapshot.bench and snapshot.bench.tuning and snapshot.bench.tuning.kept)
 
 
 def digest(snapshot: Snapshot, bench: Bench) -> Digest:
+    """Reduce a run to what a later one is compared with: its rates, and each node's set-up."""
     rates: dict[str, dict[str, float]] = {node: {} for node in bench.ranks}
     for (node, side), rate in Localisation(bench).best.items():
         rates[node][side] = rate
@@ -69,12 +71,10 @@ def _rates(then: Digest, now: Digest) -> Iterator[list[str]]:
             size, old = max(alike)
             yield _row(f"{kind} at {size_text(size)}", earlier[old], curve[size], now.backend)
     for side in dict.fromkeys(side for own in now.rates.values() for side in own):
-        old_rates, new_rates = (
-            sorted(own[side] for own in d.rates.values() if side in own) for d in (then, now)
-        )
+        old_rates = [own[side] for own in then.rates.values() if side in own]
+        new_rates = [own[side] for own in now.rates.values() if side in own]
         if old_rates:
-            medians = (rates[len(rates) // 2] for rates in (old_rates, new_rates))
-            yield _row(f"the median node {side}", next(medians), next(medians), now.backend)
+            yield _row(f"the median node {side}", median_high(old_rates), median_high(new_rates), now.backend)
     moved = [
         (abs(rate - before) / max(rate, before), f"{node} {side}", before, rate)
         for node, own in now.rates.items()
@@ -101,6 +101,7 @@ def _changes(then: Digest, now: Digest) -> Iterator[list[str]]:
 
 
 def judge(snapshot: Snapshot, bench: Bench) -> Iterator[Result]:
+    """Tabulate the rates and the set-up that changed since the earlier run."""
     then = bench.earlier
     if then is None:
         return

@@ -30,6 +30,8 @@ _TCP_HEADERS, _ETHERNET_FRAMING = 52, 38
 
 
 class Expectation(NamedTuple):
+    """A bandwidth in bytes per second, and the calculation behind it as text."""
+
     rate: float
     arithmetic: str
 
@@ -52,9 +54,8 @@ def transport_of(snapshot: Snapshot, settings: Settings) -> tuple[str, bool | No
     attempt = next((a for a in reversed(snapshot.attempts) if a.backend == "nccl"), None)
     log = read_choices(line for rank in (attempt.ranks[:64] if attempt else []) for line in rank.log)
     node, facts = next(iter(snapshot.alive.items() or snapshot.facts.items()))
-    return log.network or transport.network_of(
-        facts, environment.effective(facts, settings.get(node))
-    ), log.gdr
+    network = log.network or transport.network_of(facts, environment.effective(facts, settings.get(node)))
+    return network, log.gdr
 
 
 def _sum_text(gbits: list[float]) -> str:
@@ -80,6 +81,8 @@ def _of_interfaces(interfaces: list[Interface]) -> _Links | None:
 
 
 class Expectations:
+    """Works out the bandwidth that the hardware should give, across nodes and within each."""
+
     def __init__(self, context: RuleContext, bench: Bench) -> None:
         self._context, self._bench = context, bench
         self._facts = context.snapshot.facts
@@ -101,7 +104,10 @@ class Expectations:
                 peaks[sweep.nodes[0]] = max(sweep.peak, peaks.get(sweep.nodes[0], 0))
 
     def across(self, kind: Kind) -> Expectation | None:
-        """All-to-all has none: its rate depends on how much of it stays within nodes and leaf switches."""
+        """Return the expected bus bandwidth over all nodes, if the link speeds are known.
+
+        All-to-all has none: its rate depends on how much of it stays within nodes and leaf switches.
+        """
         if self.network is None or kind == "all-to-all":
             return None
         peaks = sorted(self._inside.get(kind, {}).values())
@@ -110,7 +116,10 @@ class Expectations:
         return self.network
 
     def within(self, node: str) -> Expectation | None:
-        """Of all-reduce, and only on boards where every NVLink of a GPU leads to another GPU of the job."""
+        """Return the expected all-reduce bandwidth among a node's GPUs.
+
+        It is known only for boards on which every NVLink of a GPU leads to another GPU of the job.
+        """
         gpus = devices.visible(self._facts[node])
         name, links = (gpus[0].name or "", min(gpu.nvlinks or 0 for gpu in gpus)) if gpus else ("", 0)
         rate = next((rate for sign, rate in _NVLINK_RATES.items() if re.search(sign, name)), None)
@@ -135,6 +144,7 @@ class Expectations:
         return None
 
     def interfaces(self, node: str) -> list[Interface]:
+        """Return the interfaces that carried the node's measurements over TCP."""
         network = self._facts[node].network
         if network is None:
             return []
@@ -177,7 +187,7 @@ class Expectations:
 
 
 def _share(facts: Facts, ports: list[Port], ranks: int) -> list[Port]:
-    """A job on some of a node's GPUs can fill only their part of its ports."""
+    """Return the ports that the job can fill, where it uses only some of the node's GPUs."""
     installed = len(facts.gpus.devices) if facts.gpus else 0
     present = len(facts.rdma.ports) if facts.rdma else 0
     return ports[: max(1, present * ranks // installed)] if ranks < installed else ports

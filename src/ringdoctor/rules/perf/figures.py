@@ -12,6 +12,7 @@ from ringdoctor.rules.perf.localise import Localisation
 
 
 def method(context: RuleContext, bench: Bench, found: Localisation) -> Iterator[Result]:
+    """Say what was measured, on how many pairs, and what limited it."""
     if bench.backend == "tcp":
         yield NotChecked(
             "NCCL's own bandwidth",
@@ -46,6 +47,7 @@ def method(context: RuleContext, bench: Bench, found: Localisation) -> Iterator[
 
 
 def matrices(bench: Bench, found: Localisation) -> list[Matrix]:
+    """Return the best rate of each measured pair, with the slow ones flagged."""
     if not found.links:
         return []
     flagged = set(found.slow_links())
@@ -71,6 +73,7 @@ def _points(sweep: Sweep) -> list[Point]:
 
 
 def curves(bench: Bench, expected: Expectations) -> list[Curve]:
+    """Return bandwidth against size for each collective, within the median node and across nodes."""
     inside, across = [], []
     for kind in KINDS:
         sweeps = [sweep for sweep in bench.sweeps if sweep.kind == kind and sweep.timings and not sweep.again]
@@ -85,11 +88,12 @@ def curves(bench: Bench, expected: Expectations) -> list[Curve]:
 
 
 def _nearest_power(size: int) -> int:
-    """Shares are rounded down to whole elements, so the collectives' sizes differ a little."""
+    """Round a size up to a power of two, so that the collectives' slightly different sizes line up."""
     return 1 << (size - 1).bit_length()
 
 
 def tables(shown: list[Curve]) -> Iterator[Table]:
+    """Show the curves as tables, with a row for each size."""
     for scope, where in (("node", "within the median node"), ("cluster", "across nodes")):
         if not (own := [curve for curve in shown if curve.scope == scope]):
             continue

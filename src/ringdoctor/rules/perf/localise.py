@@ -23,7 +23,10 @@ def _typical(rates: Iterable[float]) -> float:
 
 
 class Localisation:
-    """Noise only ever slows a transfer down, so every node and link is judged by its best rate."""
+    """Finds the slow nodes and links among the measured pairs.
+
+    Noise only ever slows a transfer down, so every node and link is judged by its best rate.
+    """
 
     def __init__(self, bench: Bench) -> None:
         self.directed = bench.backend == "tcp"
@@ -59,6 +62,7 @@ class Localisation:
         return {t.target if t.source == node else t.source for t in self.sides[node, side]}
 
     def slow_nodes(self) -> list[tuple[str, Side]]:
+        """Return the suspects that were slow with several partners, and again in a repeat."""
         return [
             key
             for key in self.suspects
@@ -84,7 +88,11 @@ class Localisation:
         return rates
 
     def _confirmed(self, transfers: list[Transfer], typical: float) -> bool:
-        """Slow twice through no fault of the CPUs, once of them in a repeat whose control was much faster."""
+        """Whether the slowness is the link's.
+
+        That takes two transfers that the CPUs did not limit. One must be a repeat that failed, or that was
+        much slower than the control pair beside it.
+        """
         telling = [transfer for transfer in transfers if not transfer.host_bound]
         return len(telling) > 1 and any(
             t.stage == "again"
@@ -94,7 +102,7 @@ class Localisation:
 
 
 class Insides:
-    """Each node's collectives among its own GPUs, against those of nodes with the same GPUs."""
+    """Compares each node's collectives among its own GPUs with those of nodes that have the same GPUs."""
 
     def __init__(self, bench: Bench, model: dict[str, str]) -> None:
         self.sweeps: dict[str, list[Sweep]] = defaultdict(list)

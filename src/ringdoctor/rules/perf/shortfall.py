@@ -21,6 +21,7 @@ _FLAT, _LONG_SECONDS = 1.15, 0.25
 def judge(
     bench: Bench, found: Localisation, insides: Insides, expected: Expectations, findings: list[Finding]
 ) -> Iterator[Result]:
+    """Report bandwidth that is well below the expectation, with any finding that explains it."""
     causes = [f for f in findings if f.id.startswith(_CAUSES) and not f.fixed_by]
     yield from _within(bench, insides, expected, [f for f in causes if f.id.startswith(("gpu.", "env."))])
     if len(bench.ranks) < 2:
@@ -56,7 +57,7 @@ def _share(rate: float, goal: Expectation, backend: str = "nccl") -> str:
 
 
 def _still_rising(sweep: Sweep) -> bool:
-    """Latency, and not the links, may have set the best rate."""
+    """Whether bandwidth still grew at the largest size, so that latency may have set the best rate."""
     last = sweep.timings[-1]
     smaller = [sweep.busbw(timing) for timing in sweep.timings if 3 * timing.size <= last.size]
     return last.seconds < _LONG_SECONDS and (not smaller or sweep.busbw(last) > _FLAT * max(smaller))
@@ -70,6 +71,7 @@ def _too_small(sweep: Sweep, where: str) -> NotChecked:
 def _links(
     bench: Bench, found: Localisation, expected: Expectations, causes: list[Finding]
 ) -> Iterator[Result]:
+    """Compare the typical TCP rate with the link speed."""
     goal = expected.network
     if goal is None or not found.typical:
         return
@@ -90,13 +92,15 @@ def _links(
 
 
 def _across(bench: Bench, expected: Expectations, causes: list[Finding]) -> Iterator[Result]:
+    """Compare the collectives over all nodes with the network's rate."""
     sweeps = {sweep.kind: sweep for sweep in bench.whole if sweep.timings and not sweep.error}
     if not (judged := [sweeps[kind] for kind in sweeps if kind != "all-to-all"][:1]):
         return
     sweep = judged[0]
     if sweep.kind == "all-reduce" and (why := expected.why_all_reduce_may_exceed(sweep.nodes)):
         yield f"All-reduce can exceed the network's rate here, because {why}. All-gather shows the network."
-        judged += [sweeps["all-gather"]] if "all-gather" in sweeps else []
+        if "all-gather" in sweeps:
+            judged.append(sweeps["all-gather"])
     idle = expected.unused_rdma
     fell_back = [cause for cause in causes if cause.id.startswith(("rdma.", "plugin."))]
     if idle and fell_back and sweep.peak < ENOUGH * idle.rate:
@@ -126,7 +130,8 @@ def _short(sweep: Sweep, goal: Expectation, expected: Expectations, causes: list
     )
     usual = expected.over_tcp and sweep.peak >= ENOUGH * USUAL_ON_SOCKETS
     if expected.over_tcp:
-        summary += " That is usual for NCCL over TCP, where the CPUs set the pace." if usual else ""
+        if usual:
+            summary += " That is usual for NCCL over TCP, where the CPUs set the pace."
         fix = "More socket threads often help. Measure them:\n  ringdoctor bench --tune --save tuned.json"
     else:
         fix = (
@@ -144,6 +149,7 @@ def _short(sweep: Sweep, goal: Expectation, expected: Expectations, causes: list
 def _within(
     bench: Bench, insides: Insides, expected: Expectations, causes: list[Finding]
 ) -> Iterator[Result]:
+    """Compare each node's own all-reduce with its NVLinks."""
     if not insides.best or bench.options.ops[0] != "all-reduce":
         return
     goals = {node: goal for node in insides.best if (goal := expected.within(node))}

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from ringdoctor.model.bench import Bench, Transfer
-from ringdoctor.model.findings import Evidence, Finding, NotChecked
+from ringdoctor.model.findings import Evidence, Finding, NotChecked, Severity
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.units import rate_text
 from ringdoctor.rules.context import Result, RuleContext
@@ -16,11 +16,13 @@ _WHERE_TO_LOOK = "look at the cables, the link speed and error counters, and the
 
 
 def excluded(bench: Bench, found: Localisation, insides: Insides) -> list[str]:
+    """Return the nodes that a job should leave out, because they are slow or fail."""
     slow = {*(node for node, _ in found.slow_nodes()), *insides.slow, *insides.failing}
     return [node for node in bench.ranks if node in slow]
 
 
 def judge(context: RuleContext, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Result]:
+    """Report the slow or failing nodes and links, and the suspicions that could not be settled."""
     yield from _nodes(context, bench, found, insides)
     yield from _links(bench, found)
     yield from _failures(context, bench, found, insides)
@@ -36,7 +38,7 @@ def _rows(bench: Bench, transfers: Iterable[Transfer]) -> Iterator[Evidence]:
 
 
 def _scheduler_name(node: str, hostname: str) -> str:
-    """A login or an address is how the user reaches a node, and not what SLURM calls it."""
+    """Return the name by which SLURM knows a node that the user gave as a login or an address."""
     return hostname.partition(".")[0] if re.search(r"[@:]|^[\d.]+$", node) else node
 
 
@@ -51,6 +53,7 @@ def _exclusion(context: RuleContext, nodes: list[str]) -> str:
 
 
 def _nodes(context: RuleContext, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Finding]:
+    """Report the nodes that are slow or fail with every partner, or among their own GPUs."""
     nodes = excluded(bench, found, insides)
     if not nodes:
         return
@@ -78,22 +81,21 @@ def _nodes(context: RuleContext, bench: Bench, found: Localisation, insides: Ins
     look = (
         _WHERE_TO_LOOK if found.slow_nodes() else "look at `nvidia-smi nvlink --status` and the kernel's log"
     )
+    effect = (
+        "A job there will hang or crash." if failing else "A collective runs at its slowest member's pace."
+    )
     yield Finding(
         id="perf.slow-node",
         severity="error" if failing else "warning",
         nodes=nodes,
-        summary=f"Measured more than once, {'; '.join(claims[:2])}{others}. "
-        + (
-            "A job there will hang or crash."
-            if failing
-            else "A collective runs at its slowest member's pace."
-        ),
+        summary=f"Measured more than once, {'; '.join(claims[:2])}{others}. {effect}",
         evidence=evidence,
         fix=f"{_exclusion(context, nodes)}\nTo repair {fold(nodes)}, {look}.",
     )
 
 
 def _links(bench: Bench, found: Localisation) -> Iterator[Finding]:
+    """Report the paths that are slow or fail between nodes that are fast with others."""
     links = found.slow_links()
     if not links:
         return
@@ -106,8 +108,9 @@ def _links(bench: Bench, found: Localisation) -> Iterator[Finding]:
     summary = f"The path {path} {claim}, where {rest} {rate_text(found.typical_link, bench.backend)}."
     pairs = len({frozenset(link) for link in links})
     # That many are no broken cables: they are the pairs that cross between switches.
-    tiers = bool(worst) and pairs >= 4 and len(found.suspect_links) >= len(found.links) / 4
-    if tiers:
+    across_uplinks = bool(worst) and pairs >= 4 and len(found.suspect_links) >= len(found.links) / 4
+    severity: Severity = "warning" if worst else "error"
+    if across_uplinks:
         summary += (
             f" {len(found.suspect_links)} of {len(found.links)} paths are slow, as across shared uplinks."
         )
@@ -115,7 +118,8 @@ def _links(bench: Bench, found: Localisation) -> Iterator[Finding]:
     elif len(bench.ranks) == 2:
         fix = f"A third node would tell which end is at fault. On both, {_WHERE_TO_LOOK}."
     else:
-        summary += f" {count(len(links), 'path')} are slow." if pairs > 1 else ""
+        if pairs > 1:
+            summary += f" {count(len(links), 'path')} are slow."
         summary += " The nodes at the ends are fast with other partners."
         fix = (
             "Have the switches and cables between them checked. Until then, use "
@@ -123,8 +127,8 @@ def _links(bench: Bench, found: Localisation) -> Iterator[Finding]:
         )
     yield Finding(
         id="perf.slow-link",
-        severity="note" if tiers else "warning" if worst else "error",
-        nodes=[] if tiers else [node for node in bench.ranks if node in ends],
+        severity="note" if across_uplinks else severity,
+        nodes=[] if across_uplinks else [node for node in bench.ranks if node in ends],
         summary=summary,
         evidence=list(_rows(bench, (transfer for link in links for transfer in found.links[link]))),
         fix=fix,
@@ -132,7 +136,7 @@ def _links(bench: Bench, found: Localisation) -> Iterator[Finding]:
 
 
 def _failures(context: RuleContext, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Finding]:
-    """Those that no node or link accounts for, unless the check before it has failed too."""
+    """Report failed transfers that no node or link explains, unless the check's collective failed too."""
     if context.attempt and not context.attempt.passed:
         return
     failed = [
@@ -160,6 +164,7 @@ def _failures(context: RuleContext, bench: Bench, found: Localisation, insides: 
 
 
 def _doubts(found: Localisation, lost: list[str]) -> Iterator[Result]:
+    """Report what looked slow and was not confirmed, and the nodes that were lost meanwhile."""
     if lost:
         yield f"The connection to {fold(lost)} passed the check, and was lost while bandwidth was measured."
     if ahead := found.ahead():

@@ -24,6 +24,7 @@ def _row(trial: Trial) -> list[str]:
 
 
 def judge(bench: Bench) -> Iterator[Result]:
+    """Report the candidates that `--tune` tried, its gain, and those that it had no time for."""
     tuning = bench.tuning
     if tuning is None:
         return

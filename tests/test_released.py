@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.cli import ringdoctor
 from tests.support.labs import eventually, processes, target
-from tests.support.needs import ROOT, need, need_program
+from tests.support.needs import ROOT, need, need_module, need_program
 from tests.support.public_names import public_names
 
 COMMIT_OF_0_1_0 = "864198f"
@@ -15,6 +15,7 @@ COMMIT_OF_0_1_0 = "864198f"
 
 @pytest.mark.parametrize("record", sorted((ROOT / "tests/data/names").iterdir()), ids=lambda path: path.stem)
 def test_every_released_name_is_still_offered(record):
+    need_module("ray", "torch")
     released = set(record.read_text().splitlines())
     assert {name.split()[0] for name in released} >= {"command", "flag", "id", "json", "python", "argument"}
     assert sorted(released - public_names()) == []

@@ -3,15 +3,18 @@
 import functools
 import importlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 from ringdoctor.connectors.peers.launchers import require_shape
 from ringdoctor.connectors.stores import VARIABLE, Location
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.errors import InputError
+
+if TYPE_CHECKING:
+    from ringdoctor.options.member import MemberOptions
 
 __all__ = ["distributed_task"]
 
@@ -25,7 +28,7 @@ def distributed_task(
     store: Location | None = None,
     conn_id: str | None = None,
     timeout: float | timedelta = 300,
-    options: Mapping[str, Any] | None = None,
+    options: "MemberOptions | None" = None,
     **task_options: Any,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a function into `world_size` mapped tasks that run inside `ringdoctor.join`.

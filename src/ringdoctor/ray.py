@@ -14,8 +14,6 @@ import ray
 import ray.train.torch
 
 from ringdoctor.agent.facts import variables
-from ringdoctor.api.check import split_options
-from ringdoctor.causes import catalogue
 from ringdoctor.connectors.relay import RelayChannel, node_names
 from ringdoctor.connectors.startup import Startup
 from ringdoctor.model import storage
@@ -24,6 +22,10 @@ from ringdoctor.model.join_errors import ClusterError
 from ringdoctor.model.names import fold
 from ringdoctor.model.snapshot import DEFAULT_TIMEOUT, Collective, Request, with_placement
 from ringdoctor.nccl.variables import without_unknown_values
+from ringdoctor.options.check import request_of
+from ringdoctor.options.declare import validate
+from ringdoctor.options.job import JobOptions
+from ringdoctor.options.member import MemberOptions
 from ringdoctor.plan.gate import GatePolicy, LaunchDecision, decide_launch
 from ringdoctor.report import render
 from ringdoctor.rules.diagnose import diagnose
@@ -54,19 +56,18 @@ class TorchConfig(ray.train.torch.TorchConfig):  # type: ignore[misc]
     )
 
     def __post_init__(self) -> None:
-        self.ignore = [self.ignore] if isinstance(self.ignore, str) else list(self.ignore)
-        for name in self.ignore:
-            catalogue.require_known(name, or_family=True)
+        names = ("ignore", "collective", "require_rdma", "check_timeout", "save")
+        self.ignore = list(validate(MemberOptions, {name: getattr(self, name) for name in names})["ignore"])
+        validate(JobOptions, {"override": self.override, "force": self.force})
         if self.save is not None:
             storage.require_writable(self.save)
             self.save = os.path.abspath(self.save)
-        self.request()
 
     def request(self) -> Request:
         options = {"collective": self.collective, "require_rdma": self.require_rdma}
-        return split_options(**options, timeout=self.check_timeout, ahead_of_job=True, master_from_env=False)[
-            1
-        ]
+        request = request_of({**options, "timeout": self.check_timeout, "master_from_env": False})
+        request.ahead_of_job = True
+        return request
 
     @property
     def backend_cls(self) -> type:

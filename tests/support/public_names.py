@@ -6,6 +6,9 @@
 import dataclasses
 import inspect
 import re
+import subprocess
+import sys
+import typing
 from importlib import import_module
 
 import click
@@ -56,7 +59,10 @@ def arguments(function, name):
     for place, argument in enumerate(inspect.signature(function).parameters.values()):
         if argument.kind is argument.VAR_POSITIONAL:
             yield f"argument {name} *"
-        elif argument.kind is not argument.VAR_KEYWORD:
+        elif argument.kind is argument.VAR_KEYWORD:
+            for group in typing.get_args(argument.annotation):  # the class in Unpack[...]
+                yield from (f"argument {name} {keyword}" for keyword in group.__annotations__)
+        else:
             yield f"argument {name} {argument.name}"
         if argument.kind is argument.POSITIONAL_OR_KEYWORD:
             yield f"position {name} {place} {argument.name}"
@@ -75,11 +81,20 @@ def python_names(thing, name):
             yield from python_names(getattr(thing, member, None), f"{name}.{member}")
 
 
+def torch_config():
+    """In a process of its own, because it imports Ray and torch. Ray's own fields change with its version."""
+    script = "from ringdoctor.ray import TorchConfig; print(*TorchConfig.__annotations__)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    internal = {"caller_env"}
+    return {f"argument ringdoctor.ray.TorchConfig {name}" for name in set(done.stdout.split()) - internal}
+
+
 def public_names():
     faults = import_module("ringdoctor.lab.faults")
     own = [name for name, thing in vars(faults).items() if inspect.getmodule(thing) is faults]
     modules = {**DOCUMENTED, faults.__name__: [name for name in own if not name.startswith("_")]}
     names = {*command_line(), *causes(), *json_keys(msgspec.inspect.type_info(ringdoctor.Report), "report")}
+    names |= torch_config()
     for module, members in modules.items():
         for member in members:
             names.update(python_names(getattr(import_module(module), member), f"{module}.{member}"))

@@ -15,6 +15,8 @@ from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import NotChecked, Report, verdict_of
 from ringdoctor.model.names import count
 from ringdoctor.nccl.version import Version, parse
+from ringdoctor.options.declare import Unpack, validate
+from ringdoctor.options.files import LintOptions
 from ringdoctor.rules.env.problem import Versions
 
 PathLike = str | os.PathLike[str]
@@ -22,7 +24,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass
 class Outcome:
-    """`report` is complete once `examine` returns. `rewrites` pairs each fixable file with its new bytes."""
+    """Holds lint's report, and each fixable file with its new bytes."""
 
     report: Report
     rewrites: list[tuple[Source, bytes]] = field(default_factory=list)
@@ -42,36 +44,25 @@ class Outcome:
         return "".join(line for source, data in self.rewrites for line in preview(source, data))
 
 
-def lint(
-    *paths: PathLike,
-    nccl_version: str | None = None,
-    torch_version: str | None = None,
-    ignore: Iterable[str] = (),
-    fix: bool = False,
-) -> Report:
-    """Check files and folders. With `fix`, make the safe rewrites and report what remains."""
-    return examine(
-        paths, nccl_version=nccl_version, torch_version=torch_version, ignore=ignore, fix=fix
-    ).report
+def lint(*paths: PathLike, **options: Unpack[LintOptions]) -> Report:
+    """Find mistakes in launch files without running them.
+
+    A path is a file, a folder, or `-` for standard input. Raises `InputError` for a named file that cannot
+    be read.
+    """
+    return examine(paths, **options).report
 
 
-def examine(
-    paths: Iterable[PathLike],
-    *,
-    nccl_version: str | None = None,
-    torch_version: str | None = None,
-    ignore: Iterable[str] = (),
-    fix: bool = False,
-    search: bool = False,
-) -> Outcome:
-    """With `search`, files that are named are treated like those found in a folder."""
+def examine(paths: Iterable[PathLike], **options: Unpack[LintOptions]) -> Outcome:
+    """Lint the files, and return the report together with the safe rewrites."""
+    options = validate(LintOptions, options)
+    fix, search = options["fix"], options["search"]
     newest = Versions()
     versions = Versions(
-        _version("NCCL", nccl_version, newest.nccl), _version("PyTorch", torch_version, newest.torch)
+        _version("NCCL", options["nccl_version"], newest.nccl),
+        _version("PyTorch", options["torch_version"], newest.torch),
     )
-    unwanted = {ignore} if isinstance(ignore, str) else set(ignore)
-    for name in unwanted:
-        catalogue.require_known(name, or_family=True)
+    unwanted = set(options["ignore"])
 
     def results_of(source: Source) -> list[Result]:
         results = proven(source, judge(source, versions), versions)
@@ -104,7 +95,7 @@ def examine(
 
 
 def _conclude(outcome: Outcome, fix: bool) -> None:
-    """Files change only now, when none can be refused any more."""
+    """Write the rewrites. Files change only now, when none can be refused any more."""
     for source, data in outcome.rewrites if fix else ():
         files.replace(source, data)
     if outcome.fixable:

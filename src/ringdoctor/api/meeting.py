@@ -41,7 +41,7 @@ _RELAYED = (InputError, ClusterError, MemberLost, StoreError)
 
 @dataclass(kw_only=True)
 class Meeting:
-    """Holds a rendezvous, runs some work on rank 0, and gives every member its result or its error."""
+    """Brings the members together through a store, and has rank 0 do some work for all of them."""
 
     store: Store
     title: str

@@ -20,6 +20,8 @@ from ringdoctor.connectors.stores.base import Store
 from ringdoctor.connectors.target import Target
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.snapshot import DEFAULT_TIMEOUT, Request, with_placement
+from ringdoctor.options.declare import changed
+from ringdoctor.options.launchers import TargetOptions
 from ringdoctor.survey.rendezvous import TORCHRUN_PORT
 
 _START_SECONDS = 60
@@ -27,22 +29,21 @@ _START_SECONDS = 60
 
 
 def other_options(target: Target) -> list[str]:
-    """The options that name other nodes, or another way to start on them."""
-    plain = Target(python=target.python if target.python == sys.executable else None)
-    names = (
-        field.name for field in dataclasses.fields(target) if field.name not in ("peers", "store", "env")
-    )
-    return [f"--{name.replace('_', '-')}" for name in names if getattr(target, name) != getattr(plain, name)]
+    """Return the given flags that name other nodes, or another way to start on them."""
+    harmless = {"peers", "store", "env"}
+    python = target.options["python"]
+    if python is not None and os.fspath(python) == sys.executable:
+        harmless.add("python")
+    return [one.spelling for one in changed(TargetOptions, target.options) if one.name not in harmless]
 
 
 def among_peers(target: Target, request: Request, work: Callable[[Target, Request], Any]) -> Any:
     """Every process calls this. Rank 0 runs `work` on a target that leads to all, and all get the result."""
     if others := other_options(target):
-        cure = ". Start ringdoctor with the job's Python, in the job's environment"
-        raise InputError(
-            f"--peers checks the processes that the launcher started, so {others[0]} cannot apply"
-            + cure * (others[0] in ("--python", "--setup"))
-        )
+        message = f"--peers checks the processes that the launcher started, so {others[0]} cannot apply"
+        if others[0] in ("--python", "--setup"):
+            message += ". Start ringdoctor with the job's Python, in the job's environment"
+        raise InputError(message)
     launch = read_launch(os.environ)
     if launch is None:
         raise InputError(
@@ -60,7 +61,7 @@ def among_peers(target: Target, request: Request, work: Callable[[Target, Reques
         # One process on a node stands for all of its GPUs.
         placed = ranks_by_node(placement)
         shaped = with_placement(request, placed) if max(placed.values()) > 1 else request
-        return work(Target(env=target.env, channel=channel), shaped)
+        return work(dataclasses.replace(Target.of({"env": target.env}), channel=channel), shaped)
 
     meeting = Meeting(
         store=store,
@@ -111,7 +112,7 @@ def default_store(launch: Launch) -> Store:
 
 
 def _meets_in_torch(target: Target) -> bool:
-    named = target.store is not None or os.environ.get(VARIABLE)
+    named = target.options["store"] is not None or os.environ.get(VARIABLE)
     return bool(os.environ.get("MASTER_ADDR") and not named and importlib.util.find_spec("torch"))
 
 
@@ -121,4 +122,5 @@ def _torch_store(launch: Launch, wait: float) -> Store:
 
 
 def _other_store(target: Target, launch: Launch) -> Store:
-    return open_store(target.store, launch.run_id) if target.store is not None else default_store(launch)
+    location = target.options["store"]
+    return default_store(launch) if location is None else open_store(location, launch.run_id)

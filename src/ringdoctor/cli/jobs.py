@@ -2,23 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-import click
-
-from ringdoctor.cli.output import Callback, Output
+from ringdoctor.cli.output import Output
 
 if TYPE_CHECKING:
     from ringdoctor.launch.console import Console
     from ringdoctor.launch.job import Outcome
-
-
-def stall_options(function: Callback) -> Callback:
-    function = click.option("--kill-on-stall", is_flag=True, help="End the job after that report.")(function)
-    return click.option(
-        "--stall-timeout",
-        metavar="SECONDS",
-        type=float,
-        help="After this long without output, report which rank the others wait for.",
-    )(function)
 
 
 def console_for(output: Output) -> "Console":

@@ -10,19 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ringdoctor.causes import catalogue
+from ringdoctor.cli.flags import Callback, flags
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.text import printable
+from ringdoctor.options.declare import validate
+from ringdoctor.options.report import OutputOptions
 from ringdoctor.report import FORMATS, render
 
 if TYPE_CHECKING:
     from ringdoctor.model.snapshot import Snapshot
 
-Callback = Callable[..., Any]
-
 
 @dataclass(frozen=True)
 class Output:
+    """Prints reports as the user asked to see them."""
+
     format: str = "text"
     ignore: tuple[str, ...] = ()
     strict: bool = False
@@ -43,7 +45,7 @@ class Output:
         echo(render(report, self.format))
         return report.exit_status(strict=self.strict)
 
-    def conclude(self, snapshot: "Snapshot", save: str | None) -> int:
+    def conclude(self, snapshot: "Snapshot", save: str | os.PathLike[str] | None) -> int:
         """Print a snapshot's report, and save it. One redaction serves both, so their stand-ins agree."""
         from ringdoctor.model import storage
         from ringdoctor.rules.diagnose import diagnose
@@ -63,18 +65,18 @@ def report_options(formats: Sequence[str] = FORMATS) -> Callable[[Callback], Cal
     """Adds --format, --ignore, --strict and --redact, and hands them to the command as `output`."""
 
     def decorate(function: Callback) -> Callback:
-        @click.option("--format", type=click.Choice(formats), default=formats[0], show_default=True)
         @click.option(
-            "--ignore", multiple=True, metavar="ID", help="Leave out a cause or a family. Repeatable."
+            "--format",
+            type=click.Choice(formats),
+            default=formats[0],
+            help=f"What to print. Default: {formats[0]}.",
         )
-        @click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
-        @click.option("--redact", is_flag=True, help="Replace host names and addresses, for a public report.")
+        @flags(OutputOptions, "shown")
         @functools.wraps(function)
-        def wrapper(*, format: str, ignore: tuple[str, ...], strict: bool, redact: bool, **rest: Any) -> Any:
-            ids = tuple(name.strip() for names in ignore for name in names.split(",") if name.strip())
-            for name in ids:
-                catalogue.require_known(name, or_family=True)
-            return function(output=Output(format, ids, strict, redact), **rest)
+        def wrapper(*, format: str, shown: OutputOptions, **rest: Any) -> Any:
+            shown = validate(OutputOptions, shown)
+            output = Output(format, tuple(shown["ignore"]), shown["strict"], shown["redact"])
+            return function(output=output, **rest)
 
         return wrapper
 

@@ -1,24 +1,27 @@
 """A command that a launcher started many times runs once, on rank 0. Every process gets its exit status."""
 
-import dataclasses
 import os
 from typing import Any
 
 import click
 
-from ringdoctor.cli.output import Callback, Output, echo
+from ringdoctor.cli.flags import Callback
+from ringdoctor.cli.output import Output, echo
 from ringdoctor.connectors.peers.launchers import started_as_peer
 from ringdoctor.connectors.target import Target
 from ringdoctor.model.errors import InputError, RingdoctorError
 from ringdoctor.model.join_errors import JoinError
 from ringdoctor.model.snapshot import Request
 from ringdoctor.model.text import printable
+from ringdoctor.options.declare import changed
+from ringdoctor.options.launchers import StartupOptions, TargetOptions
 from ringdoctor.report import FORMATS, render
 
 _COMMANDS = ("check", "env", "bench")
 
 
 def dispatch(command: Callback, target: Target, request: Request, values: dict[str, Any]) -> Any:
+    """Run the command: here, or on rank 0 where this process is one of several peers."""
     name = click.get_current_context().info_name
     if target.among_peers and name not in _COMMANDS:
         raise InputError(
@@ -50,6 +53,9 @@ def dispatch(command: Callback, target: Target, request: Request, values: dict[s
 
 
 def _detected(target: Target) -> bool:
-    """Unless the options name other nodes. Alone, each process would find the job's master broken."""
-    plain = dataclasses.replace(target, env={}, python=None, setup=None)
-    return started_as_peer(os.environ) and plain == Target()
+    """Tell whether this is one of a launcher's processes, and no option names other nodes.
+
+    Alone, each such process would find the job's master broken.
+    """
+    names_nodes = changed(TargetOptions, target.options) != changed(StartupOptions, target.options)
+    return started_as_peer(os.environ) and not names_nodes

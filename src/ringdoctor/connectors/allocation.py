@@ -26,6 +26,8 @@ _HOLD = 'kill $0; trap "" USR1 USR2; echo "job $SLURM_JOB_ID"; read -r _; exit 0
 
 
 class SlurmJob(NamedTuple):
+    """Describes a running SLURM job."""
+
     id: str
     gpus: dict[str, int]
     """Every node in SLURM's order, with the number of its GPUs that are meant for the job."""
@@ -63,7 +65,10 @@ def parse(job: str, text: str) -> SlurmJob:
 
 
 class Allocation:
-    """salloc runs a command that waits on a pipe from here, so the job ends however this process does."""
+    """Holds a new SLURM allocation until it is closed.
+
+    salloc runs a command that waits on a pipe from here, so the job ends however this process does.
+    """
 
     def __init__(self, options: Sequence[str], patience: float, progress: Callable[[str], None]) -> None:
         if not shutil.which("salloc"):

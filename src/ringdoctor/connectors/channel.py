@@ -9,7 +9,7 @@ from ringdoctor.agent.runtime.wire import Message
 
 
 class Lost(NamedTuple):
-    """The last thing heard of a node."""
+    """Says why a node is gone. It is the last thing that a channel delivers from that node."""
 
     why: str
 
@@ -18,7 +18,10 @@ Delivery = tuple[str, Message | Lost]
 
 
 class Channel(Protocol):
-    """Once it exists, every node's agent is ready, or a `Lost` for that node is waiting to be received."""
+    """Carries messages to and from one agent on each node.
+
+    Once it exists, every node's agent is ready, or a `Lost` for that node is waiting to be received.
+    """
 
     launcher: str
     """Such as `ssh` or `slurm`. Advice is worded for it."""

@@ -44,6 +44,8 @@ class _Link:
 
 
 class CommandChannel:
+    """Carries messages over the pipes of one command per node, such as ssh."""
+
     def __init__(
         self, launcher: str, prefixes: Mapping[str, Sequence[str]], startup: Startup, timeout: float
     ) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.text import read_text
+from ringdoctor.options.launchers import MOST_HOSTS
 
-MOST_HOSTS = 16_384
 LARGEST_FILE = 4 << 20
 _NAME = re.compile(r"\w[\w.@:%/+-]{0,299}")
 _ITEM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\]|[\[\]])+")

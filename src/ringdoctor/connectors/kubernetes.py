@@ -2,28 +2,34 @@
 
 import json
 import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from ringdoctor.connectors import tools
-from ringdoctor.connectors.channel import Lost
+from ringdoctor.connectors.channel import Channel, Lost
 from ringdoctor.connectors.command import CommandChannel
+from ringdoctor.connectors.target import Target
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.text import printable
-
-if TYPE_CHECKING:
-    from ringdoctor.connectors.target import Target
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 Pod = dict[str, Any]
 
 
+def connect(target: Target, timeout: float, progress: Callable[[str], None]) -> Channel:
+    return KubernetesChannel(target, timeout)
+
+
 class KubernetesChannel(CommandChannel):
-    def __init__(self, target: "Target", timeout: float) -> None:
+    """Carries messages to each pod through `kubectl exec`."""
+
+    def __init__(self, target: Target, timeout: float) -> None:
         kubectl = ["kubectl"]
-        kubectl += [f"--context={target.context}"] if target.context else []
-        kubectl += [f"--namespace={target.namespace}"] if target.namespace else []
+        for name in ("context", "namespace"):
+            if value := target.options.get(name):
+                kubectl.append(f"--{name}={value}")
         pods = _find(kubectl, target, timeout)
-        containers = {name: _container(pod, target.container) for name, pod in pods.items()}
+        containers = {name: _container(pod, target.options["container"]) for name, pod in pods.items()}
         absent = {name: why for name, pod in pods.items() if (why := _not_running(pod, containers[name]))}
         prefixes = {
             name: [*kubectl, "exec", "--stdin", f"--container={containers[name]}", name, "--"]
@@ -36,13 +42,12 @@ class KubernetesChannel(CommandChannel):
         self._inbox.extend((name, Lost(why)) for name, why in absent.items())
 
 
-def _find(kubectl: list[str], target: "Target", timeout: float) -> dict[str, Pod]:
+def _find(kubectl: list[str], target: Target, timeout: float) -> dict[str, Pod]:
     """Pods that have ended or are being deleted belong to an earlier attempt."""
-    if not (target.kubernetes or "").strip():
+    selector, namespace = target.options["kubernetes"], target.options["namespace"]
+    if not (selector or "").strip():
         raise InputError("--kubernetes needs a label selector, such as job-name=train")
-    listing = tools.ask(
-        [*kubectl, "get", "pods", f"--selector={target.kubernetes}", "--output=json"], timeout
-    )
+    listing = tools.ask([*kubectl, "get", "pods", f"--selector={selector}", "--output=json"], timeout)
     found = json.loads(listing)["items"]
     pods = {
         pod["metadata"]["name"]: pod
@@ -51,12 +56,12 @@ def _find(kubectl: list[str], target: "Target", timeout: float) -> dict[str, Pod
         and not pod["metadata"].get("deletionTimestamp")
     }
     if not pods:
-        where = f"the namespace {target.namespace}" if target.namespace else "kubectl's current namespace"
+        where = f"the namespace {namespace}" if namespace else "kubectl's current namespace"
         ended = f": all {len(found)} have ended" if found else ". Name another with --namespace."
-        raise InputError(f"no live pod matches {target.kubernetes!r} in {where}{ended}")
+        raise InputError(f"no live pod matches {selector!r} in {where}{ended}")
     if named := target.host_names():
         for name in set(named) - set(pods):
-            raise InputError(f"{name} is not among the live pods that match {target.kubernetes!r}")
+            raise InputError(f"{name} is not among the live pods that match {selector!r}")
         return {name: pods[name] for name in named}
     return {name: pods[name] for name in sorted(pods, key=_by_number)}
 

@@ -13,7 +13,10 @@ _LONGEST_LINE = 1 << 20
 
 
 class Process:
-    """`on_line` gets each line and whether it came from stderr. `on_end` gets the exit status, last."""
+    """Runs a command, and passes on its output line by line.
+
+    `on_line` gets each line and whether it came from stderr. `on_end` gets the exit status, last.
+    """
 
     def __init__(
         self,
@@ -45,6 +48,8 @@ class Process:
 
 
 class Pipes:
+    """Reads and writes the pipes of many processes from one thread."""
+
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._processes: list[Process] = []

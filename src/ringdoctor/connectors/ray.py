@@ -6,18 +6,17 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ringdoctor.connectors.channel import Channel
 from ringdoctor.connectors.relay import RelayChannel, node_names
 from ringdoctor.connectors.runtime_env import read
+from ringdoctor.connectors.target import Target
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.names import fold
-
-if TYPE_CHECKING:
-    from ringdoctor.connectors.target import Target
 
 INSTALL_SECONDS = 600
 """What Ray itself allows for building a runtime_env."""
@@ -27,8 +26,14 @@ _WORKER_SECONDS = 60
 _SEE_ALL_GPUS = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
 
 
+def connect(target: Target, timeout: float, progress: Callable[[str], None]) -> Channel:
+    return RayChannel(target, timeout)
+
+
 class RayChannel(RelayChannel):
-    def __init__(self, target: "Target", timeout: float) -> None:
+    """Carries messages to one Ray actor on each node, and ends the actors when it closes."""
+
+    def __init__(self, target: Target, timeout: float) -> None:
         self._cleanup = contextlib.ExitStack()
         try:
             own = self._attach(target, timeout)
@@ -47,12 +52,12 @@ class RayChannel(RelayChannel):
         with self._cleanup:
             super().close()
 
-    def _attach(self, target: "Target", timeout: float) -> dict[str, Any]:
+    def _attach(self, target: Target, timeout: float) -> dict[str, Any]:
         """Returns the runtime_env that the actors must bring themselves."""
-        runtime_env = read(target.runtime_env)
+        runtime_env = read(target.options["runtime_env"])
         if ray.is_initialized():
             return runtime_env
-        address = target.ray if isinstance(target.ray, str) else "auto"
+        address = target.options["ray"] if isinstance(target.options["ray"], str) else "auto"
         if address == "auto":
             address = os.environ.get("RAY_ADDRESS") or address
         if address.startswith(("http://", "https://")):
@@ -70,7 +75,7 @@ class RayChannel(RelayChannel):
             raise InputError(f"cannot start a driver on Ray at {address}: {error}") from None
         return {}
 
-    def _actor(self, node: Mapping[str, Any], target: "Target", own: Mapping[str, Any]) -> Callable[..., Any]:
+    def _actor(self, node: Mapping[str, Any], target: Target, own: Mapping[str, Any]) -> Callable[..., Any]:
         class Worker:
             def __init__(self) -> None:
                 # Ray lists GPUs in any order, and one local rank should mean one slot on every node.
@@ -122,7 +127,7 @@ def _require_listening(address: str, timeout: float) -> None:
         ) from None
 
 
-def _nodes(target: "Target") -> dict[str, Mapping[str, Any]]:
+def _nodes(target: Target) -> dict[str, Mapping[str, Any]]:
     alive = sorted(
         (node for node in ray.nodes() if node["Alive"]),
         key=lambda node: (node["NodeManagerHostname"], node["NodeManagerAddress"]),

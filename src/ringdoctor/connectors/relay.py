@@ -72,6 +72,8 @@ class _Link:
 
 
 class RelayChannel:
+    """Carries messages through Ray workers, each of which runs its node's agent as a child."""
+
     launcher = "ray"
 
     def __init__(

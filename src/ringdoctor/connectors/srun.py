@@ -44,6 +44,8 @@ def start(nodes: Sequence[str], options: Sequence[str], startup: Startup, timeou
 
 
 class SrunChannel:
+    """Carries messages through srun, which runs one agent on each node."""
+
     launcher = "slurm"
 
     def __init__(

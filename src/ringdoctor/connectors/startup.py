@@ -45,6 +45,8 @@ kill $ringdoctor_guard; wait $ringdoctor_guard 2>/dev/null; exec 3<&-
 
 @dataclass(frozen=True)
 class Startup:
+    """Says how to start the agent on a node: in the job's environment, Python and folder."""
+
     env: Mapping[str, str] = field(default_factory=dict)
     """Set after `setup`, so these win."""
     setup: str | None = None

@@ -4,7 +4,6 @@ import contextlib
 import socket
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
 
 import msgspec
 
@@ -18,6 +17,8 @@ from ringdoctor.inprocess.heartbeat import PeerHeartbeat
 from ringdoctor.inprocess.preflight import Preflight, seconds
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.errors import InputError
+from ringdoctor.options.declare import Unpack
+from ringdoctor.options.member import MemberOptions
 
 DEFAULT_WAIT = 300.0
 _ADVICE = (
@@ -34,13 +35,12 @@ def join(
     world_size: int,
     rank: int | None = None,
     timeout: float | timedelta = DEFAULT_WAIT,
-    **options: Any,
+    **options: Unpack[MemberOptions],
 ) -> Iterator[Group]:
     """Meet the other tasks of `run_id`, check the network with them, and enter the job's environment.
 
     `store` is a `redis://`, `rediss://` or `file://` URL; by default $RINGDOCTOR_STORE, else a folder in the
-    home directory. `timeout` is how long the members have to arrive. `options` are `env`, `ignore`, `save`,
-    `check_timeout`, and those of `check` that say what to test, such as `collective` and `master_port`.
+    home directory. `timeout` is how long the members have to arrive.
     Raises `JoinError` on every member when the group cannot form or cannot work.
     """
     if not isinstance(run_id, str) or not run_id.strip():

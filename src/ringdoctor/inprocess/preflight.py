@@ -7,10 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ringdoctor.api.check import LONGEST_TIMEOUT, require_valid, split_options
 from ringdoctor.api.meeting import explained, findings_text, log
 from ringdoctor.api.peers import ranks_by_node
-from ringdoctor.causes import catalogue
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.master import master_port
 from ringdoctor.connectors.peers.rank_assignment import Placement
@@ -18,7 +16,10 @@ from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.plan import assignment
-from ringdoctor.model.snapshot import DEFAULT_TIMEOUT, Request, with_placement
+from ringdoctor.model.snapshot import DEFAULT_TIMEOUT, LONGEST_TIMEOUT, with_placement
+from ringdoctor.options.check import request_of
+from ringdoctor.options.declare import validate
+from ringdoctor.options.member import MemberOptions
 from ringdoctor.plan.gate import GatePolicy, MasterNeed, Refusal, RefusalReason, decide_launch
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.rounds import survey
@@ -40,21 +41,13 @@ class Preflight:
     """Holds a member's options, runs the check on rank 0, and gives each member its settings."""
 
     def __init__(self, wait: float, options: Mapping[str, Any]) -> None:
-        """`options` are those of `check` that make sense inside a job."""
-        options = dict(options)
-        self._save = options.pop("save", None)
-        ignore = options.pop("ignore", None) or ()
-        one = isinstance(ignore, str) or not isinstance(ignore, Iterable)
-        self.ignore = [str(name) for name in ([ignore] if one else ignore)]
-        for name in self.ignore:
-            catalogue.require_known(name, or_family=True)
-        check_timeout = options.pop("check_timeout", None)
-        for name in options.keys() - {*Request.__struct_fields__, "env"}:
-            raise InputError(f"there is no option called {name!r} inside a job")
-        options = {"ahead_of_job": True, "master_from_env": False, **options}
-        target, request = split_options(**options, timeout=check_timeout)
-        self._request = _with_master(request, target.env)
-        self.env = dict(target.env)
+        """`options` are those of `MemberOptions`."""
+        own = validate(MemberOptions, options)
+        self._save, check_timeout = own["save"], own["check_timeout"]
+        self.ignore = list(own["ignore"])
+        self.env = dict(own["env"] or {})
+        asked = {**own, "timeout": check_timeout, "master_from_env": bool(own["master_from_env"])}
+        self._request = replace(request_of(_with_master(asked, self.env)), ahead_of_job=True)
         master = {"MASTER_ADDR": self._request.master_addr, "MASTER_PORT": self._request.master_port}
         self.master = {name: str(value) for name, value in master.items() if value}
         """What the caller asked for, by an option or in `env`."""
@@ -109,16 +102,15 @@ def _headline(refusal: Refusal, placement: Placement) -> str:
     return f"The job cannot work on these nodes: {', '.join(refusal.names)}."
 
 
-def _with_master(request: Request, env: Mapping[str, str]) -> Request:
+def _with_master(options: dict[str, object], env: Mapping[str, str]) -> dict[str, object]:
     """MASTER_ADDR and MASTER_PORT in `env` are another spelling of the two options."""
     port = master_port(env["MASTER_PORT"]) if env.get("MASTER_PORT") else None
     for option, value in {"master_addr": env.get("MASTER_ADDR"), "master_port": port}.items():
-        if value and (given := getattr(request, option)) not in (None, value):
+        if value and (given := options[option]) not in (None, value):
             raise InputError(f"{option} is {given!r}, and {option.upper()} in env is {value!r}. Give one.")
         if value:
-            request = replace(request, **{option: value})
-    require_valid(request)
-    return request
+            options = {**options, option: value}
+    return options
 
 
 def _lines(settings: Mapping[str, str | None]) -> Iterable[str]:

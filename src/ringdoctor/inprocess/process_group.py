@@ -10,7 +10,6 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 
 from ringdoctor.agent.collectives.rank import apply
-from ringdoctor.api.check import LONGEST_TIMEOUT
 from ringdoctor.api.meeting import Meeting, explained, open_master
 from ringdoctor.api.peers import default_store, launch_title
 from ringdoctor.connectors.peers.channel import PeerChannel
@@ -27,6 +26,9 @@ from ringdoctor.inprocess.preflight import Preflight, seconds
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.join_errors import ClusterError, faulty
+from ringdoctor.model.snapshot import LONGEST_TIMEOUT
+from ringdoctor.options.declare import Unpack
+from ringdoctor.options.member import ProcessGroupOptions
 
 _NCCL_ONLY = ["gpu", "nccl", "rdma", "plugin", "host.shm"]
 
@@ -40,7 +42,7 @@ def init_process_group(
     store: Any = None,
     *,
     wait: float | timedelta | None = None,
-    **options: Any,
+    **options: Unpack[ProcessGroupOptions],
 ) -> Report:
     """Check the network among the ranks, apply the settings, select the GPU, and start torch's process group.
 
@@ -54,7 +56,8 @@ def init_process_group(
     if init_method is not None and store is not None:
         raise InputError("give init_method or store, not both")
     known = inspect.signature(dist.init_process_group).parameters
-    passed = {name: options.pop(name) for name in list(options) if name in known}
+    passed: dict[str, Any] = {name: value for name, value in options.items() if name in known}
+    ours = {name: value for name, value in options.items() if name not in known}
     if timeout is not None:
         if not isinstance(timeout, timedelta):
             raise InputError(f"timeout must be a datetime.timedelta, as for torch, not {timeout!r}")
@@ -64,7 +67,7 @@ def init_process_group(
     launch = _launch(init_method, rank, world_size)
 
     on_gpu = "nccl" in backend.lower() if backend else torch.cuda.is_available() and dist.is_nccl_available()
-    preflight = Preflight(limit, options if on_gpu else {"collective": "none", **options})
+    preflight = Preflight(limit, ours if on_gpu else {"collective": "none", **ours})
     if not on_gpu:
         preflight.ignore += _NCCL_ONLY
     asked = passed.pop("device_id", None) if on_gpu else passed.get("device_id")

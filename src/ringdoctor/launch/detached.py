@@ -1,6 +1,7 @@
 """Jobs that outlive the command that started them: `ringdoctor.follow()` and `ringdoctor.stop()`."""
 
 import contextlib
+import dataclasses
 import os
 import secrets
 import signal
@@ -11,12 +12,15 @@ from ringdoctor.api.check import open_session
 from ringdoctor.connectors.target import Target
 from ringdoctor.launch import monitor
 from ringdoctor.launch.console import Console
-from ringdoctor.launch.job import Outcome, require_valid_times
+from ringdoctor.launch.job import Outcome, require_stall_timeout
 from ringdoctor.launch.run_folder import OUTPUT, RECORD, RunFolder, RunRecord
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.model.errors import InputError, RingdoctorError
+from ringdoctor.model.findings import ignoring
 from ringdoctor.model.names import fold
 from ringdoctor.model.snapshot import Request
+from ringdoctor.options.declare import Unpack, validate
+from ringdoctor.options.job import FollowOptions, StopOptions
 from ringdoctor.survey.session import Session
 
 _WAY_BACK = ("via", "setup", "python", "kubernetes", "namespace", "container", "context")
@@ -25,7 +29,7 @@ PathLike = str | os.PathLike[str]
 
 def way_back(target: Target, nodes: list[str]) -> dict[str, Any]:
     """Return the options that reach the same nodes again. The job's variables are not kept."""
-    kept = {name: getattr(target, name) for name in _WAY_BACK if getattr(target, name) is not None}
+    kept = {name: value for name, value in target.options.items() if name in _WAY_BACK and value is not None}
     return kept if target.launcher() == "local" else {**kept, "hosts": nodes}
 
 
@@ -45,20 +49,27 @@ def connect_keepers(session: Session, record: RunRecord, address: str, timeout: 
 def follow(
     folder: PathLike | None = None,
     *,
-    stall_timeout: float | None = None,
-    kill_on_stall: bool = False,
     console: Console | None = None,
+    **options: Unpack[FollowOptions],
 ) -> Outcome:
     """Show a detached job's output from its start until it ends, and fill its run folder.
 
     Without `folder` it is the newest run of this directory. Interrupting this leaves the job running.
     """
-    console = console or Console()
+    options = validate(FollowOptions, options)
+    console = console or Console(prepare=lambda report: ignoring(report, options["ignore"]))
+    outcome = _follow(folder, options["stall_timeout"], options["kill_on_stall"], console)
+    return outcome.ignoring(options["ignore"])
+
+
+def _follow(
+    folder: PathLike | None, stall_timeout: float | None, kill_on_stall: bool, console: Console
+) -> Outcome:
     home = RunFolder.find(folder, console.say)
     record = home.load()
     record.stall_timeout = record.stall_timeout if stall_timeout is None else stall_timeout
     record.kill_on_stall |= kill_on_stall
-    require_valid_times(record.stall_timeout, record.kill_on_stall, None)
+    require_stall_timeout(record.stall_timeout, record.kill_on_stall)
     if record.status is not None:
         with contextlib.suppress(FileNotFoundError), (home.path / OUTPUT).open("rb") as file:
             while lines := file.readlines(1 << 20):
@@ -73,11 +84,14 @@ def follow(
 
 
 def stop(
-    folder: PathLike | None = None, *, grace: float | None = None, console: Console | None = None
+    folder: PathLike | None = None, *, console: Console | None = None, **options: Unpack[StopOptions]
 ) -> Outcome:
     """Send a detached job's ranks SIGTERM, kill them after `grace` seconds, and fill the run folder."""
-    require_valid_times(None, False, grace)
-    console = console or Console(quiet=True)
+    options = validate(StopOptions, options)
+    return _stop(folder, options["grace"], console or Console(quiet=True)).ignoring(options["ignore"])
+
+
+def _stop(folder: PathLike | None, grace: float | None, console: Console) -> Outcome:
     home = RunFolder.find(folder, console.say)
     record = home.load()
     if record.status is not None:
@@ -116,7 +130,7 @@ def _reconnected(home: RunFolder, record: RunRecord) -> Iterator[Session]:
         raise InputError(f"the run in {home.path} is another user's")
     options = {name: value for name, value in record.target.items() if name in (*_WAY_BACK, "hosts")}
     local = {} if "hosts" in options else {"via": ["env"], "hosts": [record.places[0].node]}
-    target = Target(**options, **local, patience=record.link_timeout)  # type: ignore[arg-type]
+    target = dataclasses.replace(Target.of({**options, **local}), patience=record.link_timeout)
     with open_session(target, Request(timeout=record.timeout)) as session:
         yield session
 

@@ -1,20 +1,17 @@
 """What to run, and how it ended."""
 
-import math
 import os
 import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ringdoctor.causes import catalogue
 from ringdoctor.model.errors import InputError
-from ringdoctor.model.findings import Report
+from ringdoctor.model.findings import Report, ignoring
+from ringdoctor.options.declare import Unpack, validate
+from ringdoctor.options.job import JobOptions
 
-MOST_RANKS_PER_NODE = 256
-LINK_TIMEOUT = 120.0
-LINK_TIMEOUTS = (5, 86400)
 STALLED = 124
 """The exit status of a job that was killed for its silence, as `timeout` has it."""
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "vllm", "mpirun", "srun", "bash", "sh", "uv")
@@ -22,26 +19,24 @@ _LAUNCHER_MODULES = (["-m", "torch.distributed.run"], ["-m", "torch.distributed.
 _INTERPRETER = re.compile(r"python([\d.]*)")
 
 
-@dataclass(frozen=True, kw_only=True)
 class JobSpec:
-    """The fields are `run`'s options of the same names."""
+    """Says what to run: the command, and `run`'s validated options. Raises InputError for a bad one."""
 
-    command: Sequence[str]
-    nproc_per_node: int | None = None
-    exec: bool = False
-    no_python: bool = False
-    override: bool = False
-    force: bool = False
-    ignore: Sequence[str] = ()
-    strict: bool = False
-    stall_timeout: float | None = None
-    kill_on_stall: bool = False
-    grace: float = 60
-    link_timeout: float = LINK_TIMEOUT
-    detach: bool = False
-    run_dir: str | os.PathLike[str] | None = None
+    def __init__(self, command: Sequence[str], **options: Unpack[JobOptions]) -> None:
+        self.command = command
+        self.options = options = validate(JobOptions, options)
+        # Short names for the options that are read often. The others are in `options` alone.
+        self.nproc_per_node, self.exec = options["nproc_per_node"], options["exec"]
+        self.override, self.force = options["override"], options["force"]
+        self.ignore, self.strict = tuple(options["ignore"]), options["strict"]
+        self.stall_timeout, self.kill_on_stall = options["stall_timeout"], options["kill_on_stall"]
+        self.grace, self.link_timeout = options["grace"], options["link_timeout"]
+        self.detach, self.run_dir = options["detach"], options["run_dir"]
+        self.no_python = options["no_python"]
+        self._require_command()
+        require_stall_timeout(self.stall_timeout, self.kill_on_stall)
 
-    def __post_init__(self) -> None:
+    def _require_command(self) -> None:
         if isinstance(self.command, str) or not all(isinstance(word, str) for word in self.command):
             raise InputError("the command must be a list of strings, such as ['train.py', '--lr', '0.1']")
         if not self.argv or not self.argv[0]:
@@ -52,18 +47,6 @@ class JobSpec:
             raise InputError(
                 f"{self.program!r} is not the name of a program. For a shell line, write: sh -c 'LINE'"
             )
-        if self.nproc_per_node is not None and not 0 < self.nproc_per_node <= MOST_RANKS_PER_NODE:
-            raise InputError(
-                f"--nproc-per-node must be from 1 to {MOST_RANKS_PER_NODE}, not {self.nproc_per_node}"
-            )
-        require_valid_times(self.stall_timeout, self.kill_on_stall, self.grace)
-        least, most = LINK_TIMEOUTS
-        if not least <= self.link_timeout <= most:
-            raise InputError(
-                f"--link-timeout must be from {least} to {most} seconds, not {self.link_timeout}"
-            )
-        for name in self.ignore:
-            catalogue.require_known(name, or_family=True)
 
     @property
     def python(self) -> bool:
@@ -86,7 +69,8 @@ class JobSpec:
     def file(self) -> str | None:
         """The path that must exist on every node."""
         first = self.argv[0]
-        return first if (not first.startswith("-") if self.python else "/" in first) else None
+        is_path = not first.startswith("-") if self.python else "/" in first
+        return first if is_path else None
 
     @property
     def program(self) -> str | None:
@@ -96,16 +80,24 @@ class JobSpec:
 
 @dataclass(frozen=True)
 class Outcome:
+    """Tells how a job ended. `run`, `follow` and `stop` return it."""
+
     status: int
     """The job's exit status. 1 where it was not launched, and 0 once it is detached."""
     report: Report
     """Why it failed or was not launched. Otherwise the check's report."""
     folder: Path
+    """The run's folder, with its logs."""
     launched: bool = True
+    """False where the check stopped the launch."""
     failed: bool = False
     """It was refused, failed or stalled, and `report` says why. Being told to stop is no failure."""
     unconfirmed: Sequence[str] = ()
     """The nodes on which the job's processes could not be confirmed dead."""
+
+    def ignoring(self, ids: Iterable[str]) -> "Outcome":
+        """Return the outcome with these causes and families left out of its report."""
+        return replace(self, report=ignoring(self.report, ids))
 
 
 def _require_script(argv: list[str]) -> None:
@@ -123,10 +115,6 @@ def _require_script(argv: list[str]) -> None:
         )
 
 
-def require_valid_times(stall_timeout: float | None, kill_on_stall: bool, grace: float | None) -> None:
-    if stall_timeout is not None and not (math.isfinite(stall_timeout) and stall_timeout > 0):
-        raise InputError(f"--stall-timeout must be a number of seconds above 0, not {stall_timeout}")
+def require_stall_timeout(stall_timeout: float | None, kill_on_stall: bool) -> None:
     if kill_on_stall and stall_timeout is None:
         raise InputError("--kill-on-stall needs --stall-timeout")
-    if grace is not None and not (math.isfinite(grace) and grace >= 0):
-        raise InputError(f"--grace must be 0 or more seconds, not {grace}")

@@ -3,9 +3,7 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from typing import Any
 
-from ringdoctor.api.check import split_options
 from ringdoctor.connectors.peers.launchers import started_as_peer
 from ringdoctor.connectors.target import Target
 from ringdoctor.launch.attempt import Attempt
@@ -14,21 +12,24 @@ from ringdoctor.launch.console import Console
 from ringdoctor.launch.job import JobSpec, Outcome
 from ringdoctor.launch.run_folder import RunFolder
 from ringdoctor.model.errors import InputError
+from ringdoctor.model.findings import ignoring
 from ringdoctor.model.snapshot import Request
+from ringdoctor.options.check import request_of
+from ringdoctor.options.declare import Unpack, part, validate
+from ringdoctor.options.job import JobOptions, RunOptions
 from ringdoctor.survey.session import Progress
 
 
-def run(command: Sequence[str], **options: Any) -> Outcome:
+def run(command: Sequence[str], **options: Unpack[RunOptions]) -> Outcome:
     """Check the nodes, apply the settings, and run `command` under torchrun until it ends.
 
-    `command` is the script and its arguments. `options` are the command line's with underscores. The job's
-    lines go to this process's stdout and stderr. A job that fails does not raise: see `Outcome.status`.
+    `command` is the script and its arguments. The job's lines go to this process's stdout and stderr.
+    A job that fails does not raise: see `Outcome.status`.
     """
-    own = {name: options.pop(name) for name in list(options) if name in JobSpec.__dataclass_fields__}
-    if isinstance(own.get("ignore"), str):
-        own["ignore"] = [own["ignore"]]
-    job = JobSpec(command=command, **{name: value for name, value in own.items() if value is not None})
-    return launch(job, *split_options(**options), Console())
+    options = validate(RunOptions, options)
+    job = JobSpec(command, **part(JobOptions, options))
+    console = Console(prepare=lambda report: ignoring(report, job.ignore))
+    return launch(job, Target.of(options), request_of(options), console).ignoring(job.ignore)
 
 
 def launch(

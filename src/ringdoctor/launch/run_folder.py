@@ -14,11 +14,11 @@ from typing import Any
 import msgspec
 
 from ringdoctor.connectors import hosts
-from ringdoctor.launch.job import LINK_TIMEOUT, LINK_TIMEOUTS
 from ringdoctor.launch.plans import Place
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.snapshot import LONGEST_TIMEOUT
+from ringdoctor.options.job import LINK_TIMEOUT, LINK_TIMEOUTS
 
 SCHEMA = 1
 PARENT = "ringdoctor-runs"

@@ -9,53 +9,54 @@ from collections.abc import Mapping, Sequence
 
 from ringdoctor.connectors import hosts, tools
 from ringdoctor.connectors.slurm import CHECK_MINUTES
-from ringdoctor.connectors.target import Target
 from ringdoctor.launch.job import JobSpec
 from ringdoctor.model.errors import InputError
+from ringdoctor.options.check import ClusterOptions
+from ringdoctor.options.job import BatchOptions
 
 _VALUE = re.compile(r"[\w.,:@%+=/&|*\[\]()-]+", re.ASCII)
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|UNLIMITED|INFINITE", re.ASCII | re.IGNORECASE)
 _SIGNAL = re.compile(r"(?:B:)?(?:SIG)?(USR1|USR2|TERM|INT)(@\d{1,5})?")
 
 
-def script(
-    target: Target,
-    job: JobSpec | None,
-    *,
-    gpus_per_node: int | None = None,
-    cpus_per_node: int | None = None,
-    job_name: str | None = None,
-    constraint: str | None = None,
-    signal: str | None = None,
-    require_rdma: bool = False,
-) -> str:
-    """Without a job it is a smoke test."""
-    if target.time is not None and not _TIME.fullmatch(target.time):
-        raise InputError(f"--time {target.time!r} is not a SLURM time, such as 30, 4:00:00 or 2-00:00:00")
-    if gpus_per_node is not None and target.gres is not None and "gpu" in target.gres:
+def script(batch: BatchOptions, cluster: ClusterOptions, job: JobSpec | None) -> str:
+    """Return the batch script for these validated options. Without a job it is a smoke test."""
+    directives = _directives(batch, cluster, job)
+    lines = ["#!/bin/bash", *(_directive(*item) for item in directives.items() if item[1] is not None), ""]
+    lines.append("# No srun: ringdoctor starts its own step. With exec, SLURM's signals reach it.")
+    words = [*_ringdoctor(), "run" if job else "check", *_options(cluster, job)]
+    if cluster["require_rdma"]:
+        words.append("--require-rdma")
+    if job:
+        words += ["--", *job.command]
+    return "\n".join([*lines, f"exec {shlex.join(words)}", ""])
+
+
+def _directives(batch: BatchOptions, cluster: ClusterOptions, job: JobSpec | None) -> Mapping[str, object]:
+    time, cpus, signal = batch["time"], batch["cpus_per_node"], batch["signal"]
+    if time is not None and not _TIME.fullmatch(time):
+        raise InputError(f"--time {time!r} is not a SLURM time, such as 30, 4:00:00 or 2-00:00:00")
+    if batch["gpus_per_node"] is not None and "gpu" in (cluster["gres"] or ""):
         raise InputError("--gpus-per-node and --gres both ask for GPUs. Give one.")
-    name = job_name or (_stem(job) if job else "ringdoctor-check")
-    directives: Mapping[str, object] = {
-        "job-name": name,
-        "nodes": target.nodes,
+    usual_name = _stem(job) if job else "ringdoctor-check"
+    usual_time = None if job else CHECK_MINUTES
+    share = {"cpus-per-task": cpus} if cpus else {"exclusive": True, "mem": 0}
+    return {
+        "job-name": batch["job_name"] or usual_name,
+        "nodes": batch["nodes"],
         "ntasks-per-node": 1,
-        "gpus-per-node": gpus_per_node or None,
-        "gres": target.gres,
-        **({"cpus-per-task": cpus_per_node} if cpus_per_node else {"exclusive": True, "mem": 0}),
-        "time": target.time or (None if job else CHECK_MINUTES),
-        "partition": target.partition,
-        "account": target.account,
-        "qos": target.qos,
-        "constraint": constraint,
-        "exclude": ",".join(hosts.expand(target.exclude or "")) or None,
+        "gpus-per-node": batch["gpus_per_node"] or None,
+        "gres": cluster["gres"],
+        **share,
+        "time": time or usual_time,
+        "partition": cluster["partition"],
+        "account": cluster["account"],
+        "qos": cluster["qos"],
+        "constraint": batch["constraint"],
+        "exclude": ",".join(hosts.expand(cluster["exclude"] or "")) or None,
         "signal": signal and _signal(signal),
         "output": "%x-%j.out",
     }
-    lines = ["#!/bin/bash", *(_directive(*item) for item in directives.items() if item[1] is not None), ""]
-    lines.append("# No srun: ringdoctor starts its own step. With exec, SLURM's signals reach it.")
-    words = [*_ringdoctor(), "run" if job else "check", *_options(target, job)]
-    words += ["--require-rdma"] * require_rdma
-    return "\n".join([*lines, f"exec {shlex.join([*words, '--', *job.command] if job else words)}", ""])
 
 
 def _directive(name: str, value: object) -> str:
@@ -87,11 +88,11 @@ def _ringdoctor() -> list[str]:
     return ["ringdoctor"] if shutil.which("ringdoctor") else [sys.executable, "-m", "ringdoctor"]
 
 
-def _options(target: Target, job: JobSpec | None) -> Sequence[str]:
+def _options(cluster: ClusterOptions, job: JobSpec | None) -> Sequence[str]:
     values: dict[str, object] = {
-        "setup": target.setup,
-        "python": target.python,
-        "srun-args": shlex.join(tools.words_of(target.srun_args or (), "--srun-args")) or None,
+        "setup": cluster["setup"],
+        "python": cluster["python"],
+        "srun-args": shlex.join(tools.words_of(cluster["srun_args"] or (), "--srun-args")) or None,
     }
     if job:
         values |= {
@@ -100,5 +101,5 @@ def _options(target: Target, job: JobSpec | None) -> Sequence[str]:
             "kill-on-stall": job.kill_on_stall or None,
             "exec": job.exec or None,
         }
-    words = [f"--{name}" + ("" if value is True else f"={value}") for name, value in values.items() if value]
-    return [*words, *(f"--env={name}={value}" for name, value in target.env.items())]
+    words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in values.items() if value]
+    return [*words, *(f"--env={name}={value}" for name, value in (cluster["env"] or {}).items())]

@@ -28,7 +28,7 @@ def bus_factor(kind: Kind, ranks: int) -> float:
 
 
 class Options(Record, kw_only=True):
-    """The fields are the options of the same names."""
+    """Records what `bench` was asked to measure. `options.bench` declares the options behind it."""
 
     ops: Annotated[tuple[Kind, ...], Meta(min_length=1)] = KINDS
     min_size: int = 1 << 10

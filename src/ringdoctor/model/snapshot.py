@@ -20,7 +20,7 @@ LONGEST_TIMEOUT = 86_400
 
 
 class Request(Record, kw_only=True):
-    """What the user asked the check to do."""
+    """Records what a check was asked to test. `options.check` declares the options behind it."""
 
     master_addr: str | None = None
     master_port: int | None = None

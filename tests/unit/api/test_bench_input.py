@@ -6,9 +6,9 @@ import pytest
 
 import ringdoctor
 from ringdoctor.api.bench import load_comparison, read_options
-from ringdoctor.api.tuned import load_tuned
 from ringdoctor.model import storage
 from ringdoctor.model.bench import Tuning
+from ringdoctor.options.tuned import load_tuned
 from ringdoctor.report import FORMATS, render
 from tests.support.bench.constructed import benched, checked, localised
 

@@ -87,7 +87,7 @@ def test_a_refused_url_keeps_its_password(url):
 def test_labels(url, label):
     need_module("redis")
     assert open_store(url, "run").label == label
-    assert "ter2" not in repr(Target(store=url))
+    assert "ter2" not in repr(Target.of({"store": url}))
 
 
 def variables(text):

@@ -1,11 +1,14 @@
 """`ringdoctor bench`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+from ringdoctor.cli.flags import flags
 from ringdoctor.cli.output import Output, progress, report_options
 from ringdoctor.cli.target import target_options
+from ringdoctor.options.bench import MeasureOptions
+from ringdoctor.options.check import SaveOptions
 
 if TYPE_CHECKING:
     from ringdoctor.connectors.target import Target
@@ -14,18 +17,11 @@ if TYPE_CHECKING:
 
 @click.command("bench")
 @target_options
-@click.option("--all-pairs", is_flag=True, help="Measure every pair, in N-1 rounds, to find single links.")
-@click.option("--ops", metavar="LIST", help="Only these collectives: 'all-reduce,all-gather'. Default: all.")
-@click.option("--min-size", metavar="SIZE", help="The smallest message. Default: 1K.")
-@click.option("--max-size", metavar="SIZE", help="The largest message. Default: 4G.")
-@click.option("--seconds", type=float, help="The length of one measurement. More is steadier. Default: 1.")
-@click.option("--tune", is_flag=True, help="Search for faster settings. `--tuned` takes the saved result.")
-@click.option("--tune-seconds", type=float, help="The time for that search. Default: 180.")
-@click.option("--compare", metavar="SNAPSHOT", help="Show what changed since that run.")
-@click.option("--save", metavar="FILE", help="Write the snapshot, for `report`, --compare and --tuned.")
+@flags(MeasureOptions, "own")
+@flags(SaveOptions, "saving")
 @report_options()
 def command(
-    target: "Target", request: "Request", compare: str | None, save: str | None, output: Output, **own: Any
+    target: "Target", request: "Request", own: MeasureOptions, saving: SaveOptions, output: Output
 ) -> int:
     """Measure bandwidth, judge it against the links, and find slow nodes.
 
@@ -35,7 +31,7 @@ def command(
     from ringdoctor.api.bench import measure, read_options
     from ringdoctor.model import storage
 
-    options = read_options(**own)
+    options, compare, save = read_options(**own), own.get("compare"), saving.get("save")
     if save is not None:
         storage.require_writable(save)
     with progress() as show:

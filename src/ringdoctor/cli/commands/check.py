@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ringdoctor.cli.flags import flags
 from ringdoctor.cli.output import Output, progress, report_options
 from ringdoctor.cli.target import target_options
+from ringdoctor.options.check import SaveOptions
 
 if TYPE_CHECKING:
     from ringdoctor.connectors.target import Target
@@ -14,9 +16,9 @@ if TYPE_CHECKING:
 
 @click.command("check")
 @target_options
-@click.option("--save", metavar="FILE", help="Write the snapshot, for `ringdoctor report`.")
+@flags(SaveOptions, "options")
 @report_options()
-def command(target: "Target", request: "Request", save: str | None, output: Output) -> int:
+def command(target: "Target", request: "Request", options: SaveOptions, output: Output) -> int:
     """Diagnose a cluster, derive the settings that it needs, and verify them.
 
     It changes nothing on the nodes, and needs only Python 3.8 or newer there.
@@ -25,6 +27,7 @@ def command(target: "Target", request: "Request", save: str | None, output: Outp
     from ringdoctor.api.check import measure
     from ringdoctor.model import storage
 
+    save = options.get("save")
     if save is not None:
         storage.require_writable(save)
     with progress() as show:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ringdoctor.cli.flags import complete_path
 from ringdoctor.cli.output import Output, echo, progress, report_options
 from ringdoctor.cli.target import target_options
 from ringdoctor.model.errors import InputError
@@ -15,7 +16,13 @@ if TYPE_CHECKING:
 
 @click.command("env")
 @target_options
-@click.option("--snapshot", "path", metavar="FILE", help="Use this snapshot, and measure nothing.")
+@click.option(
+    "--snapshot",
+    "path",
+    metavar="FILE",
+    shell_complete=complete_path,
+    help="Use this snapshot, and measure nothing.",
+)
 @click.option("--node", metavar="NAME", help="Print the settings of this node alone.")
 @report_options(["shell", "nccl.conf", "ray", "kubernetes", "json"])
 def command(target: "Target", request: "Request", path: str | None, node: str | None, output: Output) -> int:

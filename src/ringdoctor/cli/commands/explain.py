@@ -5,14 +5,17 @@ import sys
 
 import click
 
+from ringdoctor.cli.flags import complete_path, flags
 from ringdoctor.cli.output import Output, report_options
+from ringdoctor.options.files import ExplainOptions
+from ringdoctor.options.report import OutputOptions
 
 
 @click.command("explain")
-@click.argument("paths", metavar="PATH...", nargs=-1)
-@click.option("--baseline", metavar="LOG", help="The same training's log on one node, to compare speed with.")
+@click.argument("paths", metavar="PATH...", nargs=-1, shell_complete=complete_path)
+@flags(ExplainOptions, "options", without=OutputOptions)
 @report_options()
-def command(paths: tuple[str, ...], baseline: str | None, output: Output) -> int:
+def command(paths: tuple[str, ...], options: ExplainOptions, output: Output) -> int:
     """Find the cause in a job's logs.
 
     A PATH is a file, a folder, or - for standard input. Give the output of every node: the loudest error
@@ -22,6 +25,8 @@ def command(paths: tuple[str, ...], baseline: str | None, output: Output) -> int
     from ringdoctor.api.explain import explain
 
     piped = sys.stdin is not None and not sys.stdin.isatty()
-    report = explain(paths or ["-"] * piped, baseline=baseline)
+    if piped and not paths:
+        paths = ("-",)
+    report = explain(paths, **options)
     gc.freeze()  # nor at exit
     return output.show(report)

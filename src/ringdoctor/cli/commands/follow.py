@@ -2,15 +2,18 @@
 
 import click
 
-from ringdoctor.cli.jobs import console_for, finish, stall_options
+from ringdoctor.cli.flags import complete_path, flags
+from ringdoctor.cli.jobs import console_for, finish
 from ringdoctor.cli.output import Output, report_options
+from ringdoctor.options.job import FollowOptions
+from ringdoctor.options.report import OutputOptions
 
 
 @click.command("follow")
-@click.argument("folder", required=False)
-@stall_options
+@click.argument("folder", required=False, shell_complete=complete_path)
+@flags(FollowOptions, "options", without=OutputOptions)
 @report_options()
-def command(folder: str | None, stall_timeout: float | None, kill_on_stall: bool, output: Output) -> int:
+def command(folder: str | None, options: FollowOptions, output: Output) -> int:
     """Show a detached job's output until it ends, and explain a failure.
 
     FOLDER is the run's folder, by default the newest in ./ringdoctor-runs. Ctrl-C leaves the job running.
@@ -18,7 +21,4 @@ def command(folder: str | None, stall_timeout: float | None, kill_on_stall: bool
     """
     from ringdoctor.launch.detached import follow
 
-    console = console_for(output)
-    return finish(
-        follow(folder, stall_timeout=stall_timeout, kill_on_stall=kill_on_stall, console=console), output
-    )
+    return finish(follow(folder, console=console_for(output), **options), output)

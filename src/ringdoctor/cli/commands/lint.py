@@ -4,33 +4,23 @@ import sys
 
 import click
 
+from ringdoctor.cli.flags import complete_path, flags
 from ringdoctor.cli.output import Output, echo, report_options
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.text import printable
+from ringdoctor.options.files import LintOptions
+from ringdoctor.options.report import OutputOptions
 from ringdoctor.report import FORMATS
 
 
 @click.command("lint")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--nccl-version", metavar="X.Y", help="The job's NCCL. Default: the newest.")
-@click.option("--torch-version", metavar="X.Y", help="The job's PyTorch. Default: the newest.")
-@click.option("--fix", is_flag=True, help="Make the safe rewrites, and report what remains.")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, shell_complete=complete_path)
+@flags(LintOptions, "options", without=OutputOptions)
 @click.option(
     "--diff", is_flag=True, help="Print the safe rewrites as a patch, and exit with 1 if there are any."
 )
-@click.option(
-    "--search", is_flag=True, help="Pass over named files that are not launch files, as in a folder."
-)
 @report_options((*FORMATS, "github"))
-def command(
-    paths: tuple[str, ...],
-    nccl_version: str | None,
-    torch_version: str | None,
-    fix: bool,
-    diff: bool,
-    search: bool,
-    output: Output,
-) -> int:
+def command(paths: tuple[str, ...], options: LintOptions, diff: bool, output: Output) -> int:
     """Find mistakes in launch files without running them.
 
     Reads shell, sbatch and PBS scripts, Kubernetes, Compose and Ray YAML, Python, Dockerfiles, .env files
@@ -39,18 +29,13 @@ def command(
     from ringdoctor.api.lint import examine
     from ringdoctor.report import by_file
 
-    if fix and "-" in paths and not diff:
+    options["fix"] = options.get("fix", False) and not diff
+    options["ignore"] = output.ignore
+    if options["fix"] and "-" in paths:
         raise InputError("--fix cannot rewrite standard input. Use --diff.")
     if diff and (output.redact or output.format != "text"):
         raise InputError("--diff prints a patch, so it takes neither --format nor --redact.")
-    outcome = examine(
-        paths,
-        nccl_version=nccl_version,
-        torch_version=torch_version,
-        ignore=output.ignore,
-        fix=fix and not diff,
-        search=search,
-    )
+    outcome = examine(paths, **options)
     if diff:
         if sys.stdout.isatty():
             click.echo(outcome.preview(), nl=False)
@@ -63,6 +48,7 @@ def command(
     if output.format not in ("text", "github"):
         return output.show(outcome.report)
     report = output.prepare(outcome.report)
-    if shown := by_file.text(report) if output.format == "text" else by_file.github(report):
+    shown = by_file.text(report) if output.format == "text" else by_file.github(report)
+    if shown:
         echo(shown)
     return report.exit_status(strict=output.strict)

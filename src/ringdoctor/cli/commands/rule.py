@@ -5,13 +5,19 @@ import json
 import click
 
 from ringdoctor.causes import catalogue
+from ringdoctor.cli.flags import complete_cause
 from ringdoctor.cli.output import echo
 from ringdoctor.report.phrases import aligned
 
 
 @click.command("rule")
-@click.argument("cause_id", metavar="[ID]", required=False)
-@click.option("--format", type=click.Choice(["text", "json", "markdown"]), default="text", show_default=True)
+@click.argument("cause_id", metavar="[ID]", required=False, shell_complete=complete_cause)
+@click.option(
+    "--format",
+    type=click.Choice(["text", "json", "markdown"]),
+    default="text",
+    help="What to print. Default: text.",
+)
 def command(cause_id: str | None, format: str) -> None:
     """List the causes that ringdoctor can name, or show one's manual page."""
     causes = [catalogue.cause(name) for name in ([cause_id] if cause_id else catalogue.ids())]

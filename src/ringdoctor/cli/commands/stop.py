@@ -2,16 +2,20 @@
 
 import click
 
+from ringdoctor.cli.flags import complete_path, flags
+from ringdoctor.options.job import StopOptions
+from ringdoctor.options.report import OutputOptions
+
 
 @click.command("stop")
-@click.argument("folder", required=False)
-@click.option("--grace", metavar="SECONDS", type=float, help="Time to end after SIGTERM. Default: the run's.")
-def command(folder: str | None, grace: float | None) -> int:
+@click.argument("folder", required=False, shell_complete=complete_path)
+@flags(StopOptions, "options", without=OutputOptions)
+def command(folder: str | None, options: StopOptions) -> int:
     """End a detached job, and collect its logs.
 
     FOLDER is the run's folder, by default the newest in ./ringdoctor-runs.
     """
     from ringdoctor.launch.detached import stop
 
-    stop(folder, grace=grace)
+    stop(folder, **options)
     return 0

@@ -7,7 +7,7 @@ LIFETIME = 900
 
 
 class Unavailable(Exception):
-    """A call failed. The message holds no secret."""
+    """Says that a call to a store failed. The message holds no secret."""
 
     def __init__(self, why: str, *, final: bool = False) -> None:
         super().__init__(why)
@@ -16,7 +16,10 @@ class Unavailable(Exception):
 
 
 class Store(Protocol):
-    """Any call may raise `Unavailable`, or hang, as one to a lost file server does."""
+    """Keeps the entries and messages through which members meet.
+
+    Any call may raise `Unavailable`, or hang, as one to a lost file server does.
+    """
 
     label: str
     """For messages: it holds no password."""

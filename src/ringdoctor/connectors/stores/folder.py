@@ -22,6 +22,8 @@ _FINAL = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, e
 
 
 class FolderStore:
+    """Keeps a run's entries as files in a folder that every member sees."""
+
     hosted = False
 
     def __init__(self, path: str, space: str) -> None:

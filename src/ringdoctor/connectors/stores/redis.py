@@ -17,6 +17,8 @@ _UNREADABLE = (
 
 
 class RedisStore:
+    """Keeps a run's entries on a Redis server."""
+
     hosted = False
     advice = "Every member must use the same server and database."
 

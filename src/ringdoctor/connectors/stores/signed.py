@@ -14,8 +14,9 @@ _HEAD = len(_MARK) + hashlib.sha256().digest_size
 
 
 class SignedStore:
-    """A signature covers the run and the key or box, so an entry is worthless anywhere else.
+    """Signs what goes into another store, and checks what comes out.
 
+    A signature covers the run and the key or box, so an entry is worthless anywhere else.
     Without a secret, entries pass as they are.
     """
 

@@ -11,6 +11,8 @@ _MOST_PAYLOADS = 100_000
 
 
 class TorchStore:
+    """Keeps a run's entries in the job's own `torch.distributed` store."""
+
     hosted = True
     space = "ringdoctor-2"
 

@@ -9,9 +9,7 @@ from ringdoctor.model.errors import InputError
 
 
 def load_tuned(path: str | os.PathLike[str], explicit: Container[str] = ()) -> dict[str, str]:
-    """Without the variables in `explicit`, which the user has set with --env."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError("tuned must be the path of a snapshot that `bench --tune` saved")
+    """Return the settings in a saved tuning, without the variables in `explicit`, which --env sets."""
     snapshot = storage.load(path)
     if snapshot.bench is None or snapshot.bench.tuning is None:
         raise InputError(f"{path} holds no tuning result. `ringdoctor bench --tune --save FILE` writes one.")

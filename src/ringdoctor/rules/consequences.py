@@ -1,19 +1,9 @@
 """One cause, once: findings that only repeat what an RDMA finding says."""
 
-import re
-
 from ringdoctor.model.findings import Finding
 from ringdoctor.nccl import environment
 from ringdoctor.nccl.sockets import interfaces
 from ringdoctor.rules.context import RuleContext
-
-_TRANSPORT_VARIABLE = re.compile(r"\bNCCL_(?:IB_\w+|NET|NET_PLUGIN|NET_GDR_LEVEL)\b")
-
-
-def _quoted(finding: Finding) -> set[str]:
-    return set(
-        _TRANSPORT_VARIABLE.findall(" ".join([finding.summary, *(row.text for row in finding.evidence)]))
-    )
 
 
 def _only_ipoib_fails(context: RuleContext) -> bool:
@@ -32,18 +22,12 @@ def _only_ipoib_fails(context: RuleContext) -> bool:
 
 
 def without_consequences(context: RuleContext, findings: list[Finding]) -> list[Finding]:
+    """Return the findings without those on a variable or a path that an RDMA finding accounts for."""
     causes = [finding for finding in findings if finding.id.startswith(("rdma.", "plugin."))]
     if not causes:
         return findings
-    quoted = {name for finding in causes for name in _quoted(finding)}
-    kept = [
-        finding
-        for finding in findings
-        if not (
-            finding.id.startswith("env.")
-            and quoted.intersection(finding.summary.replace("=", " ").split()[:1])
-        )
-    ]
+    blamed = {name for finding in causes for name in finding.variables}
+    kept = [f for f in findings if not (f.id.startswith("env.") and blamed.intersection(f.variables))]
     partition = next((f for f in causes if f.id == "rdma.pkey" and f.severity == "error"), None)
     if partition is None or not _only_ipoib_fails(context):
         return kept

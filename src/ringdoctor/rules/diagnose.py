@@ -24,6 +24,7 @@ from ringdoctor.rules.context import RuleContext, judge
 
 
 def diagnose(snapshot: Snapshot) -> Report:
+    """Return the report on a snapshot: every rule's findings, the plan's settings and the verdict."""
     reach, select = Reach(snapshot), Selector(snapshot)
     plan = make_plan(snapshot, reach, select)
     context = RuleContext(snapshot, plan, reach, select)

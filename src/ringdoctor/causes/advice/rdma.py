@@ -156,11 +156,11 @@ def memlock(platform: Platform, *, raisable: bool = False) -> str:
     )
 
 
-def unusable_adapter(nodes: Collection[str]) -> str:
+def unusable_adapter(nodes: Collection[str] = ()) -> str:
     """Return what to do about adapters that are there and cannot be opened or set up."""
     return (
         "The provider may not fit the kernel's driver. The administrator should read `dmesg` on "
-        f"{fold(nodes)}."
+        f"{fold(nodes) or 'these nodes'}."
     )
 
 
@@ -256,3 +256,9 @@ def shared_partition(ports: Sequence[str]) -> str:
             *ports,
         ]
     )
+
+
+def forcing_lost(level: str, speed: float | None) -> str:
+    """Return why not to force GPUDirect RDMA: a trial ran at `speed` times the rate, or failed."""
+    outcome = "failed" if speed is None else f"ran {speed:.2f} times as fast"
+    return f"Leave it: with NCCL_NET_GDR_LEVEL={level} a large all-reduce {outcome}."

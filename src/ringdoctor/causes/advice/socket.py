@@ -5,9 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ringdoctor.causes.advice.platform import Platform
 from ringdoctor.model.addresses import is_ipv6
+from ringdoctor.model.facts import Address
 from ringdoctor.model.names import fold, group, listing
 
+_MOST_CASES = 6
 _PEER_SIDE = {"INPUT": "-s", "OUTPUT": "-d"}
+_IN_CONTAINERS = "A container needs the host's network, or one that spans the nodes."
 
 ONE_FAMILY = "Give every node an address of one family, and its own name that address."
 HOROVOD_INTERFACE = "Pass horovodrun --network-interface."
@@ -29,6 +32,63 @@ def no_address(nodes: Collection[str]) -> str:
 def name_interface(variable: str = "NCCL_SOCKET_IFNAME", value: str = "INTERFACE") -> str:
     """Return how to steer a library to an interface. `value` is a word of a command."""
     return f"Name the interface that leads to the other nodes, on each node:\n  export {variable}={value}"
+
+
+def cut_off(why: str, *, has_link: bool) -> str:
+    """Return the repair of a node whose interface has no link, or a link and no address."""
+    part = "DHCP and the network's settings" if has_link else "the cable and the switch port"
+    return f"{why}. Check {part}."
+
+
+def shadowed(interface: str, peer: str, address: str) -> str:
+    """Return the repair of a local subnet that covers a peer's address."""
+    return f"the subnet of {interface} hides {peer}'s address {address}. Give {interface} another subnet."
+
+
+def dead_twin(dead: str, twin: str) -> str:
+    """Return the repair of two interfaces on one subnet, of which the route takes the dead one."""
+    return (
+        f"{dead} and {twin} are on one subnet, and the route takes {dead}, where nobody answers. "
+        f"Wire {dead}, or run:\n  ip address flush dev {shlex.quote(dead)}"
+    )
+
+
+def no_route(address: str) -> str:
+    """Return the repair of a missing route."""
+    return f"there is no route to {address}. Add one, or correct the netmask."
+
+
+def shared_address(address: str, owners: int, *, in_container: bool) -> str:
+    """Return the repair of an address that several nodes have."""
+    text = f"{address} is the address of {owners} nodes. Give each its own."
+    return f"{text} {_IN_CONTAINERS}" if in_container else text
+
+
+def stray_address(stray: Address, wanted: str) -> str:
+    """Return the repair of an interface whose first address is not the one that its peers reach."""
+    return (
+        f"{stray.name} has {wanted} on its peers' subnet, but NCCL takes an interface's first "
+        "address. Move that one to another interface, or remove it:\n"
+        f"  ip address del {stray.address}/{stray.prefix} dev {shlex.quote(stray.interface)}"
+    )
+
+
+def dead_ends(nodes: Collection[str], repairs: Mapping[str, str]) -> str:
+    """Return the administrator's list: each node's repair, and general advice for those without one."""
+    lines = ["No setting can help. The administrator must act:"]
+    for repair, where in list(group(repairs, repairs.__getitem__).items())[:_MOST_CASES]:
+        lines.append(f"On {fold(where)}, {repair}")
+    if rest := [node for node in nodes if node not in repairs]:
+        lines.append(
+            f"On {fold(rest)}, no interface reached every peer. Check the cable, the VLAN and the routes. "
+            + _IN_CONTAINERS
+        )
+    return "\n".join(lines)
+
+
+def beside_settings(repair: str, *, cured: bool) -> str:
+    """Return a repair of the network, as the alternative to a setting that cures it or as the only way."""
+    return ("To keep the present interface instead: " if cured else "No setting can help. ") + repair
 
 
 def firewall(

@@ -56,6 +56,7 @@ def _finding(
         summary=problem.summary,
         evidence=evidence,
         fix=problem.fix,
+        variables=[name],
     )
 
 

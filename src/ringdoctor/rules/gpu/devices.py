@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import fold, group
@@ -15,6 +16,7 @@ _VERSION_MISMATCH = 18  # NVML_ERROR_LIB_RM_VERSION_MISMATCH
 
 @rule
 def nodes_taken_for_one(context: RuleContext) -> Iterator[Result]:
+    """Report nodes that NCCL would take for one host."""
     clashes = devices.mistaken_for_one(context.snapshot)
     nodes = [node for clash in clashes for node in clash]
     if not nodes:
@@ -38,13 +40,14 @@ def nodes_taken_for_one(context: RuleContext) -> Iterator[Result]:
         )
         + ' It will stop with "Duplicate GPU detected", or try to reach a peer through shared memory.',
         evidence=[Evidence(identity(node), node) for node in nodes],
-        fix="List each machine once." if twice else "",
+        fix=advice.gpu.MACHINE_ONCE if twice else "",
     )
     yield context.with_fix(finding, "host-identity")
 
 
 @rule
 def gpu_listed_twice(context: RuleContext) -> Iterator[Result]:
+    """Report a CUDA_VISIBLE_DEVICES that names one GPU twice."""
     repeated = {n: f for n, f in context.facts.items() if len(devices.listed(f)) > len(devices.visible(f))}
     if repeated:
         yield Finding(
@@ -56,12 +59,13 @@ def gpu_listed_twice(context: RuleContext) -> Iterator[Result]:
                 Evidence(f"CUDA_VISIBLE_DEVICES={f.env['CUDA_VISIBLE_DEVICES']}", n)
                 for n, f in repeated.items()
             ],
-            fix="Name each GPU once, and start as many ranks as there are GPUs.",
+            fix=advice.gpu.GPU_ONCE,
         )
 
 
 @rule
 def driver_half_upgraded(context: RuleContext) -> Iterator[Result]:
+    """Report a driver whose libraries and kernel module differ, and note GPUs that could not be read."""
     stale = {
         node: f.gpus for node, f in context.facts.items() if f.gpus and f.gpus.status == _VERSION_MISMATCH
     }
@@ -77,9 +81,7 @@ def driver_half_upgraded(context: RuleContext) -> Iterator[Result]:
                 Evidence(f"module {gpus.kernel_module or 'unknown'}\tlibrary {gpus.nvml_path}", node)
                 for node, gpus in stale.items()
             ],
-            fix=f"The administrator must reboot {fold(stale)}. In a container, remove any driver "
-            "library that the "
-            "image brings along.",
+            fix=advice.gpu.half_upgraded(stale),
         )
     failures = {
         n: f.gpus.error for n, f in context.facts.items() if f.gpus and f.gpus.error and n not in stale
@@ -100,6 +102,7 @@ def _driver_too_old(facts: Facts) -> bool:
 
 @rule
 def driver_too_old(context: RuleContext) -> Iterator[Result]:
+    """Report a torch that was built for a newer CUDA than the driver supports."""
     old = {node: facts.gpus for node, facts in context.facts.items() if facts.gpus and _driver_too_old(facts)}
     if not old:
         return
@@ -117,12 +120,13 @@ def driver_too_old(context: RuleContext) -> Iterator[Result]:
             )
             for node, gpus in old.items()
         ],
-        fix=f"Install a torch that was built for CUDA {supported}, or have the driver upgraded.",
+        fix=advice.gpu.old_driver(context.platform(next(iter(old))), supported),
     )
 
 
 @rule
 def partitioned(context: RuleContext) -> Iterator[Result]:
+    """Note that MIG instances are not examined."""
     nodes = [
         node for node, facts in context.facts.items() if "MIG-" in facts.env.get("CUDA_VISIBLE_DEVICES", "")
     ]

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.facts import Facts, Gpu
 from ringdoctor.model.findings import Finding
-from ringdoctor.model.names import count, fold, listing
+from ringdoctor.model.names import count, listing
 from ringdoctor.nccl import devices, environment, filters
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows, setting
@@ -12,13 +13,6 @@ from ringdoctor.rules.rdma.fixes import rows, setting
 _BROKEN = (8, 10, 14, 15, 16, 999)  # NVML: power, interrupts, infoROM, lost, needs a reset, unknown
 _NOT_READY = 802  # CUDA_ERROR_SYSTEM_NOT_READY
 _NO_GPUS_WANTED = ("", "-1", "none", "void", "nodevfiles")
-FABRIC_MANAGER = (
-    "The administrator must restart the fabric manager, in the version of the driver, and reset the GPUs if "
-    "that is not enough:\n  systemctl restart nvidia-fabricmanager"
-)
-PEER_ACCESS = (
-    "On bare metal the administrator can boot with iommu=pt, and turn ACS off in the firmware's settings."
-)
 
 
 def _broken(facts: Facts) -> list[Gpu]:
@@ -52,6 +46,7 @@ def _ailments(facts: Facts, most_links: dict[str | None, int]) -> list[str]:
 
 @rule
 def hardware(context: RuleContext) -> Iterator[Result]:
+    """Report GPUs that the driver has lost, or that show memory errors or dead NVLinks."""
     most_links = _most_links(context)
     sick = {node: found for node, facts in context.facts.items() if (found := _ailments(facts, most_links))}
     lost = dict.fromkeys(
@@ -67,9 +62,7 @@ def hardware(context: RuleContext) -> Iterator[Result]:
                 if fatal
                 else "GPUs report hardware faults. A job on them can crash, or run slowly.",
                 evidence=rows(nodes, lambda node: listing(sick[node])),
-                fix=f"Leave {fold(nodes)} out of the job. The administrator should look for Xid lines "
-                f"in `dmesg`, "
-                "and reset or replace the GPU.",
+                fix=advice.gpu.hardware(context.platform(nodes[0]), nodes),
             )
 
 
@@ -87,6 +80,7 @@ def _unmatched(facts: Facts) -> str | None:
 
 @rule
 def invalid_ordinal(context: RuleContext) -> Iterator[Result]:
+    """Report nodes that show fewer GPUs than they get ranks, or than CUDA_VISIBLE_DEVICES names."""
     request = context.snapshot.request
     seen = {
         node: len(devices.visible(facts))
@@ -120,10 +114,9 @@ def invalid_ordinal(context: RuleContext) -> Iterator[Result]:
         )
         + ' A rank without a GPU stops with "invalid device ordinal".',
         evidence=rows(nodes, describe),
-        fix=f"Start {count(min(seen[node] for node in nodes), 'rank')} per node, or ask for more GPUs."
+        fix=advice.gpu.too_many_ranks(min(seen[node] for node in nodes))
         if crowded
-        else "Inside a container or an allocation the GPUs are numbered from 0. "
-        "Name them so, or leave it unset.",
+        else advice.gpu.NUMBERED_FROM_0,
     )
 
 
@@ -133,6 +126,8 @@ def _nccl_ran(context: RuleContext) -> bool:
 
 @rule
 def fabric_manager(context: RuleContext) -> Iterator[Result]:
+    """Report NVSwitches that the fabric manager has not set up, unless NCCL ran anyway."""
+
     def unregistered(facts: Facts) -> list[Gpu]:
         gpus = devices.visible(facts)
         return [gpu for gpu in gpus if gpu.fabric in ("waiting", "failed")] if len(gpus) > 1 else []
@@ -154,7 +149,7 @@ def fabric_manager(context: RuleContext) -> Iterator[Result]:
             nodes=nodes,
             summary=f"The fabric manager has not set up the NVSwitches. {effect}.",
             evidence=rows(nodes, describe),
-            fix=FABRIC_MANAGER,
+            fix=advice.fix("gpu.nvls"),
         )
 
 
@@ -170,6 +165,8 @@ def detours(facts: Facts) -> str:
 
 @rule
 def peer_access(context: RuleContext) -> Iterator[Result]:
+    """Note GPUs whose PCI traffic passes through ACS or the IOMMU, unless NCCL ran anyway."""
+
     def at_risk(facts: Facts) -> bool:
         over_pci = [
             gpu for gpu in devices.visible(facts) if not gpu.nvlinks and "GeForce" not in (gpu.name or "")
@@ -187,5 +184,5 @@ def peer_access(context: RuleContext) -> Iterator[Result]:
             nodes=nodes,
             summary="These GPUs reach each other over PCI, by a way that on some machines hangs collectives.",
             evidence=rows(nodes, lambda node: detours(context.facts[node])),
-            fix=f"If the job hangs inside one node, try NCCL_P2P_DISABLE=1. {PEER_ACCESS}",
+            fix=advice.gpu.IF_IT_HANGS,
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import fold, group, listing
 from ringdoctor.nccl.environment import version_on
@@ -10,6 +11,7 @@ from ringdoctor.rules.context import Result, RuleContext, rule
 
 @rule
 def version_mismatch(context: RuleContext) -> Iterator[Result]:
+    """Report nodes that load another NCCL release than most."""
     software = {node: facts.software for node, facts in context.facts.items() if facts.software.nccl}
     unknown = [node for node in context.facts if node not in software]
     for version, nodes in group(unknown, lambda node: version_on(context.facts[node])).items():
@@ -27,6 +29,5 @@ def version_mismatch(context: RuleContext) -> Iterator[Result]:
         summary=f"The nodes load NCCL {listing(versions)}. Ranks of different versions refuse each "
         "other or hang.",
         evidence=[Evidence(f"{fold(nodes)}\t{version}\t{path}") for (version, path), nodes in files.items()],
-        fix=f"Give every node the torch build of {fold(versions[usual])}, with NCCL {usual}. If they have it "
-        "already, look for an LD_PRELOAD or LD_LIBRARY_PATH that puts another libnccl first.",
+        fix=advice.host.same_nccl(versions[usual], usual),
     )

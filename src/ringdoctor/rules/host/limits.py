@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import count
 from ringdoctor.nccl import devices
@@ -9,20 +10,10 @@ from ringdoctor.rules.context import Result, RuleContext, rule
 
 _SMALL_SHM, _NO_SHM = 128 << 20, 1 << 20
 
-_SHM_FIXES = {
-    "kubernetes": """Mount memory at /dev/shm in the pod:
-  volumes: [{name: shm, emptyDir: {medium: Memory}}]
-  volumeMounts: [{name: shm, mountPath: /dev/shm}]""",
-    "docker": "Start the container with more:\n  docker run --shm-size=16g ...",
-    "podman": "Start the container with more:\n  podman run --shm-size=16g ...",
-}
-_SHM_ON_A_HOST = """Remove what dead jobs left in /dev/shm. If it is small, the administrator can enlarge it:
-  mount -o remount,rw,size=50% /dev/shm
-In a container, use `docker run --shm-size=16g`."""
-
 
 @rule
 def shared_memory(context: RuleContext) -> Iterator[Result]:
+    """Report nodes whose /dev/shm is nearly full or cannot be written to."""
     short = {
         node: facts.shm
         for node, facts in context.facts.items()
@@ -33,11 +24,6 @@ def shared_memory(context: RuleContext) -> Iterator[Result]:
         return
     useless = [node for node, shm in short.items() if not shm.writable or (shm.free or 0) < _NO_SHM]
     fatal = any(devices.visible(context.facts[node]) for node in useless)
-    place = (
-        "kubernetes"
-        if context.snapshot.launcher == "kubernetes"
-        else context.facts[next(iter(short))].container
-    )
     yield Finding(
         id="host.shm",
         severity="error" if fatal else "warning",
@@ -53,12 +39,13 @@ def shared_memory(context: RuleContext) -> Iterator[Result]:
             )
             for node, shm in short.items()
         ],
-        fix=_SHM_FIXES.get(place or "", _SHM_ON_A_HOST),
+        fix=context.advise(short, lambda node: advice.fix("host.shm", context.platform(node))),
     )
 
 
 @rule
 def open_files(context: RuleContext) -> Iterator[Result]:
+    """Report limits on open files that are too low for the number of ranks."""
     ranks = sum(devices.ranks_on(context.snapshot, node) for node in context.facts)
     wanted = 256 + 2 * ranks
     low = {
@@ -71,16 +58,6 @@ def open_files(context: RuleContext) -> Iterator[Result]:
     host = context.snapshot.rendezvous.host if context.snapshot.rendezvous else None
     fatal = host in low and (low[host].soft or 0) < ranks
     ceiling = min(limit.hard or 1 << 30 for limit in low.values())
-    if ceiling >= wanted:
-        fix = (
-            "Raise it in the job's script, and in --setup. It needs no root:\n  ulimit -n "
-            f"{min(ceiling, max(65536, wanted))}"
-        )
-    else:
-        fix = (
-            "The hard limit is too low as well. In a container use `--ulimit nofile=65536`. Otherwise the "
-            "administrator must add this to /etc/security/limits.conf:\n  * - nofile 65536"
-        )
     yield Finding(
         id="host.open-files",
         severity="error" if fatal else "warning",
@@ -90,5 +67,5 @@ def open_files(context: RuleContext) -> Iterator[Result]:
         evidence=[
             Evidence(f"soft limit {n.soft}\thard limit {n.hard or 'none'}", node) for node, n in low.items()
         ],
-        fix=fix,
+        fix=advice.host.open_files(wanted, ceiling),
     )

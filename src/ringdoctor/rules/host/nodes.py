@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Evidence, Finding, NotChecked, Severity, Table
 from ringdoctor.model.names import count, fold, group, listing
@@ -10,15 +11,13 @@ from ringdoctor.nccl import devices
 from ringdoctor.rules.context import Result, RuleContext, rule
 
 _ADVICE = {
-    r"Permission denied(?: \(|, please)|[Pp]assword|passphrase": "ringdoctor answers no prompts. Set up a "
-    "key with `ssh-copy-id`, and load it with `ssh-add`.",
-    r"Host key verification|IDENTIFICATION HAS CHANGED": "Log in by hand once, to check the host key.",
-    r"Could not resolve": "Check the spelling of the name.",
-    r"--python|needs Python|exec: |no Python frame": "Name a working Python 3.8 or newer with --python, "
-    "or load one with --setup.",
-    r"--setup failed": "Run the --setup commands on the node by hand, and correct them.",
-    r"without starting the agent": "Check that --via passes stdin on, and that --setup does not exit.",
-    r"no answer within|stopped answering": "If it is only slow, raise --timeout.",
+    r"Permission denied(?: \(|, please)|[Pp]assword|passphrase": advice.host.NO_PROMPTS,
+    r"Host key verification|IDENTIFICATION HAS CHANGED": advice.host.HOST_KEY,
+    r"Could not resolve": advice.host.SPELLING,
+    r"--python|needs Python|exec: |no Python frame": advice.host.NAME_PYTHON,
+    r"--setup failed": advice.host.TRY_SETUP,
+    r"without starting the agent": advice.host.PASS_STDIN,
+    r"no answer within|stopped answering": advice.host.RAISE_TIMEOUT,
 }
 _PARTS = {
     "network": "interfaces and routes",
@@ -35,12 +34,13 @@ _PARTS = {
 
 @rule
 def unreachable(context: RuleContext) -> Iterator[Result]:
+    """Report the nodes on which the agent did not start, or stopped answering."""
     lost = {
         node: context.snapshot.lost[node] for node in context.snapshot.nodes if node in context.snapshot.lost
     }
     if not lost:
         return
-    advice = [text for sign, text in _ADVICE.items() if any(re.search(sign, why) for why in lost.values())]
+    steps = [text for sign, text in _ADVICE.items() if any(re.search(sign, why) for why in lost.values())]
     yield Finding(
         id="node.unreachable",
         severity="error",
@@ -48,14 +48,14 @@ def unreachable(context: RuleContext) -> Iterator[Result]:
         summary=f"ringdoctor could not run on {len(lost)} of {count(len(context.snapshot.nodes), 'node')}. "
         "A launch would fail there too." + (" The others were checked." if context.facts else ""),
         evidence=[Evidence(why, node) for node, why in lost.items()],
-        fix=" ".join(advice)
-        or f"Bring {fold(lost)} back, or leave {'it' if len(lost) == 1 else 'them'} out of the job.",
+        fix=" ".join(steps) or advice.host.lost_nodes(lost),
     )
     yield NotChecked(f"everything on {fold(lost)}", "no answer")
 
 
 @rule
 def unread(context: RuleContext) -> Iterator[Result]:
+    """List the facts that could not be read, so that they do not pass for empty ones."""
     gaps: dict[tuple[str, str], list[str]] = {}
     for node, facts in context.facts.items():
         for part, why in facts.unread.items():
@@ -112,6 +112,7 @@ def _differences(context: RuleContext) -> Iterator[tuple[Severity, str, dict[str
 
 @rule
 def differs(context: RuleContext) -> Iterator[Result]:
+    """Report nodes whose software, GPUs or firmware differ from the others'."""
     differences = list(_differences(context))
     for severity in ("warning", "note"):
         own = {what: groups for level, what, groups in differences if level == severity}
@@ -130,14 +131,14 @@ def differs(context: RuleContext) -> Iterator[Result]:
                 for what, groups in own.items()
                 for value, nodes in groups.items()
             ],
-            fix="Give every node the same environment or image, and the same number of GPUs."
-            if serious
-            else "",
+            fix=advice.host.SAME_ENVIRONMENT if serious else "",
         )
 
 
 @rule
 def versions(context: RuleContext) -> Iterator[Result]:
+    """Give the table of each node's versions, GPUs and container."""
+
     def row(node: str) -> tuple[str, ...]:
         facts = context.facts[node]
         software, driver = facts.software, facts.gpus.driver if facts.gpus else None

@@ -3,24 +3,21 @@
 import re
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.snapshot import Attempt
 from ringdoctor.nccl.rdma import plugins
 from ringdoctor.nccl.rdma.transport import SOCKET
 from ringdoctor.rules.context import Result, RuleContext, rule
-from ringdoctor.rules.gpu.health import FABRIC_MANAGER, PEER_ACCESS, detours
+from ringdoctor.rules.gpu.health import detours
 from ringdoctor.rules.job.collective import at_fault, evidence_of
 from ringdoctor.rules.rdma import fixes
 
 _GIVEN_UP = {
-    "no-nvls": ("gpu.nvls", "NVLink SHARP", FABRIC_MANAGER),
-    "no-gdr": (
-        "rdma.gdr-off",
-        "GPUDirect RDMA",
-        f"ACS, the IOMMU or a stale peermem module breaks it. {PEER_ACCESS}",
-    ),
-    "no-p2p": ("gpu.p2p", "peer access between GPUs", PEER_ACCESS),
+    "no-nvls": ("gpu.nvls", "NVLink SHARP", advice.fix("gpu.nvls")),
+    "no-gdr": ("rdma.gdr-off", "GPUDirect RDMA", advice.fix("rdma.gdr-off")),
+    "no-p2p": ("gpu.p2p", "peer access between GPUs", advice.gpu.DIRECT_PCI),
 }
 _PINNING = re.compile(r"ibv_(reg_mr|create_cq|create_qp).*Cannot allocate memory")
 _TELLING = re.compile(r"NET/(IB|OFI|Plugin)|libibverbs| WARN ")
@@ -31,19 +28,13 @@ def _fabric_failure(context: RuleContext, failed: Attempt) -> tuple[str, str, st
     network = read_choices(lines).network
     if network in (None, SOCKET) or fixes.FALLBACK not in context.plan.changes:
         return None
+    platform = context.platform(at_fault(failed)[0].node)
     if any(map(_PINNING.search, lines)):
-        return (
-            "rdma.memlock",
-            "RDMA",
-            fixes.memlock(context, context.snapshot.facts[at_fault(failed)[0].node]),
-        )
+        return ("rdma.memlock", "RDMA", advice.fix("rdma.memlock", platform))
     if not plugins.uses_verbs(network or ""):
-        fix = (
-            "The plugin's own lines above say why. On AWS, the security group must allow all traffic "
-            "within itself."
-        )
+        fix = advice.plugin.reported_error(platform, libfabric=plugins.is_libfabric(network or ""))
         return "plugin.failed", f"the {network} plugin", fix
-    return "rdma.unreachable", "RDMA", "Give the fabric's administrator these lines."
+    return "rdma.unreachable", "RDMA", advice.fix("rdma.unreachable", platform)
 
 
 @rule
@@ -100,4 +91,5 @@ def fell_back_unforeseen(context: RuleContext) -> Iterator[Result]:
             ),
         ],
         fix="NCCL's own lines above say what it missed.",
+        variables=fixes.set_on(context, nodes, "NCCL_IB_DISABLE", "NCCL_IB_HCA"),
     )

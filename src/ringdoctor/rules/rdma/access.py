@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from ringdoctor.analysis.fabric import minority
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Finding
-from ringdoctor.model.names import fold, listing
+from ringdoctor.model.names import listing
 from ringdoctor.nccl.rdma import plugins, transport
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.nccl.rdma.transport import SOCKET, Obstacle
@@ -37,6 +38,7 @@ def _obstacles(context: RuleContext, node: str) -> dict[Obstacle, list[str]]:
 
 @rule
 def disabled(context: RuleContext) -> Iterator[Result]:
+    """Report a setting that turns RDMA off on nodes that have it."""
     views = {node: view for node, view in context.fabric.views.items() if view.switches}
     if not views:
         return
@@ -49,13 +51,12 @@ def disabled(context: RuleContext) -> Iterator[Result]:
         evidence=rows(
             views, lambda n: f"{setting(context.facts[n], *views[n].switches)}\t{_adapters(views[n])} up"
         ),
-        fix="Remove it from the job's script, image or configuration file as well.",
+        fix=advice.rdma.switched_off(),
+        variables=list(dict.fromkeys(name for view in views.values() for name in view.switches)),
     )
     planned = "rdma-switch" in context.plan.changes
     if not planned and len(context.facts) > 1:
-        finding.fix = (
-            "Repair the other RDMA findings first, and then remove it. Until then it keeps the job running."
-        )
+        finding.fix = advice.rdma.REPAIR_FIRST
     finding = on_tcp(context, finding, "rdma-switch")
     if not planned and context.enabled.faults and finding.severity == "warning":
         finding.severity = "note"
@@ -64,6 +65,7 @@ def disabled(context: RuleContext) -> Iterator[Result]:
 
 @rule
 def out_of_reach(context: RuleContext) -> Iterator[Result]:
+    """Report adapters that the job cannot use for lack of libibverbs or of their device files."""
     blocked = {node: found for node in context.fabric.views if (found := _obstacles(context, node))}
     if nodes := [node for node, found in blocked.items() if found.keys() & {"library", "provider"}]:
         yield on_tcp(context, _library(context, nodes, blocked))
@@ -91,7 +93,7 @@ def _library(
         if whole
         else "libibverbs lacks the provider for these adapters, so it lists none of them.",
         evidence=rows(nodes, lack),
-        fix=fixes.per_place(context, nodes, lambda facts: fixes.library(context, facts)),
+        fix=context.advise(nodes, lambda node: advice.fix("rdma.library-missing", context.platform(node))),
     )
 
 
@@ -107,17 +109,13 @@ def _device_files(
         return f"{listing(hidden['unopened'], 8)}\t{adapters[hidden['unopened'][0]].open_error}"
 
     kinds = {obstacle for node in nodes for obstacle in blocked[node]}
-    efa = any(view.used and not view.verbs for view in map(context.enabled.views.__getitem__, nodes))
     if kinds & {"no-file", "denied"}:
         denied = "no-file" not in kinds
-        fix = fixes.per_place(
-            context, nodes, lambda facts: fixes.device_files(context, facts, efa=efa, denied=denied)
+        fix = context.advise(
+            nodes, lambda node: advice.rdma.device_files(context.platform(node), denied=denied)
         )
     else:
-        fix = (
-            f"The provider may not fit the kernel's driver. "
-            f"The administrator should read `dmesg` on {fold(nodes)}."
-        )
+        fix = advice.rdma.unusable_adapter(nodes)
     return Finding(
         id="rdma.no-device",
         severity="warning",
@@ -130,6 +128,7 @@ def _device_files(
 
 @rule
 def filtered_out(context: RuleContext) -> Iterator[Result]:
+    """Report an NCCL_IB_HCA that selects no adapter."""
     views = context.fabric.views
     if nodes := [node for node, view in views.items() if reenable_rdma.selects_nothing(view)]:
         finding = Finding(
@@ -141,13 +140,15 @@ def filtered_out(context: RuleContext) -> Iterator[Result]:
                 nodes,
                 lambda n: f"{setting(context.facts[n], 'NCCL_IB_HCA')}\tit has {_adapters(views[n])}",
             ),
-            fix="It takes the names in /sys/class/infiniband, and no patterns.",
+            fix=advice.rdma.ADAPTER_NAMES,
+            variables=["NCCL_IB_HCA"],
         )
         yield on_tcp(context, finding, "rdma-filter")
 
 
 @rule
 def prefix_trap(context: RuleContext) -> Iterator[Result]:
+    """Report an NCCL_IB_HCA whose names, taken as prefixes, match further adapters."""
     views = context.fabric.views
     caught = {
         node: found for node, view in views.items() if view.used and (found := reenable_rdma.strays(view))
@@ -167,12 +168,14 @@ def prefix_trap(context: RuleContext) -> Iterator[Result]:
         evidence=rows(
             caught, lambda n: f"{setting(context.facts[n], 'NCCL_IB_HCA')}\tuses {_adapters(views[n])}"
         ),
+        variables=["NCCL_IB_HCA"],
     )
     yield context.with_fix(finding, "rdma-filter")
 
 
 @rule
 def narrow_filter(context: RuleContext) -> Iterator[Result]:
+    """Note an NCCL_IB_HCA that leaves half or more of the bandwidth unused."""
     offered = {}
     for node, view in context.enabled.views.items():
         if view.verbs and "NCCL_IB_HCA" in view.env and not view.idle:
@@ -193,7 +196,8 @@ def narrow_filter(context: RuleContext) -> Iterator[Result]:
                     f"{views[n].rate:,g} of {offered[n]:,g} Gbit/s"
                 ),
             ),
-            fix="If the other ports belong to the same fabric, check again without it.",
+            fix=advice.rdma.WIDEN_FILTER,
+            variables=["NCCL_IB_HCA"],
         )
 
 
@@ -212,6 +216,7 @@ def _accounted_for(context: RuleContext, node: str) -> bool:
 
 @rule
 def no_adapter(context: RuleContext) -> Iterator[Result]:
+    """Report nodes without an adapter, where RDMA is required or their peers have one."""
     fabric = context.fabric
     bare = [node for node, view in fabric.views.items() if not view.fast and not view.used]
     nodes = [node for node in bare if not _accounted_for(context, node)]
@@ -226,7 +231,6 @@ def no_adapter(context: RuleContext) -> Iterator[Result]:
             f"\tPCI has {listing(found)}" if found else ""
         )
 
-    driver = "The adapter's driver must be loaded, and a container must be given the adapter."
     if nodes and fabric.split:
         finding = Finding(
             id="rdma.mixed",
@@ -234,7 +238,7 @@ def no_adapter(context: RuleContext) -> Iterator[Result]:
             nodes=nodes,
             summary="These nodes have no RDMA adapter, and the others do.",
             evidence=[*rows(nodes, state), *rows(fabric.fast, lambda node: _adapters(fabric.views[node]))],
-            fix=driver if hidden else f"To keep RDMA, leave {fold(nodes)} out of the job.",
+            fix=advice.rdma.LOAD_DRIVER if hidden else advice.rdma.leave_out(nodes),
         )
         yield on_tcp(context, finding)
     elif nodes := nodes if required else demanding:
@@ -244,7 +248,7 @@ def no_adapter(context: RuleContext) -> Iterator[Result]:
             nodes=nodes,
             summary="RDMA is required, and these nodes have no adapter for it.",
             evidence=rows(nodes, state),
-            fix=driver if hidden else "Use nodes with InfiniBand, RoCE or EFA, or allow TCP.",
+            fix=advice.rdma.LOAD_DRIVER if hidden else advice.rdma.OTHER_NODES,
         )
         yield on_tcp(context, finding)
     elif hidden and several:
@@ -255,12 +259,13 @@ def no_adapter(context: RuleContext) -> Iterator[Result]:
             summary="PCI shows InfiniBand or EFA hardware that the job has no access to, so NCCL will "
             "use TCP.",
             evidence=rows(hidden, state),
-            fix=driver,
+            fix=advice.rdma.LOAD_DRIVER,
         )
 
 
 @rule
 def unproven(context: RuleContext) -> Iterator[Result]:
+    """Report nodes whose adapters could not be read, where RDMA is required."""
     if not context.snapshot.request.require_rdma or len(context.snapshot.nodes) == 1:
         return
     unread = {node: facts.unread["rdma"] for node, facts in context.facts.items() if "rdma" in facts.unread}
@@ -272,12 +277,13 @@ def unproven(context: RuleContext) -> Iterator[Result]:
             nodes=nodes,
             summary="RDMA is required, and the adapters of these nodes could not be read.",
             evidence=rows(nodes, unread.__getitem__),
-            fix="The job must be able to read /sys/class/infiniband and the folders that it links to.",
+            fix=advice.rdma.READABLE_SYSFS,
         )
 
 
 @rule
 def different_networks(context: RuleContext) -> Iterator[Result]:
+    """Report nodes on which NCCL would take another fast network than on most."""
     views = {node: view for node, view in context.fabric.views.items() if view.network not in (SOCKET, None)}
     kinds = {
         node: "Libfabric" if plugins.is_libfabric(v.network or "") else v.network for node, v in views.items()
@@ -290,6 +296,6 @@ def different_networks(context: RuleContext) -> Iterator[Result]:
             summary="The nodes will take different networks. Ranks do not negotiate, so the job will fail "
             "to connect.",
             evidence=rows(views, lambda node: f"network {views[node].network}"),
-            fix="Give every node the same network plugin, or none.",
+            fix=advice.plugin.SAME_EVERYWHERE,
         )
         yield fixes.with_fix(context, finding)

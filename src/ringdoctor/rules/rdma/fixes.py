@@ -1,4 +1,4 @@
-"""Repairs that fit the place where the job runs, and the parts that the RDMA findings share."""
+"""What the RDMA findings share: rows of evidence, their severity, and the settings that cure them."""
 
 from collections.abc import Callable, Iterable
 
@@ -12,87 +12,6 @@ from ringdoctor.rules.context import RuleContext
 
 FALLBACK = "rdma-fallback"
 _MOST_ROWS = 12
-_APT = "apt-get update && apt-get install -y libibverbs1 ibverbs-providers"
-_INSTALL = {
-    **dict.fromkeys(("debian", "ubuntu", "pop", "linuxmint"), _APT),
-    **dict.fromkeys(("rhel", "centos", "rocky", "almalinux", "fedora", "ol"), "dnf install -y libibverbs"),
-    **dict.fromkeys(("sles", "opensuse-leap", "opensuse-tumbleweed"), "zypper install -y libibverbs"),
-    **dict.fromkeys(("azurelinux", "mariner"), "tdnf install -y libibverbs"),
-    "amzn": "yum install -y libibverbs",
-    "arch": "pacman -S rdma-core",
-    "alpine": "apk add rdma-core",
-}
-
-
-def place(context: RuleContext, facts: Facts) -> str:
-    return "kubernetes" if context.snapshot.launcher == "kubernetes" else facts.container or "host"
-
-
-def library(context: RuleContext, facts: Facts) -> str:
-    command = _INSTALL.get(facts.distribution or "")
-    conda = (
-        "Without root, `conda install -c conda-forge rdma-core` brings both; put its lib on LD_LIBRARY_PATH."
-    )
-    if command is None:
-        return f"Install the distribution's rdma-core, with libibverbs and its providers. {conda}"
-    if place(context, facts) == "host":
-        return f"The administrator must install libibverbs with its providers:\n  {command}\n{conda}"
-    return f"Add libibverbs and its providers to the image:\n  RUN {command}"
-
-
-def device_files(context: RuleContext, facts: Facts, *, efa: bool, denied: bool) -> str:
-    where = place(context, facts)
-    if where == "kubernetes":
-        resource = "vpc.amazonaws.com/efa" if efa else "rdma/rdma_shared_device_a"
-        return (
-            "Request the cluster's RDMA resource in the pod. `kubectl describe node` shows its name:\n"
-            f"  resources: {{limits: {{{resource}: 1}}}}\n"
-            f"  securityContext: {{capabilities: {{add: [IPC_LOCK]}}}}"
-        )
-    if where in ("docker", "podman"):
-        return (
-            f"Start the container with the devices:\n"
-            f"  {where} run --device=/dev/infiniband --ulimit memlock=-1 ..."
-        )
-    if where == "apptainer":
-        return "Leave out --contain and --containall, or add:\n  --bind /dev/infiniband"
-    if where == "enroot":
-        return "Set this where the container starts:\n  export MELLANOX_VISIBLE_DEVICES=all"
-    if denied:
-        return (
-            "The administrator must open the devices to users, as rdma-core's udev rules do:\n"
-            "  chmod 666 /dev/infiniband/uverbs*"
-        )
-    return "The administrator must load the verbs module:\n  modprobe ib_uverbs"
-
-
-def memlock(context: RuleContext, facts: Facts) -> str:
-    where = place(context, facts)
-    raisable = facts.memlock is not None and facts.memlock.hard is None
-    if context.snapshot.launcher == "slurm" and where not in ("docker", "podman", "kubernetes"):
-        return (
-            "SLURM hands the submitting shell's limit to the job. Keep the node's own instead:\n"
-            "  srun --propagate=NONE ...\n"
-            "If it stays low, the administrator must set LimitMEMLOCK=infinity in slurmd's unit, and this in "
-            "slurm.conf:\n  PropagateResourceLimitsExcept=MEMLOCK"
-        )
-    if raisable:
-        return "Raise it in the job's script, and in --setup. It needs no root:\n  ulimit -l unlimited"
-    if where == "kubernetes":
-        return "Let the pod lock memory:\n  securityContext: {capabilities: {add: [IPC_LOCK]}}"
-    if where in ("docker", "podman"):
-        return f"Start the container without the limit:\n  {where} run --ulimit memlock=-1 ..."
-    return (
-        "The administrator must add this to /etc/security/limits.conf. Then log in again:\n"
-        "  * - memlock unlimited"
-    )
-
-
-def per_place(context: RuleContext, nodes: list[str], fix: Callable[[Facts], str]) -> str:
-    fixes = group(nodes, lambda node: fix(context.facts[node]))
-    if len(fixes) == 1:
-        return next(iter(fixes))
-    return "\n".join(f"On {fold(where)}: {text}" for text, where in list(fixes.items())[:4])
 
 
 def rows(nodes: Iterable[str], text: Callable[[str], str]) -> list[Evidence]:
@@ -114,6 +33,12 @@ def setting(facts: Facts, *names: str) -> str:
         file = environment.origin(facts, name)
         shown.append(f"{name}={env[name]}" + (f" (from {file})" if file else ""))
     return ", ".join(shown)
+
+
+def set_on(context: RuleContext, nodes: Iterable[str], *names: str) -> list[str]:
+    """Return those of these variables that are set on any of the nodes."""
+    found = {name for node in nodes for name in environment.effective(context.facts[node])}
+    return [name for name in names if name in found]
 
 
 def severity(context: RuleContext, *, stops: bool) -> Severity:
@@ -144,6 +69,8 @@ def on_tcp(context: RuleContext, finding: Finding, *topics: str) -> Finding:
         finding.severity = "error"
         finding.summary += " NCCL_NET forbids a fallback, so the job will stop as it starts."
         finding.evidence += rows(finding.nodes, lambda node: setting(context.facts[node], "NCCL_NET"))
+        if "NCCL_NET" not in finding.variables:
+            finding.variables.append("NCCL_NET")
         topics += () if context.snapshot.request.require_rdma else ("net-demand",)
     elif apart:
         finding.summary += " NCCL will use TCP there and RDMA elsewhere, so the job will fail to connect."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Finding, NotChecked, Table
 from ringdoctor.model.names import fold, group, listing
 from ringdoctor.model.rdma import Pci
@@ -10,7 +11,7 @@ from ringdoctor.nccl.rdma import gpudirect, topology
 from ringdoctor.nccl.rdma.gpudirect import Decision, Hindrance
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.rules.context import Result, RuleContext, rule
-from ringdoctor.rules.rdma.fixes import rows, setting
+from ringdoctor.rules.rdma.fixes import rows, set_on, setting
 
 _MOST_KINDS = 4
 _WHY: dict[Hindrance, str] = {
@@ -20,9 +21,8 @@ _WHY: dict[Hindrance, str] = {
     "gpu": "these GPUs do not support it",
 }
 _FIXES: dict[Hindrance, str] = {
-    "setting": "Remove NCCL_NET_GDR_LEVEL, unless it works around a fault that is still there.",
-    "kernel": "The administrator must load the module, or install NVIDIA's open kernel modules for DMA-BUF:\n"
-    "  modprobe nvidia-peermem",
+    "setting": advice.rdma.ALLOW_GPUDIRECT,
+    "kernel": advice.rdma.PEERMEM,
     "gpu": "",
 }
 
@@ -32,12 +32,8 @@ def _about_distance(context: RuleContext) -> str:
     if "gdr-level" in context.plan.changes:
         return ""
     if trial and trial.before:
-        outcome = f"ran {trial.before / trial.after:.2f} times as fast" if trial.after else "failed"
-        return f"Leave it: with NCCL_NET_GDR_LEVEL={trial.level} a large all-reduce {outcome}."
-    return (
-        "NCCL_NET_GDR_LEVEL would force it, and across a CPU that is often slower: keep it only if "
-        "`ringdoctor bench` shows a gain. A virtual machine may need its provider's NCCL_TOPO_FILE."
-    )
+        return advice.rdma.forcing_lost(trial.level, trial.before / trial.after if trial.after else None)
+    return advice.rdma.FAR_FROM_GPU
 
 
 def _describe(view: View, decision: Decision) -> str:
@@ -50,6 +46,7 @@ def _describe(view: View, decision: Decision) -> str:
 
 @rule
 def off(context: RuleContext) -> Iterator[Result]:
+    """Report nodes on which RDMA goes through host memory, and why."""
     short = set(context.enabled.short)  # their GPUs are far from an adapter because their own is out of use
     views = {
         n: view for n, view in context.enabled.views.items() if view.verbs and view.gpus and n not in short
@@ -84,12 +81,15 @@ def off(context: RuleContext) -> Iterator[Result]:
         f"memory.",
         evidence=rows(nodes, lambda node: _describe(views[node], decisions[node])),
         fix="\n".join(filter(None, (_FIXES.get(why, _about_distance(context)) for why in found))),
+        variables=set_on(context, nodes, "NCCL_NET_GDR_LEVEL"),
     )
     yield context.with_fix(finding, "gdr-level")
 
 
 @rule
 def redirected(context: RuleContext) -> Iterator[Result]:
+    """Say where ACS redirection sends GPUDirect traffic through the CPU."""
+
     def detoured(view: View) -> list[str]:
         places = [gpu.pci for gpu in view.gpus]
         return [pci.bus_id for pci in places if pci and pci.redirected]
@@ -110,6 +110,8 @@ def _matrix(gpus: tuple[Pci, ...], ports: tuple[Pci, ...]) -> tuple[tuple[str, .
 
 @rule
 def distances(context: RuleContext) -> Iterator[Result]:
+    """Give the table of PCI distances between GPUs and adapters, for each kind of node."""
+
     def kind(node: str) -> tuple[tuple[int, ...], tuple[str, ...], tuple[tuple[str, ...], ...]]:
         view = context.enabled.views[node]
         gpus = {gpu.index: pci for gpu in view.gpus if (pci := topology.of_gpu(view.facts, gpu))}

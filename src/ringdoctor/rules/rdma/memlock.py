@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ringdoctor.analysis.fabric import memlock_of
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Finding
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma import fixes
@@ -13,6 +14,7 @@ _AMPLE_MEMLOCK = 1 << 30
 
 @rule
 def memlock(context: RuleContext) -> Iterator[Result]:
+    """Report nodes that may lock too little memory for RDMA."""
     fabric = context.enabled
     starved = {node for fault in fabric.faults if fault.kind == "memlock" for node in fault.nodes}
     limits = {node: memlock_of(view) for node, view in fabric.views.items() if view.used}
@@ -30,6 +32,10 @@ def memlock(context: RuleContext) -> Iterator[Result]:
         shown = "unlimited" if limit is None else f"{limit >> 10:,} KiB"
         return f"ulimit -l is {shown}\t{refusals.get(node) or ''}".rstrip()
 
+    def fix(node: str) -> str:
+        limit = context.facts[node].memlock
+        return advice.rdma.memlock(context.platform(node), raisable=limit is not None and limit.hard is None)
+
     fatal = bool(starved.intersection(context.fabric.fast))
     finding = Finding(
         id="rdma.memlock",
@@ -41,7 +47,7 @@ def memlock(context: RuleContext) -> Iterator[Result]:
         + ("NCCL will fail" if fatal else "As a job on RDMA opens more connections, NCCL can fail")
         + ' with "Cannot allocate memory".',
         evidence=rows(low, describe),
-        fix=fixes.per_place(context, low, lambda facts: fixes.memlock(context, facts)),
+        fix=context.advise(low, fix),
     )
     if len(context.snapshot.nodes) == 1:
         finding.severity = "note"

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import NotChecked
 from ringdoctor.model.names import count, fold
 from ringdoctor.model.rdma import Port
 from ringdoctor.nccl.rdma import addressing
 from ringdoctor.rules.context import Result, RuleContext, rule
-from ringdoctor.rules.rdma.fixes import rows, setting
+from ringdoctor.rules.rdma.fixes import rows, set_on, setting
 from ringdoctor.rules.rdma.rail_faults import Trouble, trouble
 
 _MOST_IN_A_NOTE = 16
+_STEERING = ("NCCL_IB_PKEY", "NCCL_IB_PKEY_VALUE")
 
 
 def _table(port: Port) -> str:
@@ -27,25 +29,20 @@ def _note_to_the_administrator(found: Trouble) -> str:
         members = found.members(fault)
         ports += [(node, port) for node, (port, _) in islice(members.items(), len(fault.nodes) + 1)]
     lines = [
-        "These InfiniBand ports must talk to each other, and share no partition that allows it.",
-        "Please make them full members of one partition, at the same index on all ports of a node.",
-        *(
-            f"{node} {port.label}, port GUID {port.guid or 'unknown'}, pkeys (index:key) {_table(port)}"
-            for node, port in ports[:_MOST_IN_A_NOTE]
-        ),
+        f"{node} {port.label}, port GUID {port.guid or 'unknown'}, pkeys (index:key) {_table(port)}"
+        for node, port in ports[:_MOST_IN_A_NOTE]
     ]
     if len(ports) > _MOST_IN_A_NOTE:
         lines.append(
             f"and {count(len(ports) - _MOST_IN_A_NOTE, 'more port')} on "
             f"{fold(n for n, _ in ports[_MOST_IN_A_NOTE:])}"
         )
-    return "Only the subnet manager assigns keys. Send this to the fabric's administrator:\n  " + "\n  ".join(
-        lines
-    )
+    return advice.rdma.shared_partition(lines)
 
 
 @rule
 def partitions(context: RuleContext) -> Iterator[Result]:
+    """Report InfiniBand ports that cannot talk in the partition that NCCL uses."""
     found = trouble(context, "pkey")
     if found is None:
         return
@@ -59,7 +56,7 @@ def partitions(context: RuleContext) -> Iterator[Result]:
         network = context.facts[node].network
         links = [link for name in port.netdevs if network and (link := network.interface(name))]
         ipoib = "".join(f"\t{link.name} MTU {link.mtu}" for link in links[:1])
-        chosen = setting(context.facts[node], "NCCL_IB_PKEY", "NCCL_IB_PKEY_VALUE")
+        chosen = setting(context.facts[node], *_STEERING)
         return f"{port.label}\tindex {end.pkey} holds {held}\ttable {_table(port)}{ipoib}\t{chosen}".rstrip()
 
     known = [key for key in keys.values() if key is not None]
@@ -72,11 +69,14 @@ def partitions(context: RuleContext) -> Iterator[Result]:
     else:
         summary = "The partition that NCCL uses carries no traffic between these ports, and another one does."
     fix = "" if found.mended else _note_to_the_administrator(found)
-    yield found.finding("rdma.pkey", summary, rows(members, describe), fix)
+    finding = found.finding("rdma.pkey", summary, rows(members, describe), fix)
+    finding.variables = set_on(context, members, *_STEERING)
+    yield finding
 
 
 @rule
 def unread_keys(context: RuleContext) -> Iterator[Result]:
+    """Note the nodes whose partition key in use could not be read."""
     nodes = [
         node
         for members in context.enabled.rails.values()

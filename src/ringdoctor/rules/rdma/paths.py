@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ringdoctor.analysis.fabric import Fault
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.rdma import ETHERNET, End, Port, Write
@@ -13,55 +14,43 @@ from ringdoctor.rules.rdma.rail_faults import Trouble, between, trouble
 
 @rule
 def link_layers(context: RuleContext) -> Iterator[Result]:
+    """Report rails on which NCCL would pair InfiniBand ports with Ethernet ports."""
     if found := trouble(context, "layers"):
         members = found.members()
         summary = "NCCL will pair InfiniBand ports with Ethernet ports."
         evidence = rows(members, lambda node: f"{members[node][0].label}\t{members[node][0].link_layer}")
-        fix = "" if "rdma-layer" in context.plan.changes else "To keep RDMA, use nodes of one kind."
+        fix = "" if "rdma-layer" in context.plan.changes else advice.rdma.ONE_KIND
         yield found.finding("rdma.mixed", summary, evidence, fix)
+
+
+def _way(failed: list[Write]) -> tuple[str, int | None]:
+    """Return how the writes of a rail fail, with the MTU if only large ones do."""
+    outcomes = {write.outcome for write in failed}
+    if outcomes == {"large-lost"}:
+        return "large-lost", failed[0].mtu
+    if "corrupt" in outcomes:
+        return "corrupt", None
+    return ("unusable" if outcomes == {"unusable"} else "lost"), None
 
 
 def _way_out(failed: list[Write], port: Port) -> tuple[str, str]:
     """What the failure looks like, and what to do about it."""
-    outcomes = {write.outcome for write in failed}
-    if outcomes == {"large-lost"}:
+    way, _ = _way(failed)
+    if way == "large-lost":
         passes = min((write.passes for write in failed if write.passes), default=None)
         summary = f"Small RDMA writes arrive, and packets of the path MTU, {failed[0].mtu} bytes, are lost."
         summary += f" With {passes} bytes they arrive." if passes else ""
-        fix = "The administrator must raise the MTU of the switches between these nodes"
-        if port.link_layer == ETHERNET and port.netdevs and passes:
-            return (
-                summary,
-                f"{fix}, or lower each node's:\n"
-                f"  ip link set {port.netdevs[0]} mtu {max(1500, passes + 128)}",
-            )
-        return summary, f"{fix}."
-    if "corrupt" in outcomes:
-        return (
-            "RDMA writes complete, and the data is wrong.",
-            "Have the adapters and the IOMMU's settings examined.",
-        )
-    if outcomes == {"unusable"}:
-        return (
-            "A queue pair cannot be set up on these ports.",
-            "The administrator should read `dmesg` on these nodes.",
-        )
+        return summary, advice.rdma.path_mtu(port, passes)
+    if way == "corrupt":
+        return ("RDMA writes complete, and the data is wrong.", advice.rdma.CORRUPT)
+    if way == "unusable":
+        return ("A queue pair cannot be set up on these ports.", advice.rdma.unusable_adapter())
     summary = "The ports are active, and RDMA writes between them do not arrive."
     if port.link_layer != ETHERNET:
-        return (
-            summary,
-            "Ask the fabric's administrator whether these ports are on one subnet, with routes between them.",
-        )
-    if outcomes == {"rejected"}:
-        return (
-            summary,
-            "RoCE follows IP routes, and these addresses have none, or no answer to ARP. "
-            "The administrator must add them.",
-        )
-    return summary, (
-        "RoCE v2 travels on UDP port 4791. The administrator must let it through every firewall, security "
-        "group and switch between the nodes, and check rp_filter where a node has several adapters."
-    )
+        return (summary, advice.rdma.NO_PATH)
+    if {write.outcome for write in failed} == {"rejected"}:
+        return (summary, advice.rdma.NO_ROUTE)
+    return summary, advice.rdma.ROCE_FILTERED
 
 
 def _describe(port: Port, end: End) -> str:
@@ -91,21 +80,23 @@ def _unreachable(found: Trouble) -> Finding:
 
 @rule
 def unreachable(context: RuleContext) -> Iterator[Result]:
-    """Rails that fail in different ways need different repairs."""
+    """Report active ports between which RDMA writes fail, in one finding for each way of failing.
+
+    Rails that fail in different ways need different repairs.
+    """
     found = trouble(context, "writes")
     if found is None:
         return
-    ways: dict[str, list[Fault]] = {}
+    ways: dict[tuple[str, int | None], list[Fault]] = {}
     for fault in found.faults:
-        port, _ = next(iter(found.members(fault).values()))
-        summary, _ = _way_out(found._replace(faults=[fault]).failed, port)
-        ways.setdefault(summary.partition(".")[0], []).append(fault)  # the rest gives figures
+        ways.setdefault(_way(found._replace(faults=[fault]).failed), []).append(fault)
     for faults in ways.values():
         yield _unreachable(found._replace(faults=faults))
 
 
 @rule
 def coverage(context: RuleContext) -> Iterator[Result]:
+    """Say how many RDMA connections were written over, and which were not."""
     fabric = context.planned
     if len(context.facts) < 2 or not fabric.rails:
         return

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Finding, NotChecked
 from ringdoctor.model.names import fold, listing
 from ringdoctor.nccl.rdma import plugins
@@ -16,7 +17,9 @@ _TCP_PLUGINS = ("NCCL_FASTRAK_", "NCCL_GPUDIRECTTCPX_")
 
 def _fabric(view: View) -> str | None:
     """The node's fabric, if only a plugin can drive it."""
-    return "Slingshot" if view.rdma.slingshot else "EFA" if view.used and not view.verbs else None
+    if view.rdma.slingshot:
+        return "Slingshot"
+    return "EFA" if view.used and not view.verbs else None
 
 
 def _loads(view: View) -> bool:
@@ -31,23 +34,14 @@ def _state(view: View) -> str:
     return "\t".join(filter(None, [setting(view.facts, "NCCL_NET_PLUGIN", "NCCL_NET"), *(said or [absent])]))
 
 
-def _fix(view: View) -> str:
+def _fix(view: View, platform: advice.Platform) -> str:
     if plugins.found(view.facts, view.env):
-        return "Put what the plugin needs on LD_LIBRARY_PATH, or install a build that fits this NCCL."
+        return advice.plugin.DOES_NOT_LOAD
     for name, plugin in view.facts.plugins.items():
         folder, slash, file = name.rpartition("/")
         if slash and not plugins.flaw(view.facts, plugin):
-            named = "" if file == plugins.DEFAULT else "\n  export NCCL_NET_PLUGIN=ofi"
-            path = f'  export LD_LIBRARY_PATH={folder}:"$LD_LIBRARY_PATH"'
-            return (
-                f"A plugin is installed out of NCCL's sight. Add this to the job, and to --setup:\n"
-                f"{path}{named}"
-            )
-    if _fabric(view) == "EFA":
-        return "Install aws-ofi-nccl and libfabric where the job runs. AWS's EFA installer brings both."
-    if _fabric(view):
-        return "Load the site's aws-ofi-nccl module, built on its libfabric, in the job and in --setup."
-    return "Install the plugin where the job runs, or remove the setting."
+            return advice.plugin.out_of_sight(folder, default_name=file == plugins.DEFAULT)
+    return advice.plugin.install(platform) if _fabric(view) else advice.plugin.DEMANDED
 
 
 def _finding(context: RuleContext, nodes: list[str], summary: str) -> Finding:
@@ -58,7 +52,8 @@ def _finding(context: RuleContext, nodes: list[str], summary: str) -> Finding:
         nodes=nodes,
         summary=summary,
         evidence=rows(nodes, lambda node: _state(views[node])),
-        fix=_fix(views[nodes[0]]),
+        fix=_fix(views[nodes[0]], context.platform(nodes[0])),
+        variables=fixes.set_on(context, nodes, "NCCL_NET_PLUGIN", "NCCL_NET"),
     )
 
 
@@ -69,17 +64,19 @@ def _lacks_plugin(view: View) -> bool:
 
 @rule
 def needed(context: RuleContext) -> Iterator[Result]:
+    """Report EFA or Slingshot nodes on which NCCL will start no plugin."""
     views = context.fabric.views
     if nodes := [node for node, view in views.items() if _lacks_plugin(view)]:
         name = _fabric(views[nodes[0]])
         finding = _finding(context, nodes, f"NCCL reaches {name} only through a plugin, and will start none.")
         if _loads(views[nodes[0]]):
-            finding.fix = "NCCL_NET=IB means NCCL's own transport, and bypasses the plugin."
+            finding.fix = advice.plugin.BYPASSED
         yield fixes.on_tcp(context, finding, "plugin-name", "net-demand")
 
 
 @rule
 def demanded(context: RuleContext) -> Iterator[Result]:
+    """Report a network or plugin that a variable names and that will not start."""
     views = {node: view for node, view in context.fabric.views.items() if not _lacks_plugin(view)}
     absent = [n for n, view in views.items() if view.network is None and view.env["NCCL_NET"].upper() != IB]
     if absent:
@@ -112,6 +109,7 @@ def demanded(context: RuleContext) -> Iterator[Result]:
 
 @rule
 def unprobed(context: RuleContext) -> Iterator[Result]:
+    """Note a plugin's network over which no NCCL collective ran."""
     nodes = [node for node, view in context.planned.views.items() if view.fast and not view.verbs]
     proven = context.attempt and context.attempt.passed and context.attempt.backend == "nccl"
     if nodes and not proven and len(context.facts) > 1:

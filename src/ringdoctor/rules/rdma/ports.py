@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ringdoctor.analysis.fabric import Fabric
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Finding
-from ringdoctor.model.names import fold, group, listing
+from ringdoctor.model.names import group, listing
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Port
 from ringdoctor.nccl.rdma import topology, transport
 from ringdoctor.nccl.rdma.rails import View
@@ -22,28 +23,9 @@ def _states(ports: list[Port]) -> str:
     return "; ".join(f"{listing(own)} {'are' if own[1:] else 'is'} {state}" for state, own in alike.items())
 
 
-def _advice(ports: list[Port], nodes: list[str]) -> str:
-    advice = {}
-    for port in ports:
-        if port.state in _CABLED:
-            advice["manager"] = (
-                "The link is up, and no subnet manager has configured it. One must run, such as opensm."
-            )
-        elif port.physical == "Disabled" and port.link_layer == ETHERNET and port.netdevs:
-            advice["off"] = f"The interface is off, or has no link:\n  ip link set {port.netdevs[0]} up"
-        elif port.physical == "Disabled":
-            advice["off"] = "The port is switched off, or has no cable."
-        else:
-            advice["cable"] = (
-                "The port finds nothing at the other end: check the cable and the switch's port."
-            )
-    guids = listing((port.guid for port in ports if port.guid and port.link_layer != ETHERNET), 8)
-    head = f"Tell the administrator of {fold(nodes)}" + (f", with the port GUIDs: {guids}." if guids else ".")
-    return "\n".join([head, *advice.values()])
-
-
 @rule
 def all_down(context: RuleContext) -> Iterator[Result]:
+    """Report nodes on which no RDMA port that the job may use is active."""
     fabric = context.enabled
     idle = {node: ports for node, view in fabric.views.items() if not view.used and (ports := view.idle)}
     if not idle:
@@ -55,9 +37,10 @@ def all_down(context: RuleContext) -> Iterator[Result]:
         nodes=list(idle),
         summary="No RDMA port that the job may use is active.",
         evidence=rows(idle, lambda node: _states(idle[node])),
-        fix=_advice(ports, list(idle)),
+        fix=advice.rdma.ports_down(ports, list(idle)),
     )
     if filtered := [node for node in idle if "NCCL_IB_HCA" in fabric.views[node].env]:
+        finding.variables = ["NCCL_IB_HCA"]
         finding.evidence += rows(filtered, lambda node: setting(context.facts[node], "NCCL_IB_HCA"))
     finding = fixes.on_tcp(context, finding, "rdma-idle", *(["rdma-ports"] if filtered else []))
     # Many Ethernet cards can do RoCE. Where none is cabled anywhere, nobody meant to use it.
@@ -80,7 +63,10 @@ def _forgone(view: View) -> list[Port]:
 
 @rule
 def down_everywhere(context: RuleContext) -> Iterator[Result]:
-    """No peer shows that these ports are missed, because NCCL does without them on every node."""
+    """Report ports that NCCL would take and that are down on every node.
+
+    No peer shows that these ports are missed, because NCCL does without them on every node.
+    """
     fabric = context.enabled
     usual = {port.label for port in fabric.model.used} if fabric.model else set()
     forgone = {
@@ -100,8 +86,8 @@ def down_everywhere(context: RuleContext) -> Iterator[Result]:
         summary="Ports that NCCL would take are not active on any node. "
         f"It will make do with {listing(port.device for port in view.used)}{rate}.",
         evidence=rows(forgone, lambda node: _states(forgone[node])),
-        fix=_advice([port for own in forgone.values() for port in own], list(forgone))
-        + "\nIf these ports are not meant for the job, name the right ones in NCCL_IB_HCA.",
+        fix=advice.rdma.ports_down([port for own in forgone.values() for port in own], list(forgone))
+        + f"\n{advice.rdma.UNWANTED_PORTS}",
     )
 
 
@@ -146,17 +132,18 @@ def _shortfall(view: View, lack: _Lack, needed: int) -> str:
 
 def _remedies(lacks: dict[str, _Lack]) -> Iterator[str]:
     if nodes := [node for node, lack in lacks.items() if lack.down]:
-        yield _advice([port for lack in lacks.values() for port in lack.down], nodes)
+        yield advice.rdma.ports_down([port for lack in lacks.values() for port in lack.down], nodes)
     if nodes := [node for node, lack in lacks.items() if lack.filtered]:
-        yield f"Let NCCL_IB_HCA select the same ports on {fold(nodes)} as on the other nodes."
+        yield advice.rdma.same_filter(nodes)
     if nodes := [node for node, lack in lacks.items() if lack.closed]:
-        yield f"On {fold(nodes)}, give the job each adapter's file in /dev/infiniband, and let it open them."
+        yield advice.rdma.every_device_file(nodes)
     if nodes := [node for node, lack in lacks.items() if lack.missing]:
-        yield f"On {fold(nodes)}, the administrator should look for the adapters in `lspci` and `dmesg`."
+        yield advice.rdma.missing_adapters(nodes)
 
 
 @rule
 def fewer_than_peers(context: RuleContext) -> Iterator[Result]:
+    """Report nodes that lack RDMA ports which their peers use."""
     fabric, model = context.enabled, context.enabled.model
     if model is None or not fabric.short:
         return
@@ -166,7 +153,7 @@ def fewer_than_peers(context: RuleContext) -> Iterator[Result]:
     fatal = uneven and bool(context.fabric.fast)
     remedies = list(_remedies(lacks))
     if uneven and 2 * len(lacks) < len(fabric.views):
-        remedies.append(f"For full speed meanwhile, leave {fold(lacks)} out of the job instead.")
+        remedies.append(advice.rdma.leave_out(lacks))
     finding = Finding(
         id="rdma.port-down",
         severity="error" if fatal else "warning",
@@ -179,5 +166,6 @@ def fewer_than_peers(context: RuleContext) -> Iterator[Result]:
         ),
         evidence=rows(lacks, lambda node: _shortfall(fabric.views[node], lacks[node], len(needed))),
         fix="\n".join(remedies),
+        variables=["NCCL_IB_HCA"] if any(lack.filtered for lack in lacks.values()) else [],
     )
     yield fixes.with_fix(context, finding, "rdma-layer", "rdma-ports") if uneven else finding

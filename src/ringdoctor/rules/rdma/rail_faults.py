@@ -21,6 +21,8 @@ _OUTCOMES = {
 
 
 class Trouble(NamedTuple):
+    """The faults of one kind on a fabric's rails."""
+
     context: RuleContext
     kind: Kind
     fabric: Fabric

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing
 from ringdoctor.model.rdma import Port
@@ -19,6 +20,7 @@ def _lanes(view: View, port: Port) -> int | None:
 
 @rule
 def slower_than_peers(context: RuleContext) -> Iterator[Result]:
+    """Report ports with a lower rate, or fewer PCIe lanes, than their peers on the same rail."""
     slow: dict[str, list[str]] = {}
     views = context.enabled.views
     short, spares = set(context.enabled.short), context.enabled.passed_over
@@ -46,13 +48,13 @@ def slower_than_peers(context: RuleContext) -> Iterator[Result]:
             nodes=[node for node in views if node in slow],
             summary="These RDMA ports are slower than their peers, and every collective will wait for them.",
             evidence=rows(slow, lambda node: listing(slow[node])),
-            fix="If the nodes are meant to be alike, the administrator should reseat or replace the "
-            "cable or the card.",
+            fix=advice.rdma.RESEAT,
         )
 
 
 @rule
 def worn_links(context: RuleContext) -> Iterator[Result]:
+    """Say which ports in use have high error counters."""
     worn: dict[str, list[str]] = {}
     for node, view in context.enabled.views.items():
         for port in view.used:

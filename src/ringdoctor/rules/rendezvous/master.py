@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.addresses import is_loopback, with_port
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.master import stray_ports
@@ -31,8 +32,7 @@ def _resolved(context: RuleContext, given: Rendezvous) -> dict[str, list[str] | 
 def _with_new_master(context: RuleContext, finding: Finding, otherwise: str) -> Finding:
     master = context.plan.master
     if master and "master" in context.plan.changes:
-        flags = f"--master-addr {master.addr} --master-port {master.port}"
-        finding.fix = f"With torchrun, use `{flags}`. {finding.fix}".strip()
+        finding.fix = f"{advice.rendezvous.torchrun_flags(master.addr, master.port)} {finding.fix}".strip()
         return context.with_fix(finding, "master")
     finding.fix = f"{otherwise} {finding.fix}".strip()
     return finding
@@ -50,6 +50,7 @@ def _looks_at_itself(context: RuleContext, given: Rendezvous) -> list[str]:
 
 @rule
 def master_unresolvable(context: RuleContext) -> Iterator[Result]:
+    """Report nodes on which the master's name does not resolve."""
     given = _given(context)
     failing = {node: found for node, found in _resolved(context, given).items() if not found} if given else {}
     if not given or not failing:
@@ -66,20 +67,14 @@ def master_unresolvable(context: RuleContext) -> Iterator[Result]:
             Evidence("no such name" if found == [] else "the resolver did not answer", n)
             for n, found in failing.items()
         ],
-        fix=_naming_a_pod(context.snapshot.service_names.get(given.host)) if in_pods else "",
+        fix=advice.rendezvous.pod_name(context.snapshot.service_names.get(given.host)) if in_pods else "",
     )
-    yield _with_new_master(context, finding, f"Use an address of {given.host} that every node can reach.")
-
-
-def _naming_a_pod(name: str | None) -> str:
-    return (
-        "A pod's name resolves only behind a headless service (clusterIP: None) that has the name of the "
-        f"pod's `subdomain`. With its namespace, the master is then {name or 'POD.SERVICE.NAMESPACE.svc'}."
-    )
+    yield _with_new_master(context, finding, advice.rendezvous.master_address(given.host))
 
 
 @rule
 def master_on_loopback(context: RuleContext) -> Iterator[Result]:
+    """Report nodes on which the master's address leads to themselves."""
     given = _given(context)
     nodes = _looks_at_itself(context, given) if given else []
     if not given or not nodes:
@@ -96,11 +91,12 @@ def master_on_loopback(context: RuleContext) -> Iterator[Result]:
             Evidence(f"looks for the master at {listing(resolved[node] or [])}", node) for node in nodes
         ],
     )
-    yield _with_new_master(context, finding, f"Use an address of {given.host} that every node can reach.")
+    yield _with_new_master(context, finding, advice.rendezvous.master_address(given.host))
 
 
 @rule
 def master_port_taken(context: RuleContext) -> Iterator[Result]:
+    """Report a master port on which rank 0 cannot listen."""
     given = _given(context)
     if not given or not given.problem or given.by_check:
         return
@@ -120,13 +116,14 @@ def master_port_taken(context: RuleContext) -> Iterator[Result]:
                 f"bind to port {given.port}: {'address in use' if taken else 'permission denied'}", given.host
             )
         ],
-        fix=f"To see what holds it, on {given.host}:\n  ss -ltnp 'sport = :{given.port}'" if taken else "",
+        fix=advice.rendezvous.port_owner(given.port or 0, given.host) if taken else "",
     )
-    yield _with_new_master(context, finding, "Choose another port.")
+    yield _with_new_master(context, finding, advice.rendezvous.OTHER_PORT)
 
 
 @rule
 def master_port_being_checked(context: RuleContext) -> Iterator[Result]:
+    """Note a master port that another check holds for the moment."""
     given = _given(context)
     if not given or not given.by_check:
         return
@@ -138,7 +135,7 @@ def master_port_being_checked(context: RuleContext) -> Iterator[Result]:
         "another port. The port is free again when that check ends.",
         evidence=[Evidence(f"port {given.port} is marked as a check's", given.host)],
     )
-    yield _with_new_master(context, finding, "Check again then.")
+    yield _with_new_master(context, finding, advice.rendezvous.AFTER_THE_CHECK)
 
 
 def _cut_off(context: RuleContext, given: Rendezvous) -> list[Probe]:
@@ -158,6 +155,7 @@ def _cut_off(context: RuleContext, given: Rendezvous) -> list[Probe]:
 
 @rule
 def master_unreachable(context: RuleContext) -> Iterator[Result]:
+    """Report nodes that cannot connect to the master, and say whether its port or its address fails."""
     given = _given(context)
     failed = _cut_off(context, given) if given else []
     if not given or not failed:
@@ -196,13 +194,12 @@ def master_unreachable(context: RuleContext) -> Iterator[Result]:
         "wait for 15 minutes.",
         evidence=[Evidence(f"from {fold(nodes)} to {what}") for what, nodes in by_outcome.items()],
     )
-    yield _with_new_master(
-        context, finding, f"The administrator must let every node reach port {given.port} of {given.host}."
-    )
+    yield _with_new_master(context, finding, advice.rendezvous.open_port(given.port, given.host))
 
 
 @rule
 def master_port_astray(context: RuleContext) -> Iterator[Result]:
+    """Report nodes whose MASTER_PORT is not the master's."""
     given, ports = _given(context), stray_ports(context.snapshot)
     if not given or not ports:
         return
@@ -215,12 +212,15 @@ def master_port_astray(context: RuleContext) -> Iterator[Result]:
         + " Ranks there will never find the master.",
         evidence=[Evidence(f"MASTER_PORT is {text!r}", node) for node, text in ports.items()],
     )
-    yield _with_new_master(context, finding, "Give every node the same number.")
+    yield _with_new_master(context, finding, advice.rendezvous.SAME_PORT)
 
 
 @rule
 def nccl_root_astray(context: RuleContext) -> Iterator[Result]:
-    """NCCL_COMM_ID fixes the address of NCCL's own rendezvous, and rank 0 must listen on it."""
+    """Report an NCCL_COMM_ID whose address no node has.
+
+    NCCL_COMM_ID fixes the address of NCCL's own rendezvous, and rank 0 must listen on it.
+    """
 
     def astray(node: str) -> bool:
         facts = context.facts[node]
@@ -235,5 +235,5 @@ def nccl_root_astray(context: RuleContext) -> Iterator[Result]:
             nodes=nodes,
             summary="NCCL_COMM_ID names an address that none of these nodes has. NCCL cannot start.",
             evidence=variable_rows(context, "NCCL_COMM_ID", nodes),
-            fix="torch does not need it:\n  unset NCCL_COMM_ID",
+            fix=advice.rendezvous.NO_COMM_ID,
         )

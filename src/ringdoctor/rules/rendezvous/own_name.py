@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.addresses import is_loopback
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import fold, group, listing
@@ -13,6 +14,8 @@ from ringdoctor.rules.socket.evidence import cut_off
 
 @rule
 def own_name(context: RuleContext) -> Iterator[Result]:
+    """Report nodes whose own name would make Gloo listen on loopback."""
+
     def on_loopback(node: str, planned: bool) -> bool:
         env = environment.process(context.facts[node], context.settings.get(node) if planned else None)
         found = interfaces.gloo(context.facts[node], env).endpoints
@@ -42,7 +45,7 @@ def own_name(context: RuleContext) -> Iterator[Result]:
             evidence=[
                 Evidence(f"{context.facts[n].hostname} is {listing(own[n] or ['unknown'])}", n) for n in nodes
             ],
-            fix="The lasting cure is a line in /etc/hosts that gives the name the node's real address.",
+            fix=advice.rendezvous.OWN_NAME,
         )
         yield (
             finding

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import count, fold, group, listing
 from ringdoctor.nccl import environment
@@ -41,6 +42,7 @@ def _available(context: RuleContext, nodes: list[str]) -> list[Evidence]:
 
 @rule
 def nccl_finds_none(context: RuleContext) -> Iterator[Result]:
+    """Report nodes on which NCCL finds no interface to use."""
     nodes = [node for node in context.networks if context.select(node).bootstrap is None]
     if not nodes:
         return
@@ -68,12 +70,14 @@ def nccl_finds_none(context: RuleContext) -> Iterator[Result]:
     if all(context.select(node, context.settings.get(node)).bootstrap for node in nodes):
         yield context.with_fix(finding, "nccl-interface")
     else:
-        finding.fix = f"Remove the setting, or give {fold(nodes)} an address that the other nodes can reach."
+        finding.fix = advice.socket.no_address(nodes)
         yield finding
 
 
 @rule
 def gloo_finds_none(context: RuleContext) -> Iterator[Result]:
+    """Report nodes on which GLOO_SOCKET_IFNAME names an interface without an address."""
+
     def missing(node: str, planned: bool = False) -> list[str]:
         facts = context.facts[node]
         return interfaces.gloo(
@@ -94,7 +98,7 @@ def gloo_finds_none(context: RuleContext) -> Iterator[Result]:
         evidence=[*variable_rows(context, "GLOO_SOCKET_IFNAME", nodes), *_available(context, nodes)],
     )
     if any(missing(node, planned=True) for node in nodes):
-        finding.fix = "Unset it, or name an interface that exists on that node."
+        finding.fix = advice.socket.no_interface("GLOO_SOCKET_IFNAME")
         yield finding
     else:
         yield context.with_fix(finding, "gloo-interface")
@@ -102,6 +106,7 @@ def gloo_finds_none(context: RuleContext) -> Iterator[Result]:
 
 @rule
 def coverage(context: RuleContext) -> Iterator[Result]:
+    """Say how many pairs of nodes were probed, and which probes did not finish."""
     probes = [probe for probe in context.snapshot.probes if not probe.master and probe.source != probe.target]
     pairs = {
         frozenset((p.source, p.target))
@@ -129,6 +134,8 @@ def coverage(context: RuleContext) -> Iterator[Result]:
 
 @rule
 def choices(context: RuleContext) -> Iterator[Result]:
+    """Say which interfaces NCCL's sockets use, where the plan leaves them as they are."""
+
     def used(node: str) -> str:
         return listing(endpoint.interface for endpoint in context.select(node).in_use)
 

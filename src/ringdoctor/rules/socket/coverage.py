@@ -13,7 +13,10 @@ ALL_PAIRS_UP_TO = 16
 
 @rule
 def coverage(context: RuleContext) -> Iterator[Result]:
-    """The matrix shows the addresses that NCCL would use as the job is configured."""
+    """Give the matrix of connections between nodes, and count the pairs that were left out.
+
+    The matrix shows the addresses that NCCL would use as the job is configured.
+    """
     size = len(context.networks)
     if size < 2:
         return

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ringdoctor.analysis.reachability import Fault
+from ringdoctor.causes import advice
 from ringdoctor.model.addresses import is_ipv6, is_loopback
 from ringdoctor.model.findings import Evidence, Finding, Severity
 from ringdoctor.model.names import fold, group, listing
@@ -13,7 +14,7 @@ from ringdoctor.nccl.environment import Changes
 from ringdoctor.nccl.sockets import interfaces
 from ringdoctor.nccl.sockets.interfaces import Endpoint
 from ringdoctor.rules.context import Result, RuleContext, rule
-from ringdoctor.rules.socket import advice
+from ringdoctor.rules.socket import repairs
 from ringdoctor.rules.socket.evidence import cut_off, failure_rows, name_of, nature, variable_rows
 
 
@@ -52,6 +53,7 @@ def _failures(context: RuleContext, user: _User, fault: Fault, *, planned: bool)
 
 @rule
 def broken_paths(context: RuleContext) -> Iterator[Result]:
+    """Report the addresses that NCCL or Gloo would use and that failed a probe, by kind of failure."""
     builders: dict[Fault, Callable[[RuleContext, _User, list[Probe], bool], Finding]] = {
         "wrong": _wrong_interface,
         "blocked": _blocked,
@@ -102,10 +104,6 @@ def _consequence(user: _User, when: str = "while it starts") -> str:
     return "Any Gloo group will hang or fail." if user is _GLOO else f"The job will hang {when}."
 
 
-def _fix(cured: bool, remedy: str) -> str:
-    return ("To keep the present interface instead: " if cured else "No setting can help. ") + remedy
-
-
 def _wrong_interface(context: RuleContext, user: _User, failed: list[Probe], cured: bool) -> Finding:
     nodes = context.reach.culprits(failed)
     guilty = set(nodes)
@@ -128,14 +126,14 @@ def _wrong_interface(context: RuleContext, user: _User, failed: list[Probe], cur
         summary=(f"{summary}, because {why}. " if why else f"{summary}. ")
         + _consequence(user, "while it starts" if at_start else "in its first collective"),
         evidence=[*failure_rows(context, failed, nodes), *variable_rows(context, user.variable, nodes)],
-        fix="" if cured else advice.for_dead_ends(context, failed, nodes),
+        fix="" if cured else repairs.for_dead_ends(context, failed, nodes),
     )
 
 
 def _blocked(context: RuleContext, user: _User, failed: list[Probe], cured: bool) -> Finding:
     nodes = context.reach.culprits(failed)
     low, high = context.networks[nodes[0]].port_range or (32768, 60999)
-    chains = advice.filtered_chains(failed, nodes)
+    chains = repairs.filtered_chains(failed, nodes)
     direction = " or ".join("to" if chain == "INPUT" else "from" for chain in chains)
     return Finding(
         id="socket.blocked",
@@ -144,7 +142,9 @@ def _blocked(context: RuleContext, user: _User, failed: list[Probe], cured: bool
         summary=f"A firewall stops TCP connections {direction} {fold(nodes)}, on ports from the range "
         f"{low}-{high} that {user.name} uses between ranks. {_consequence(user)}",
         evidence=failure_rows(context, failed, nodes),
-        fix=_fix(cured, advice.for_firewall(context, failed, nodes, (low, high))),
+        fix=advice.socket.beside_settings(
+            repairs.for_firewall(context, failed, nodes, (low, high)), cured=cured
+        ),
     )
 
 
@@ -160,12 +160,13 @@ def _black_hole(context: RuleContext, user: _User, failed: list[Probe], cured: b
         summary=f"Connections open, but full-size packets of {lost} bytes vanish on the way to or from "
         f"{fold(nodes)}. {slowly if recovers else _consequence(user, 'in its first large collective')}",
         evidence=failure_rows(context, failed, nodes),
-        fix=_fix(cured, advice.for_black_hole(context, failed, nodes, lost)),
+        fix=advice.socket.beside_settings(repairs.for_black_hole(context, failed, nodes, lost), cured=cured),
     )
 
 
 @rule
 def gloo_mixes_families(context: RuleContext) -> Iterator[Result]:
+    """Report nodes on which Gloo would take an address of another IP family than its peers'."""
     configured, planned = (interfaces.gloo_addresses(context.facts, each) for each in ({}, context.settings))
     cured = not interfaces.mixes_families(planned)
     addresses = configured if cured else planned
@@ -186,7 +187,7 @@ def gloo_mixes_families(context: RuleContext) -> Iterator[Result]:
             *(Evidence(f"{name_of(context.networks[n], addresses[n])}\t{addresses[n]}", n) for n in nodes),
             *variable_rows(context, _GLOO.variable, nodes),
         ],
-        fix="" if cured else "Give every node an address of one family, and its own name that address.",
+        fix="" if cured else advice.socket.ONE_FAMILY,
     )
     finding.severity = _severity(context, _GLOO, finding)
     yield context.with_fix(finding, _GLOO.topic) if cured else finding
@@ -194,6 +195,7 @@ def gloo_mixes_families(context: RuleContext) -> Iterator[Result]:
 
 @rule
 def unreachable_spares(context: RuleContext) -> Iterator[Result]:
+    """Note interfaces that NCCL lists, does not prefer, and peers cannot reach."""
     if "nccl-interface" in context.plan.changes:
         return
     failed = [

@@ -57,7 +57,7 @@ def _reported(target: Target, request: Request, work: Callable[[Target, Request]
     """Return `work`'s report. Among peers rank 0 does the work, and every process gets the report."""
     if not target.among_peers:
         return work(target, request)
-    from ringdoctor.api.peers import among_peers
+    from ringdoctor.inprocess.peers import among_peers
 
     return msgspec.convert(among_peers(target, request, lambda *at: msgspec.to_builtins(work(*at))), Report)
 

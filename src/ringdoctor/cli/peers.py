@@ -30,7 +30,7 @@ def dispatch(command: Callback, target: Target, request: Request, values: dict[s
     measures = name in _COMMANDS and not values.get("path")  # `env --snapshot` reaches no node
     if not (measures and (target.among_peers or _detected(target))):
         return command(target=target, request=request, **values)
-    from ringdoctor.api.peers import among_peers
+    from ringdoctor.inprocess.peers import among_peers
 
     def on_rank_0(target: Target, request: Request) -> int:
         # It must print before the others exit, because launchers end a job at its first failure.

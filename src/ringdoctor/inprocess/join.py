@@ -7,13 +7,13 @@ from datetime import timedelta
 
 import msgspec
 
-from ringdoctor.api.meeting import Meeting, log
 from ringdoctor.connectors.peers.launchers import require_shape
 from ringdoctor.connectors.stores import Location, open_store
 from ringdoctor.connectors.stores.signed import SignedStore
 from ringdoctor.inprocess import environment
 from ringdoctor.inprocess.group import Group
 from ringdoctor.inprocess.heartbeat import PeerHeartbeat
+from ringdoctor.inprocess.meeting import Meeting, log
 from ringdoctor.inprocess.preflight import Preflight, seconds
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.errors import InputError

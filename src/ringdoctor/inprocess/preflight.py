@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ringdoctor.api.meeting import explained, findings_text, log
-from ringdoctor.api.peers import ranks_by_node
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.master import master_port
 from ringdoctor.connectors.peers.rank_assignment import Placement
+from ringdoctor.inprocess.meeting import explained, findings_text, log
+from ringdoctor.inprocess.peers import ranks_by_node
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report

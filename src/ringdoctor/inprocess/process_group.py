@@ -10,8 +10,6 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 
 from ringdoctor.agent.collectives.rank import apply
-from ringdoctor.api.meeting import Meeting, explained, open_master
-from ringdoctor.api.peers import default_store, launch_title
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.launchers import Launch, read_launch
 from ringdoctor.connectors.peers.master import master_port
@@ -22,6 +20,8 @@ from ringdoctor.connectors.stores.torch import TorchStore
 from ringdoctor.inprocess import devices
 from ringdoctor.inprocess.group import place_variables
 from ringdoctor.inprocess.join import DEFAULT_WAIT
+from ringdoctor.inprocess.meeting import Meeting, explained, open_master
+from ringdoctor.inprocess.peers import default_store, launch_title
 from ringdoctor.inprocess.preflight import Preflight, seconds
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring

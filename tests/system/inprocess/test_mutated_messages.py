@@ -12,10 +12,10 @@ import pytest
 from ringdoctor import RingdoctorError
 from ringdoctor.agent.probes.operations import STOP_LISTENER
 from ringdoctor.agent.runtime.core import Agent
-from ringdoctor.api.meeting import Meeting
 from ringdoctor.connectors.peers.guard import Guard
 from ringdoctor.connectors.peers.local import NodeAgent
 from ringdoctor.connectors.stores import open_store
+from ringdoctor.inprocess.meeting import Meeting
 from ringdoctor.model import storage
 from ringdoctor.model.bench import TUNABLE
 from ringdoctor.model.derivable import is_derivable

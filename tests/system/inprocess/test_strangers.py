@@ -18,8 +18,8 @@ from ringdoctor import JoinError, StoreError
 from ringdoctor.agent.job import peers
 from ringdoctor.agent.probes import listener, tcp, throughput
 from ringdoctor.agent.runtime.operation import Operation
-from ringdoctor.api.meeting import Meeting
 from ringdoctor.connectors.stores import open_store
+from ringdoctor.inprocess.meeting import Meeting
 from ringdoctor.inprocess.preflight import Preflight
 from ringdoctor.model.findings import Master, Report
 from ringdoctor.survey.session import Session

@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ringdoctor import ClusterError, InputError, JoinError, JoinTimeout, MemberLost, StoreError
-from ringdoctor.api.meeting import Meeting
 from ringdoctor.connectors.peers.rank_assignment import MemberInfo, assign_ranks, conflict, ranks_text
 from ringdoctor.connectors.stores import open_store
 from ringdoctor.connectors.stores.base import LIFETIME, Unavailable
+from ringdoctor.inprocess.meeting import Meeting
 from tests.support.labs import eventually
 
 

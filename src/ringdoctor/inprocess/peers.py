@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ringdoctor.api.meeting import Meeting, open_master
 from ringdoctor.connectors.peers.channel import PeerChannel
 from ringdoctor.connectors.peers.launchers import Launch, read_launch
 from ringdoctor.connectors.peers.master import launcher_hosts_store, master_port
@@ -18,6 +17,7 @@ from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.connectors.stores import VARIABLE, open_store
 from ringdoctor.connectors.stores.base import Store
 from ringdoctor.connectors.target import Target
+from ringdoctor.inprocess.meeting import Meeting, open_master
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.snapshot import DEFAULT_TIMEOUT, Request, with_placement
 from ringdoctor.options.declare import changed

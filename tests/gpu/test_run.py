@@ -6,6 +6,7 @@ import pytest
 
 from ringdoctor.lab import faults
 from ringdoctor.logs.read import flight_recorder, ras
+from ringdoctor.rules.job.ras import analyse as analyse_ras
 from tests.support.gpu import need_gpu
 from tests.support.jobs import DDP, ODD_RANK, Running, write
 from tests.support.labs import eventually, processes, target
@@ -56,5 +57,5 @@ def test_the_rank_that_sleeps_is_named_by_each_source(run, tmp_path):
     assert "Rank 1 never called" in finding["summary"]
     dumps = [flight_recorder.load_file(path) for path in tmp_path.glob("logs/*/stall-1/flight-recorder-*")]
     assert sorted(dump.rank for dump in dumps) == [0, 1]
-    (by_ras,) = ras.analyse(ras.read_status((tmp_path / "logs/node01/stall-1/ras.txt").read_text()))
+    (by_ras,) = analyse_ras(ras.read_status((tmp_path / "logs/node01/stall-1/ras.txt").read_text()))
     assert by_ras.nodes == ["10.77.0.2"]

@@ -1,12 +1,11 @@
-"""Which GPU a rank gives to NCCL, and the ranks that would have none of their own."""
+"""Which GPU a rank gives to NCCL."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ringdoctor.connectors.peers.rank_assignment import Member, ranks_text
-from ringdoctor.model.findings import Evidence, Finding
-
-_FIX = "Start at most one rank for each GPU of a node, and see that CUDA_VISIBLE_DEVICES names them all."
+from ringdoctor.connectors.peers.rank_assignment import Member
+from ringdoctor.model.findings import Finding
+from ringdoctor.rules.job import devices as rules
 
 
 def ordinal(count: int, asked: Any, local_rank: int) -> int:
@@ -36,25 +35,5 @@ def select(torch: Any, asked: Any, local_rank: int) -> Any:
 
 
 def clashes(members: Sequence[Member]) -> Iterator[Finding]:
-    users: dict[tuple[str, str], list[int]] = {}
-    for rank, member in enumerate(members):
-        if member.info.device is not None:
-            users.setdefault((member.node, member.info.device), []).append(rank)
-    if without := {node: ranks for (node, device), ranks in users.items() if not device}:
-        yield Finding(
-            id="gpu.invalid-ordinal",
-            severity="error",
-            nodes=list(without),
-            summary="The backend is NCCL, and some ranks ask for a GPU that torch does not see.",
-            evidence=[Evidence(ranks_text(ranks), node) for node, ranks in without.items()],
-            fix=f"{_FIX} Without GPUs, use the gloo backend.",
-        )
-    if shared := {place: ranks for place, ranks in users.items() if place[1] and len(ranks) > 1}:
-        yield Finding(
-            id="gpu.duplicate",
-            severity="error",
-            nodes=list(dict.fromkeys(node for node, _ in shared)),
-            summary='Several ranks would use one GPU. NCCL would stop with "Duplicate GPU detected".',
-            evidence=[Evidence(f"{ranks_text(r)}\tGPU {gpu}", node) for (node, gpu), r in shared.items()],
-            fix=_FIX,
-        )
+    """Have the GPUs that a group's members named judged."""
+    return rules.clashes((member.node, member.info.device) for member in members)

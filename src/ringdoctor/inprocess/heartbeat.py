@@ -20,6 +20,7 @@ from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.connectors.stores.base import Store, Unavailable
 from ringdoctor.model import clock
 from ringdoctor.model.join_errors import CommandError
+from ringdoctor.rules.job.first_failure import Suspect, first_failure
 
 _CLOSE_SECONDS = 3
 _GONE = "gone"
@@ -143,8 +144,9 @@ class PeerHeartbeat:
             self._accusations = {}
 
     def _tell(self, name: str, failure: Failure) -> None:
-        """The first failure stands, since later ones are its echoes."""
-        if self._told(name) is None:
+        """File a failure, unless the one that is filed already is the one to blame."""
+        in_order_of_arrival = [Suspect(known) for known in (self._told(name), failure) if known]
+        if first_failure(in_order_of_arrival) is failure:
             self._store.put(self._key(f"failure-{name}"), msgspec.json.encode(failure))
 
     def _told(self, name: str) -> Failure | None:

@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from ringdoctor.connectors.target import working_directory
-from ringdoctor.launch import detached, disk_full, monitor, plans
+from ringdoctor.launch import detached, monitor, plans
 from ringdoctor.launch.connection import Connection
 from ringdoctor.launch.console import Console
 from ringdoctor.launch.job import JobSpec, Outcome
@@ -32,6 +32,7 @@ from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.model.text import printable
 from ringdoctor.plan.gate import GatePolicy, LaunchDecision, decide_launch
 from ringdoctor.rules.diagnose import diagnose
+from ringdoctor.rules.job import disk_full
 from ringdoctor.survey.rounds import survey
 
 

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from ringdoctor.launch import disk_full, remains
+from ringdoctor.launch import remains
 from ringdoctor.launch.job import STALLED, Outcome
 from ringdoctor.launch.run_folder import SNAPSHOT
 from ringdoctor.launch.supervisor import Ending, State, Supervisor
@@ -13,6 +13,7 @@ from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import NotChecked, Report
 from ringdoctor.model.names import fold
+from ringdoctor.rules.job import disk_full
 
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 

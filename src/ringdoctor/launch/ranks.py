@@ -5,6 +5,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ringdoctor.model.job import shell_status
+
 LONGEST_LINE = 64 << 20
 """A longer line is shown in pieces. The rank's own file has it whole."""
 _LAST_LINES = 300
@@ -13,6 +15,8 @@ _LIBRARY_LOG = re.compile(rb"\[[IWE]\d{0,4} [\d:. ]*\w+\.[ch]pp:\d+\]|NCCL (INFO
 
 @dataclass(eq=False)
 class JobRank:
+    """Collects one process's output into lines, and keeps the end of its stderr and its exit."""
+
     node: str
     number: int | None
     """None for torchrun itself, and for an `--exec` command that starts several ranks."""
@@ -33,21 +37,14 @@ class JobRank:
         return self.pid is not None and self.status is None
 
     @property
-    def name(self) -> str:
-        who = f"rank {self.number}" if self.number is not None else self.label.replace("exec", "the command")
-        return f"{who} on {self.node}"
-
-    @property
     def exit_status(self) -> int:
-        """As a shell reports it."""
-        status = 1 if self.status is None else self.status
-        return status if status >= 0 else 128 - status
+        return shell_status(self.status)
 
     def file(self, from_stderr: bool) -> Path:
         return self.folder / f"{self.label}.{'err' if from_stderr else 'out'}"
 
     def shows_life(self, lines: bytes, from_stderr: bool) -> bool:
-        """Whether the program itself wrote. torch and NCCL also log while they wait, and on a dump."""
+        """Say whether the program itself wrote. torch and NCCL also log while they wait, and on a dump."""
         if not lines:
             partial = bytes(self._partial[from_stderr][:200])
             # Until its prefix is whole, a line that opens a bracket may still turn out to be a library's.
@@ -56,13 +53,13 @@ class JobRank:
         return not all(map(_LIBRARY_LOG.search, lines.splitlines()))
 
     def feed(self, data: bytes, from_stderr: bool, moment: float) -> bytes:
-        """The lines that `data` completes, each behind the node and the rank. No data ends the last line.
+        """Return the lines that `data` completes, each behind the node and the rank.
 
-        A carriage return ends a line too, so that a progress bar moves.
+        No data ends the last line. A carriage return ends a line too, so that a progress bar moves.
         """
         partial = self._partial[from_stderr]
-        if not data or len(partial) > LONGEST_LINE:
-            data += b"\n" * bool(partial)
+        if partial and (not data or len(partial) > LONGEST_LINE):
+            data += b"\n"
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         whole = b""
         if end:
@@ -80,5 +77,6 @@ class JobRank:
         if from_stderr:
             texts = (line[:2000].decode(errors="replace").rstrip() for line in lines[-_LAST_LINES:])
             self.last_words.extend((moment, text) for text in texts)
-        prefix = f"[{self.node}{'' if self.number is None else f' {self.label}'}] ".encode()
+        speaker = self.node if self.number is None else f"{self.node} {self.label}"
+        prefix = f"[{speaker}] ".encode()
         return prefix.join([b"", *lines])

@@ -11,7 +11,7 @@ from ringdoctor.model.names import fold
 
 
 def end(job: Supervisor) -> list[str]:
-    """Returns the nodes on which the job's processes could not be confirmed dead."""
+    """End what is left of the job, and return the nodes on which that could not be confirmed."""
     unsure = [node for node, launcher in job.launchers.items() if not launcher.ended]
     grace = min(AFTER_FAILURE_SECONDS, job.record.grace)
     each = {node: {"spool": job.places[node].spool, "grace": grace} for node in unsure}
@@ -21,6 +21,7 @@ def end(job: Supervisor) -> list[str]:
 
 
 def warn(job: Supervisor, nodes: list[str]) -> None:
+    """Tell the user that processes may be left on these nodes, and how to end them."""
     job.console.say(f"could not confirm that the job's processes on {fold(nodes)} have ended")
     if job.heartbeat:
         seconds = surely_ended_after(job.record.link_timeout, job.record.grace)
@@ -30,7 +31,7 @@ def warn(job: Supervisor, nodes: list[str]) -> None:
 
 
 def _command(job: Supervisor, node: str) -> str:
-    """It kills every process whose environment names the job's spool, and the guard then kills the rest."""
+    """Return a command that kills each process whose environment names the spool. The guard does the rest."""
     mark = shlex.quote(os.path.basename(job.places[node].spool) + "/")
     script = f"grep -lsF {mark} /proc/[0-9]*/environ | cut -d/ -f3 | xargs -r kill -9"
     channel = over_links(job.session.channel)

@@ -15,8 +15,10 @@ import msgspec
 
 from ringdoctor.connectors import hosts
 from ringdoctor.launch.plans import Place
+from ringdoctor.model import recordings, storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
+from ringdoctor.model.job import Recording
 from ringdoctor.model.snapshot import LONGEST_TIMEOUT
 from ringdoctor.options.job import LINK_TIMEOUT, LINK_TIMEOUTS
 
@@ -26,7 +28,7 @@ RECORD, SNAPSHOT, REPORT, OUTPUT = "run.json", "snapshot.json", "report.json", "
 
 
 class RunRecord(msgspec.Struct, kw_only=True):
-    """What `follow` and `stop` need to find a job again."""
+    """Holds what `follow` and `stop` need to find a job again."""
 
     schema: int
     command: str
@@ -80,11 +82,14 @@ def _require_a_way(way: _WayBack, nodes: list[str]) -> None:
     if way.hosts is None and way.via is not None:
         raise ValueError("it has a `via` and no hosts")
     reached = set(hosts.expand(",".join(way.hosts or nodes[:1])))
-    for node in (node for node in nodes if node not in reached):
-        raise ValueError(f"the node {node!r} is not among its hosts")
+    for node in nodes:
+        if node not in reached:
+            raise ValueError(f"the node {node!r} is not among its hosts")
 
 
 class RunFolder:
+    """Reads and writes the files of one run. `complain` gets the warning if one cannot be written."""
+
     def __init__(self, path: Path, complain: Callable[[str], None] = lambda text: None) -> None:
         self.path, self._complain = path, complain
         self._begun: set[Path] = set()
@@ -147,6 +152,13 @@ class RunFolder:
 
     def save_report(self, report: Report, name: str = REPORT) -> None:
         self.write(self.path / name, msgspec.json.format(msgspec.json.encode(report)) + b"\n", anew=True)
+
+    def save_samples(self, recording: Recording, name: str) -> None:
+        """Store the samples of a stall or a failure, with what the check knew of the job and its nodes."""
+        check = self.load_report()
+        recording.job, recording.nodes = check.job, check.nodes
+        content = storage.as_utf8(msgspec.to_builtins(recording, str_keys=True))
+        self.write(self.path / f"{name}{recordings.SUFFIX}", msgspec.json.encode(content) + b"\n", anew=True)
 
     def load_report(self) -> Report:
         try:

@@ -15,19 +15,18 @@ from typing import Any
 
 from ringdoctor.agent.job import journal
 from ringdoctor.agent.job.keeper import AFTER_FAILURE_SECONDS
-from ringdoctor.launch import disk_full
 from ringdoctor.launch.console import Console
 from ringdoctor.launch.lease_renewal import LeaseRenewal
 from ringdoctor.launch.ranks import JobRank
 from ringdoctor.launch.run_folder import OUTPUT, RunFolder, RunRecord
 from ringdoctor.model.clock import LONGEST_GAP
 from ringdoctor.model.findings import Report
+from ringdoctor.rules.job import disk_full
+from ringdoctor.rules.job.first_failure import ECHO_SECONDS
 from ringdoctor.survey.session import Call, Session
 
 _SETTLE_SECONDS = 1.0
 """The rank at fault may still be printing when its peers have already gone."""
-ECHO_SECONDS = 10.0
-"""How long it gets while there are only echoes: a `finally` block closes its connections before it prints."""
 _READ_SECONDS = 10
 
 
@@ -183,11 +182,12 @@ class Supervisor:
             return False
         if self.lost or now > failed_at + ECHO_SECONDS or not any(r.running for r in self.ranks.values()):
             return True
-        from ringdoctor.launch.tracebacks import suspects_among  # slow to import
+        from ringdoctor.launch.sampling import take_sample  # slow to import
+        from ringdoctor.rules.job.errors import only_echoes
 
-        only_echoes = {one.echo for one in suspects_among(self.ranks.values())} == {True}
+        cause_may_follow = only_echoes(take_sample(self))
         self._errors_read_at = time.monotonic()
-        return not only_echoes
+        return not cause_may_follow
 
     def _tell(self, order: str, **details: Any) -> None:
         each = {n: {"spool": p.spool, "order": order, "details": details} for n, p in self.places.items()}

@@ -10,7 +10,6 @@ from itertools import chain, islice
 
 from ringdoctor.logs import overview
 from ringdoctor.logs.job import LoggedJob
-from ringdoctor.logs.read import flight_recorder, ras
 from ringdoctor.logs.read.inputs import Inputs
 from ringdoctor.logs.rules import (
     collectives,
@@ -29,6 +28,7 @@ from ringdoctor.logs.wording import quotes
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import SEVERITIES, Finding, NotChecked, Report, Verdict, verdict_of
 from ringdoctor.model.names import count
+from ringdoctor.rules.job import flight_recorder, ras
 
 _STATED = (
     machine.faults,

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ringdoctor.logs.job import STEPS, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import is_address
-from ringdoctor.logs.wording import quotes, ranges
+from ringdoctor.logs.wording import quotes
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding, Table
-from ringdoctor.model.names import count, fold, group
+from ringdoctor.model.names import count, fold, group, ranges
 
 _REACHED = dict(zip(STEPS, ("began init", "finished init", "aborted", "closed"), strict=True))
 _NAMED_IN = {"address": None, "node": None, "name": (Kind.FAILURE_HOST,)}

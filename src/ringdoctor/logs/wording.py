@@ -2,11 +2,10 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 from ringdoctor.logs.events import Event
 from ringdoctor.model.findings import Evidence, Finding, Severity
-from ringdoctor.model.names import fold
+from ringdoctor.model.names import fold, rank_list
 
 MOST_QUOTED = 4
 _NO_DIGITS = str.maketrans("", "", "0123456789")
@@ -40,27 +39,11 @@ def quotes(events: Sequence[Event], most: int = MOST_QUOTED) -> list[Evidence]:
     return [event.quote() for event in distinct.values()]
 
 
-def ranges(numbers: Iterable[int]) -> str:
-    """`0-3,7`."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda p: p[1] - p[0])]
-    parts = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
-    return ",".join(parts[:12]) + (",..." if len(parts) > 12 else "")
-
-
-def rank_list(ranks: Iterable[int]) -> str:
-    distinct = set(ranks)
-    return f"rank{'s' * (len(distinct) > 1)} {ranges(distinct)}"
-
-
 def who(events: Sequence[Event], otherwise: str = "a rank") -> str:
     """`rank 3 on node02`, with as much of that as is known."""
     ranks = {event.rank for event in events if event.rank is not None}
     hosts = fold(event.host for event in events if event.host)
     return (rank_list(ranks) if ranks else otherwise) + (f" on {hosts}" if hosts else "")
-
-
-def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def first(events: Iterable[Event], name: str, otherwise: str = "") -> str:

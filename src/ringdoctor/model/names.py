@@ -54,3 +54,32 @@ def listing(words: Iterable[str], most: int = 4) -> str:
     if len(items) > most:
         items[most:] = [f"{len(items) - most} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Return numbers as `0-3,7`."""
+    parts = _spans(numbers)
+    return ",".join(parts[:12]) + (",..." if len(parts) > 12 else "")
+
+
+def rank_list(ranks: Iterable[int]) -> str:
+    """Return `rank 3`, or `ranks 0-2,7`."""
+    distinct = set(ranks)
+    return f"{'ranks' if len(distinct) > 1 else 'rank'} {ranges(distinct)}"
+
+
+def ranks_text(ranks: Iterable[int]) -> str:
+    """Return `rank 3`, or `ranks 0-2 and 7`."""
+    distinct = set(ranks)
+    return f"{'ranks' if len(distinct) > 1 else 'rank'} {listing(_spans(distinct), 8)}"
+
+
+def _spans(numbers: Iterable[int]) -> list[str]:
+    consecutive = groupby(enumerate(sorted(set(numbers))), key=lambda item: item[1] - item[0])
+    runs = ([number for _, number in run] for _, run in consecutive)
+    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+
+
+def sentence(text: str) -> str:
+    """Return the text with a capital first letter."""
+    return text[:1].upper() + text[1:]

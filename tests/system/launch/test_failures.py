@@ -4,8 +4,11 @@ import os
 import signal
 import sys
 
+import msgspec
 import pytest
 
+from ringdoctor.api.replay import replay
+from ringdoctor.model import recordings
 from tests.support.cli import alarms, report_of
 from tests.support.jobs import CHECKPOINTING, Running, write
 from tests.support.labs import eventually, processes, target
@@ -15,7 +18,7 @@ CLOSED = "RuntimeError('[gloo/transport/tcp/pair.cc:553] Connection closed by pe
 
 @pytest.fixture
 def ranks(pair, run, tmp_path):
-    """Runs one program as rank 0 and another as rank 1, from the same moment."""
+    """Runs one program as rank 0 and another as rank 1, from the same moment. Its samples must replay."""
 
     def start(first, second, *options):
         for number, text in enumerate([first, second]):
@@ -24,7 +27,11 @@ def ranks(pair, run, tmp_path):
         done = run(
             "--format", "json", *options, "--exec", "--", "sh", "-c", f"exec {sys.executable} $RANK.py"
         )
-        return done.returncode, report_of(done)
+        report = report_of(done)
+        if done.returncode:
+            replayed = replay(recordings.find(tmp_path / "logs"))
+            assert msgspec.json.decode(msgspec.json.encode(replayed.findings)) == report["findings"]
+        return done.returncode, report
 
     return start
 

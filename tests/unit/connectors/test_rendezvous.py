@@ -12,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ringdoctor import ClusterError, InputError, JoinError, JoinTimeout, MemberLost, StoreError
-from ringdoctor.connectors.peers.rank_assignment import MemberInfo, assign_ranks, conflict, ranks_text
+from ringdoctor.connectors.peers.rank_assignment import MemberInfo, assign_ranks, conflict
 from ringdoctor.connectors.stores import open_store
 from ringdoctor.connectors.stores.base import LIFETIME, Unavailable
 from ringdoctor.inprocess.meeting import Meeting
+from ringdoctor.model.names import ranks_text
 from tests.support.labs import eventually
 
 

@@ -7,6 +7,7 @@ import pytest
 from ringdoctor.api.explain import explain
 from ringdoctor.logs.read import flight_recorder
 from ringdoctor.model.errors import InputError
+from ringdoctor.rules.job.flight_recorder import analyse
 from tests.support.logs.writing import answer, connected, explained
 
 DONE = [("all_reduce", 4, "completed")] * 2
@@ -90,15 +91,13 @@ def test_the_cause_is_the_rank_that_waits_nowhere():
         {"b": ([1, 2], DONE)},
     ]
     dumps = [flight_recorder.load(pickle.dumps(dump(made)), f"t_{rank}") for rank, made in enumerate(groups)]
-    (finding,) = flight_recorder.analyse(dumps, {2: "node09"})
+    (finding,) = analyse(dumps, {2: "node09"})
     assert (finding.summary[:6], finding.nodes) == ("Rank 2", ["node09"])
 
 
 def test_buffers_that_wrapped_at_different_places_agree():
     made = [dump({"0": ([0, 1], WAITS)}, first=100), dump({"0": ([0, 1], WAITS[1:])}, first=101)]
-    assert not flight_recorder.analyse(
-        flight_recorder.load(pickle.dumps(d), f"t_{n}") for n, d in enumerate(made)
-    )
+    assert not analyse(flight_recorder.load(pickle.dumps(d), f"t_{n}") for n, d in enumerate(made))
 
 
 def test_a_pickle_runs_no_code(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from ringdoctor.api.explain import explain
 from ringdoctor.logs.read import ras
 from ringdoctor.model.errors import InputError
+from ringdoctor.rules.job.ras import analyse
 from tests.support.logs.writing import answer, connected, explained, steps
 
 HEAD = ["NCCL version 2.27.5 compiled with CUDA 12.8", "Errors", "======", "Warnings", "========"]
@@ -35,7 +36,7 @@ def as_json(counts, missing=()):
 
 @pytest.mark.parametrize(("lines", "cause"), [(BEHIND, "job.collective-mismatch"), (DEAD, "job.rank-failed")])
 def test_text(lines, cause, tmp_path):
-    (finding,) = ras.analyse(ras.read_status("\n".join(HEAD + lines)), {"10.0.0.2": "node02"})
+    (finding,) = analyse(ras.read_status("\n".join(HEAD + lines)), {"10.0.0.2": "node02"})
     assert (finding.id, finding.nodes, "rank 5" in finding.summary.lower()) == (cause, ["node02"], True)
     from_log = explained(tmp_path, connected(2), [f"0: {line}" for line in HEAD + lines]).findings[0]
     assert (from_log.id, from_log.nodes, from_log.summary) == (cause, ["node02"], finding.summary)
@@ -46,13 +47,11 @@ def test_json(tmp_path):
     finding = explain(tmp_path).findings[0]
     assert (finding.summary[:17], finding.nodes) == ("Rank 1 launched 8", ["10.0.0.2"])
     assert "--pid 701" in finding.fix
-    assert ras.analyse(ras.read_status(as_json([9, 9], missing=[2])))[0].id == "job.rank-failed"
+    assert analyse(ras.read_status(as_json([9, 9], missing=[2])))[0].id == "job.rank-failed"
 
 
 def test_agreement_and_a_passing_difference_are_no_finding(tmp_path):
-    assert (
-        ras.analyse(ras.read_status("\n".join(HEAD))) == ras.analyse(ras.read_status(as_json([9, 9]))) == []
-    )
+    assert analyse(ras.read_status("\n".join(HEAD))) == analyse(ras.read_status(as_json([9, 9]))) == []
     assert answer(explained(tmp_path, connected(1) + BEHIND + steps())) == "healthy"
 
 

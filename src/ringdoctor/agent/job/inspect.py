@@ -25,32 +25,52 @@ _DUMP_SECONDS = 8
 
 
 @operation
+def processes(agent: Agent, pids: list[int], ras: str | None) -> dict[str, Any]:
+    """Return the state and stack of any processes of this user, by pid, and what RAS says at `ras`."""
+    return _inspect(agent, {str(pid): pid for pid in pids}, ras, {})
+
+
+@operation
 def examine(agent: Agent, spool: str, folder: str, ras: str | None) -> dict[str, Any]:
-    """The dumps follow in the journal, under `folder`. A part that cannot be had is given as its reason."""
+    """Inspect a launched job's ranks, by local rank. Their dumps follow in the journal, under `folder`."""
     plan = spools.load(spool, spools.PLAN)
-    pids = spools.load(spool, spools.RANKS)
-    states = {local: _state(pid) for local, pid in pids.items()}
-    parts: dict[str, Callable[[], Any]] = {
-        local: functools.partial(_stack, agent, pid) for local, pid in pids.items()
-    }
-    parts["dumps"] = lambda: _dump(spool, {**agent.environ, **plan["env"]}, plan["numbers"], folder)
-    if ras:
-        parts["ras"] = lambda: _ask_ras(ras)
-    found = gather(parts, SECONDS)
+    dump = functools.partial(_dump, spool, {**agent.environ, **plan["env"]}, plan["numbers"], folder)
+    found = _inspect(agent, spools.load(spool, spools.RANKS), ras, {"dumps": dump})
     spools.tell(spool, "collect", folder=folder)
-    failed = {name: describe(value) for name, value in found.items() if isinstance(value, Exception)}
-    return {"states": states, "failed": failed, "found": {k: v for k, v in found.items() if k not in failed}}
+    return found
 
 
-def _state(pid: int) -> dict[str, str]:
+def _inspect(
+    agent: Agent, pids: dict[str, int], ras: str | None, meanwhile: dict[str, Callable[[], Any]]
+) -> dict[str, Any]:
+    """Ask every source at once, because any of them may take until the deadline."""
+    seen = {name: _state(pid) for name, pid in pids.items()}
+    tasks = dict(meanwhile)
+    for name, pid in pids.items():
+        tasks[name] = functools.partial(_stack, agent, pid)
+    if ras:
+        tasks["ras"] = functools.partial(_ask_ras, ras)
+    found = gather(tasks, SECONDS)
+    for name, process in seen.items():
+        if isinstance(found[name], Exception):
+            process["why_no_stack"] = describe(found[name])
+        else:
+            process["stack"] = found[name]
+    answer = found.get("ras")
+    return {"processes": seen, "ras": answer if isinstance(answer, str) else None}
+
+
+def _state(pid: int) -> dict[str, Any]:
     return {
         "state": "".join(process_tree.status(pid)[:1]),
         "waits_in": files.word(f"/proc/{pid}/wchan") or "",
+        "stack": [],
+        "why_no_stack": None,
     }
 
 
 def _stack(agent: Agent, pid: int) -> list[list[Any]]:
-    """The main thread's function, file and line, innermost first."""
+    """Return the main thread's function, file and line, innermost first."""
     path = os.pathsep.join([os.path.dirname(sys.executable), agent.environ.get("PATH", "")])
     program = shutil.which("py-spy", path=path)
     if program is None:

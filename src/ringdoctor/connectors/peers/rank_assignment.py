@@ -1,8 +1,7 @@
 """Who the members are, and the rank and node that each gets. Pure functions."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import groupby
+from collections.abc import Mapping
 
 from msgspec import Struct, field
 
@@ -129,12 +128,3 @@ def _distinct(names: list[str]) -> list[str]:
         seen[name] += 1
         distinct.append(f"{name}_{seen[name]}" if total[name] > 1 else name)
     return distinct
-
-
-def ranks_text(ranks: Iterable[int]) -> str:
-    """`rank 3`, or `ranks 0-2 and 7`."""
-    ordered = sorted(set(ranks))
-    runs = ([rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda at: at[1] - at[0]))
-    spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    noun = "ranks" if len(ordered) > 1 else "rank"
-    return f"{noun} {listing(spans, 8)}"

@@ -23,17 +23,11 @@ from msgspec.structs import replace
 
 from ringdoctor.connectors.peers.mailbox import STATUS_KEY, Mailbox, Received
 from ringdoctor.connectors.peers.messages import UNREADABLE, is_address, read_member_info, read_placement
-from ringdoctor.connectors.peers.rank_assignment import (
-    MemberInfo,
-    Placement,
-    assign_ranks,
-    conflict,
-    ranks_text,
-)
+from ringdoctor.connectors.peers.rank_assignment import MemberInfo, Placement, assign_ranks, conflict
 from ringdoctor.model import clock
 from ringdoctor.model.join_errors import JoinError, JoinTimeout, StoreError
 from ringdoctor.model.join_facts import GroupConflict, GroupIncomplete
-from ringdoctor.model.names import count, fold, listing
+from ringdoctor.model.names import count, fold, listing, ranks_text
 from ringdoctor.model.text import printable
 
 _MOST_LISTED = 32

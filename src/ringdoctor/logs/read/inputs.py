@@ -12,13 +12,14 @@ from ringdoctor.logs.read.scan import Scanner
 from ringdoctor.logs.read.sources import BLOCK, Source, Stream, find, opened
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import NotChecked
+from ringdoctor.model.job import Dump, RasStatus
 from ringdoctor.model.text import decode
 
 
 class Inputs(Struct):
     log: Log
-    dumps: list[flight_recorder.Dump] = []
-    statuses: list[ras.Status] = []
+    dumps: list[Dump] = []
+    statuses: list[RasStatus] = []
     skipped: list[NotChecked] = []
 
 

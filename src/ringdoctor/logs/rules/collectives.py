@@ -6,10 +6,13 @@ from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
-from ringdoctor.logs.read import ras
-from ringdoctor.logs.wording import finding, first, rank_list, sentence, who
+from ringdoctor.logs.read.ras import from_lines
+from ringdoctor.logs.wording import finding, first, who
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
+from ringdoctor.model.names import rank_list, sentence
+from ringdoctor.rules.job import ras
+from ringdoctor.rules.job.late import Disagreement, behind
 
 RECORDER = "  export TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1"
 _FIX = (
@@ -25,7 +28,7 @@ _UNEVEN = ("ALLTOALL", "GATHER", "SCATTER")
 
 
 def stated(job: LoggedJob) -> Iterator[Finding]:
-    """Where torch or NCCL has compared the ranks itself."""
+    """Report a mismatch that torch or NCCL found by comparing the ranks itself."""
     log = job.log
     if events := log(Kind.CALLS_DIFFER):
         summary = "The ranks do not agree on the collective, the model or the tensors that they exchange."
@@ -42,9 +45,12 @@ def stated(job: LoggedJob) -> Iterator[Finding]:
 
 
 def inferred(job: LoggedJob) -> Iterator[Finding]:
-    """A rank that died is late too, so these count only where none is seen to."""
+    """Name the ranks that are late or in another collective, from RAS and the watchdogs' messages.
+
+    A rank that died is late too, so these count only where none is seen to.
+    """
     log = job.log
-    status = ras.from_lines(event.quote() for event in log.not_followed_by(log(Kind.RAS), *WORK))
+    status = from_lines(event.quote() for event in log.not_followed_by(log(Kind.RAS), *WORK))
     yield from ras.analyse(status, addresses(job))
     if events := log.not_followed_by(log(Kind.RANKS_LATE), *WORK) or log(Kind.ID_NEVER_CAME):
         late = [int(rank) for rank in re.findall(r"\d{1,7}", first(events, "late"))]
@@ -53,6 +59,7 @@ def inferred(job: LoggedJob) -> Iterator[Finding]:
 
 
 def addresses(job: LoggedJob) -> dict[str, str]:
+    """Return the host that has each address of NCCL's bootstrap."""
     return {host.bootstrap[1]: host.name for host in job.named if host.bootstrap and host.name}
 
 
@@ -83,11 +90,11 @@ def _watchdogs(job: LoggedJob) -> Iterator[Finding]:
     for ranks in waits.values():
         calls: dict[tuple[str, ...], list[Event]] = defaultdict(list)
         for event in ranks.values():
-            calls[
-                event["seq"], event["op"], "" if event["op"].startswith(_UNEVEN) else event["input"]
-            ].append(event)
+            size = "" if event["op"].startswith(_UNEVEN) else event["input"]
+            calls[event["seq"], event["op"], size].append(event)
         if _diverged([events[0] for events in calls.values()]):
-            few, *_, most = sorted(calls.values(), key=len)
+            sides = Disagreement(calls.values(), size=len)
+            few, most = sides.odd[0], sides.usual
             yield finding(
                 "job.collective-mismatch",
                 [few[0], most[0]],
@@ -105,30 +112,37 @@ def _in_subgroup(event: Event) -> bool:
 
 
 def _diverged(calls: list[Event]) -> bool:
-    """Whether a network that stalls could not have left ranks in these different calls."""
+    """Say whether a network that stalls could not have left ranks in these different calls."""
     if len({event["seq"] for event in calls}) < len(calls):
         return True
     if len(calls) < 2:
         return False
-    behind, ahead = (pick(calls, key=lambda event: int(event["seq"] or 0)) for pick in (min, max))
-    if behind["op"] in _ROOTED:
+    last, ahead = min(calls, key=_number), max(calls, key=_number)
+    if last["op"] in _ROOTED:
         return False
-    alike = (behind["op"], behind["input"]) == (ahead["op"], ahead["input"])
-    return not alike or int(ahead["seq"] or 0) - int(behind["seq"] or 0) > 1
+    alike = (last["op"], last["input"]) == (ahead["op"], ahead["input"])
+    return not alike or _number(ahead) - _number(last) > 1
+
+
+def _number(call: Event) -> int:
+    return int(call["seq"] or 0)
 
 
 def _idle(job: LoggedJob) -> Iterator[Finding]:
-    """A rank with nothing in flight, while others of its group wait for a later collective."""
+    """Blame a rank with nothing in flight, while others of its group wait for a later collective."""
     statuses = [event for event in job.log(Kind.WORK_STATUS) if event.rank is not None]
     furthest: dict[str, Event] = {}
     for event in sorted(statuses, key=lambda event: int(event["enqueued"])):
         if event["enqueued"] != event["completed"]:
             furthest[event["group"]] = event
-    idle = [e for e in statuses if e["enqueued"] == e["completed"] and e["group"] in furthest]
-    if idle := [e for e in idle if int(e["enqueued"]) < int(furthest[e["group"]]["enqueued"])]:
-        yield _late(
-            job, [e.rank for e in idle if e.rank is not None], [*idle[:3], furthest[idle[0]["group"]]]
-        )
+    idle: dict[str, dict[Event, int]] = defaultdict(dict)
+    for event in statuses:
+        if event["enqueued"] == event["completed"] and event["group"] in furthest:
+            idle[event["group"]][event] = int(event["enqueued"])
+    missed = {event for group in idle for event in behind(idle[group], int(furthest[group]["enqueued"]))}
+    if late := [event for event in statuses if event in missed]:
+        ranks = [event.rank for event in late if event.rank is not None]
+        yield _late(job, ranks, [*late[:3], furthest[late[0]["group"]]])
 
 
 def _call(event: Event) -> str:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
-from ringdoctor.logs.wording import finding, first, sentence, who, word
+from ringdoctor.logs.wording import finding, first, who, word
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
+from ringdoctor.model.names import sentence
+from ringdoctor.rules.job.first_failure import Suspect, own_failures
 
 CLOSED = (Kind.PEER_CLOSED, Kind.GLOO_CLOSED, Kind.STORE_CLOSED)
 TIMED_OUT = (
@@ -41,17 +43,25 @@ _FIX = "Fix that error first. The closed connections and timeouts on the other r
 
 
 def signal_of(event: Event) -> str | None:
-    code = int(event["code"] or 0)
-    number = str(-code if code < 0 else code - 128 if code < 160 else 256 - code)
-    return event["signal"] or _SIGNALS.get(event["number"] or _WORDS.get(event["word"].lower(), number))
+    """Return the name of the signal that ended a process, however its launcher wrote it."""
+    number = event["number"] or _WORDS.get(event["word"].lower()) or _signal_in(int(event["code"] or 0))
+    return event["signal"] or _SIGNALS.get(number)
+
+
+def _signal_in(code: int) -> str:
+    """Python reports signal 9 as -9, a shell as 137, and a wrapper that exits with -9 as 247."""
+    if code < 0:
+        return str(-code)
+    return str(code - 128 if code < 160 else 256 - code)
 
 
 def killed_by(job: LoggedJob, signal: str) -> list[Event]:
+    """Return the exits that the named signal caused."""
     return [event for event in job.log(Kind.EXIT) if signal_of(event) == signal]
 
 
 def own_errors(job: LoggedJob) -> Iterator[Finding]:
-    """An exception or a death that no failure of communication came before."""
+    """Blame an exception or a death that no failure of communication came before."""
     errors = _errors(job)
     if errors and is_distributed(job):
         error = _earliest(errors)
@@ -120,7 +130,7 @@ def _deaths(job: LoggedJob) -> Iterator[Finding]:
 
 
 def departures(job: LoggedJob) -> Iterator[Finding]:
-    """A rank left, and its reason is not in these logs."""
+    """Blame a rank that left, where its reason is not in these logs."""
     log = job.log
     if log.has(
         *TIMED_OUT, Kind.STOPPED, Kind.TIME_LIMIT, Kind.GLOO_MESH, Kind.CONNECT_FAILED, Kind.NCCL_WARNING
@@ -155,7 +165,7 @@ def departures(job: LoggedJob) -> Iterator[Finding]:
 
 
 def is_distributed(job: LoggedJob) -> bool:
-    """A traceback alone may come from any program."""
+    """Say whether the logs are a distributed job's. A traceback alone may come from any program."""
     ranked = any(
         event.rank is not None for event in job.log(Kind.EXCEPTION, Kind.KERNEL_FAULT, Kind.CUDA_ERROR)
     )
@@ -185,18 +195,26 @@ def _unprovoked(events: list[Event], causes: list[Event]) -> list[Event]:
         voices = ("any",) if _voice(event) is None else (None, _voice(event))
         return any(earliest.get((event.file, voice), event.line) < event.line for voice in voices)
 
-    return [event for event in events if not provoked(event)]
+    return own_failures(Suspect(event, echo=provoked(event)) for event in events)
 
 
 def _voice(event: Event) -> object:
     if event.kind == Kind.EXIT and (event["failed"] or event.host):
         return event["failed"] or event.host
-    return event.rank if event.rank is not None else event.task if event.task is not None else event.host
+    if event.rank is not None:
+        return event.rank
+    return event.host if event.task is None else event.task
 
 
 def _earliest(events: list[Event]) -> Event:
+    """Return the first error. The nodes' clocks give an order, but are too far apart to measure by."""
     timed = all(event.time for event in events)
-    return min(events, key=lambda event: (event.time or "" if timed else "", event.rank is None, event.line))
+
+    def position(event: Event) -> tuple[str, bool, int]:
+        time = event.time if timed else None
+        return time or "", event.rank is None, event.line
+
+    return own_failures(Suspect(event, position=position(event)) for event in events)[0]
 
 
 def _culprit(job: LoggedJob, events: list[Event]) -> tuple[str, str | None]:
@@ -208,5 +226,10 @@ def _culprit(job: LoggedJob, events: list[Event]) -> tuple[str, str | None]:
             below = [e for e in job.log(Kind.FAILURE_HOST, Kind.FAILURE_RANK) if e.follows(title)]
             host, rank = host or first(below, "name") or None, first(below, "failed")
     host = job.host_of.get(int(rank), host) if rank else host
-    name = f"rank {rank}" if rank else f"local rank {event['local']}" if event["local"] else "a process"
+    if rank:
+        name = f"rank {rank}"
+    elif event["local"]:
+        name = f"local rank {event['local']}"
+    else:
+        name = "a process"
     return name + (f" on {host}" if host else ""), host

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.exits import killed_by
-from ringdoctor.logs.wording import finding, first, sentence, who
+from ringdoctor.logs.wording import finding, first, who
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
-from ringdoctor.model.names import listing
+from ringdoctor.model.names import listing, sentence
 
 _ANY_FAILURE = re.compile("Failed to CUDA|Rem Allocator")
 """NCCL says this of an allocation whatever error it ended with."""

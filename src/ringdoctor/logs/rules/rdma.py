@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
-from ringdoctor.logs.wording import check_command, exactly, finding, first, sentence, who
+from ringdoctor.logs.wording import check_command, exactly, finding, first, who
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
-from ringdoctor.model.names import fold, listing
+from ringdoctor.model.names import fold, listing, sentence
 from ringdoctor.nccl import version
 
 _PINNING = ("ibv_reg_mr", "ibv_reg_dmabuf_mr", "ibv_create_cq", "ibv_create_qp", "ibv_alloc_pd")

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.addresses import is_loopback
-from ringdoctor.logs.wording import check_command, finding, first, rank_list, sentence, who, word
+from ringdoctor.logs.wording import check_command, finding, first, who, word
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
+from ringdoctor.model.names import rank_list, sentence
 
 # NCCL starts only after the rendezvous, so any of these shows that it ended well.
 _MET = (

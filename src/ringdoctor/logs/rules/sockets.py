@@ -6,10 +6,10 @@ from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import is_address, is_loopback, near, odd_address, odd_interface
 from ringdoctor.logs.rules.exits import COMMUNICATION
-from ringdoctor.logs.wording import check_command, exactly, finding, first, sentence, who, word
+from ringdoctor.logs.wording import check_command, exactly, finding, first, who, word
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding, Severity
-from ringdoctor.model.names import group
+from ringdoctor.model.names import group, sentence
 
 _REJECTED = ("no route to host", "permission denied", "operation not permitted")
 _UNANSWERED = ("connection timed out", "timeouts")

@@ -12,7 +12,10 @@ _LARGER_DISK = "choose a larger disk:\n  --env TMPDIR=/scratch"
 
 
 def output_not_stored(notices: Mapping[str, Mapping[str, Any]]) -> Finding:
-    """`notices` holds, by node, the `spool`, the keeper's `error` and the bytes that it `dropped`."""
+    """Warn that nodes cannot store a running job's output.
+
+    `notices` holds, by node, the `spool`, the keeper's `error` and the bytes that it `dropped`.
+    """
     folders = {node: os.path.dirname(notice["spool"]) for node, notice in notices.items()}
     evidence = [Evidence(f"{folders[node]}: {notice['error']}", node) for node, notice in notices.items()]
     evidence += [
@@ -33,7 +36,7 @@ def output_not_stored(notices: Mapping[str, Mapping[str, Any]]) -> Finding:
 
 
 def no_room_to_start(refused: Mapping[str, Mapping[str, str]]) -> Finding:
-    """`refused` holds, by node and folder, why nothing could be written there."""
+    """Say that nodes have no room to start a job. `refused` holds the reason, by node and folder."""
     return Finding(
         id="host.disk-full",
         severity="error",

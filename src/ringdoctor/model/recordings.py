@@ -1,0 +1,27 @@
+"""Where a job's samples are stored, and how their files are told from snapshots."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from ringdoctor.model.text import decode
+
+SUFFIX = ".samples.json"
+_MARK = '"ringdoctor-samples"'
+
+
+def find(path: str | os.PathLike[str]) -> Path | None:
+    """Return the file of samples that `path` is or holds: a run's failure, or else its last stall."""
+    given = Path(path)
+    with contextlib.suppress(OSError):
+        if given.is_dir():
+            return max(given.glob(f"*{SUFFIX}"), key=_lateness, default=None)
+        if given.is_file():  # a pipe could not be read a second time
+            with given.open("rb") as file:
+                return given if _MARK in decode(file.read(256)) else None
+    return None
+
+
+def _lateness(path: Path) -> tuple[bool, int, str]:
+    """Order by name, since copying a folder changes its times. A longer number is a higher one."""
+    return path.name.startswith("failure"), len(path.name), path.name

@@ -1,0 +1,44 @@
+"""Which ranks are dead or out of step, by NCCL's RAS service."""
+
+from collections.abc import Mapping
+
+from ringdoctor.model.findings import Finding
+from ringdoctor.model.job import RasProcess, RasStatus
+from ringdoctor.model.names import count, rank_list, sentence
+from ringdoctor.rules.job.late import Disagreement
+
+
+def analyse(status: RasStatus, hosts: Mapping[str, str] | None = None) -> list[Finding]:
+    """Name the ranks that do not answer or are out of step, in at most one finding.
+
+    `hosts` gives the node's name for an address. A running job's counts differ for a moment at every step,
+    so ask only about a job that stands still.
+    """
+    if status.incomplete:
+        cause, odd = "job.rank-failed", status.missing
+        summary = f"NCCL's RAS service gets no answer from {_named(odd)}: dead or frozen. The others wait."
+        fix = "Read the last lines of that process, and the kernel's log on its node."
+    elif status.mismatches:
+        name, tallies = status.mismatches[0]
+        sides = Disagreement(tallies, size=lambda tally: tally.size, progress=lambda tally: tally.launched)
+        few, most = sides.odd[0], sides.usual
+        cause, odd = "job.collective-mismatch", few.members
+        summary = (
+            f"{sentence(_named(odd, count(few.size, 'rank')))} launched {few.launched:,} {name} operations, "
+            f"and {count(most.size, 'other rank')} {most.launched:,}. If that stays so, "
+            "the ranks have diverged."
+        )
+        fix = (
+            "See where a rank of each group stands:\n" + f"  py-spy dump --pid {odd[0].pid if odd else 'PID'}"
+        )
+    else:
+        return []
+    nodes = list(dict.fromkeys((hosts or {}).get(process.node, process.node) for process in odd))
+    evidence = status.evidence[:12]
+    return [Finding(id=cause, severity="error", nodes=nodes, summary=summary, evidence=evidence, fix=fix)]
+
+
+def _named(processes: list[RasProcess], otherwise: str = "some ranks") -> str:
+    if ranks := [process.rank for process in processes if process.rank is not None]:
+        return rank_list(ranks)
+    return f"process {processes[0].pid} on {processes[0].node}" if processes else otherwise

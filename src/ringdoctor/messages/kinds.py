@@ -6,6 +6,7 @@ from enum import Enum
 class Kind(str, Enum):
     """What a line says, whatever its wording."""
 
+    # NCCL's choices and steps
     VERSION = "version"
     VERSION_MENTIONED = "version-mentioned"
     BOOTSTRAP = "bootstrap"
@@ -32,6 +33,13 @@ class Kind(str, Enum):
     NO_ADAPTER = "no-adapter"
     NO_PLUGIN = "no-plugin"
     PLUGIN_UNUSABLE = "plugin-unusable"
+
+    # The part that an error concerns. Another kind says what went wrong.
+    NVLS_WARNING = "nvls-warning"
+    P2P_WARNING = "p2p-warning"
+    MISUSE = "misuse"
+
+    # NCCL's warnings and errors
     HARMLESS = "harmless"
     DUPLICATE_GPU = "duplicate-gpu"
     NVLS = "nvls"
@@ -71,6 +79,8 @@ class Kind(str, Enum):
     WRONG_VALUES = "wrong-values"
     NCCL_WARNING = "nccl-warning"
     NCCL_ERROR = "nccl-error"
+
+    # c10d, Gloo, torchrun and Python
     VARIABLE_MISSING = "variable-missing"
     PORT_TAKEN = "port-taken"
     STORE_FOREIGN = "store-foreign"
@@ -113,6 +123,8 @@ class Kind(str, Enum):
     QUOTED_EXCEPTION = "quoted-exception"
     TRACEBACK = "traceback"
     IGNORED_EXCEPTION = "ignored-exception"
+
+    # CUDA, the kernel, schedulers and MPI
     GPU_MEMORY = "gpu-memory"
     ORDINAL = "ordinal"
     NO_GPU = "no-gpu"
@@ -137,6 +149,8 @@ class Kind(str, Enum):
     NO_COMMON_INTERFACE = "no-common-interface"
     LOGIN_FAILED = "login-failed"
     NO_DAEMON = "no-daemon"
+
+    # A program's size, progress and speed
     PROGRESS = "progress"
     DISTRIBUTED = "distributed"
     MEMBER = "member"
@@ -151,4 +165,67 @@ class Kind(str, Enum):
     TEST_START = "test-start"
     TEST_RANK = "test-rank"
     TEST_ROW = "test-row"
+
+    # Any other last words of the program. No pattern stands for these.
     OUTPUT = "output"
+
+
+DESCRIPTIVE = frozenset(
+    {
+        Kind.VERSION,
+        Kind.VERSION_MENTIONED,
+        Kind.BOOTSTRAP,
+        Kind.SOCKETS,
+        Kind.ADAPTERS,
+        Kind.ADAPTER_SPEED,
+        Kind.NETWORK,
+        Kind.PROVIDER,
+        Kind.PLATFORM,
+        Kind.CHANNEL,
+        Kind.LOCAL_CHANNEL,
+        Kind.COMMUNICATOR,
+        Kind.INIT,
+        Kind.READY,
+        Kind.CUDA_DRIVER,
+        Kind.BOOTSTRAPPED,
+        Kind.CONNECTED,
+        Kind.SETTING,
+        Kind.FABRIC_SETTING,
+        Kind.GDR_POSSIBLE,
+        Kind.GDR_REFUSED,
+        Kind.GDR_LACKING,
+        Kind.GID,
+        Kind.NO_ADAPTER,
+        Kind.NO_PLUGIN,
+        Kind.PLUGIN_UNUSABLE,
+        Kind.NVLS_WARNING,
+        Kind.P2P_WARNING,
+        Kind.MISUSE,
+        Kind.PROGRESS,
+        Kind.DISTRIBUTED,
+        Kind.MEMBER,
+        Kind.MET,
+        Kind.SERVING,
+        Kind.FINISHED,
+        Kind.TOKENS,
+        Kind.FLOPS,
+        Kind.WORLD,
+        Kind.LAUNCH_NODES,
+        Kind.TEST_NAME,
+        Kind.TEST_START,
+        Kind.TEST_RANK,
+        Kind.TEST_ROW,
+    }
+)
+"""Kinds that describe the job and are no sign of trouble."""
+LAST_RESORT = frozenset(
+    {
+        Kind.NCCL_WARNING,
+        Kind.EXCEPTION,
+        Kind.QUOTED_EXCEPTION,
+        Kind.NCCL_ERROR,
+        Kind.STORE_ERROR,
+        Kind.CUDA_ERROR,
+    }
+)
+"""Kinds that a line has only when it names no more exact trouble."""

@@ -1,9 +1,10 @@
 """What to give up after a real collective failed although the probes passed, and when to force GPUDirect."""
 
-import re
 from collections.abc import Iterator
 
 from ringdoctor.analysis.reachability import Reach
+from ringdoctor.messages.classify import cause_of, messages_in
+from ringdoctor.messages.kinds import Kind
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.plan import Change, Plan
 from ringdoctor.model.snapshot import Attempt, Snapshot
@@ -25,39 +26,49 @@ _STEPS = {
         "A node's GPUs then exchange data through host memory, which is several times slower than NVLink.",
     ),
 }
-_NVLS = re.compile(r"NVLS|nvls\.cc|[Mm]ulticast")
-_P2P = re.compile(r"p2p\.cc|peer access|P2P")
-# No transport is to blame for these.
-_ELSEWHERE = re.compile(
-    r"Duplicate GPU|same GPU|Mismatched NCCL|out of memory|/dev/shm|open files|invalid (usage|argument)"
+_NO_TRANSPORT_CURES = (
+    "gpu.duplicate",
+    "gpu.out-of-memory",
+    "host.open-files",
+    "host.shm",
+    "nccl.version-mismatch",
 )
 
 
 def steps(attempt: Attempt) -> Iterator[str]:
-    """The steps down that could cure this failure, the cheapest first."""
-    log = read_choices(line for rank in attempt.ranks for line in rank.log)
-    lines = (line for rank in attempt.ranks for line in rank.log if " WARN " in line)
-    said = "\n".join([*lines, *(rank.error or "" for rank in attempt.ranks)])
+    """Yield the steps down that could cure this failure, the cheapest first."""
     started = all(rank.stage not in ("lost", "start", "rendezvous") for rank in attempt.ranks)
-    if attempt.backend != "nccl" or not started or (_ELSEWHERE.search(said) and "ibv_" not in said):
+    if attempt.backend != "nccl" or not started:
         return
+    said = [
+        message
+        for rank in attempt.ranks
+        for message in messages_in((line for line in rank.log if " WARN " in line), rank.error)
+    ]
+    cause, kinds = cause_of(said), {message.kind for message in said}
+    fault_is_elsewhere = cause in _NO_TRANSPORT_CURES or (cause is None and Kind.MISUSE in kinds)
+    if fault_is_elsewhere and Kind.VERBS_FAILED not in kinds:
+        return
+    log = read_choices(line for rank in attempt.ranks for line in rank.log)
     shares_a_node = len({rank.node for rank in attempt.ranks}) < len(attempt.ranks)
-    if _NVLS.search(said):
+    if kinds & {Kind.NVLS, Kind.NVLS_WARNING}:
         yield "no-nvls"
     if log.gdr:
         yield "no-gdr"
-    if shares_a_node and (attempt.hung or _P2P.search(said)):
+    if shares_a_node and (attempt.hung or kinds & {Kind.P2P, Kind.P2P_WARNING}):
         yield "no-p2p"
     if log.network not in (None, SOCKET):
         yield TCP
 
 
 def change(snapshot: Snapshot, step: str) -> Change:
+    """Return the settings that take this step down on every node."""
     values, reason = _STEPS[step]
     return Change({node: dict(values) for node in snapshot.alive}, reason)
 
 
 def forced_gdr(snapshot: Snapshot, reach: Reach, plan: Plan) -> Change | None:
+    """Return the setting that forces GPUDirect RDMA, where a trial showed that it pays."""
     trial = snapshot.gdr_trial
     if not (trial and trial.before and trial.after and trial.before >= LEAST_GAIN * trial.after):
         return None

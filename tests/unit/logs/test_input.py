@@ -142,9 +142,9 @@ def test_floods_are_bounded_and_declared(tmp_path, monkeypatch):
 def test_every_repetition_in_a_pattern_is_bounded():
     """With lines of bounded length, that keeps the time linear."""
     for message in messages.every():
-        bare = re.sub(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", "x", message.source)
-        assert not re.search(r"[*+]|\{\d*,\}", bare), message.source
-        assert len(message.anchor) > 3, message.source
+        bare = re.sub(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", "x", message.expression)
+        assert not re.search(r"[*+]|\{\d*,\}", bare), message.expression
+        assert len(message.anchor) > 3, message.expression
         assert message.pattern.flags & re.IGNORECASE
 
 

@@ -179,7 +179,7 @@ class Scanner:
         text = line.text[start : start + LONGEST_QUOTE].replace("\t", " ")
         host = values.get("host") or line.host or (self._speaker if kind == Kind.VERSION else None)
         event = Event(kind, values, text, self._file, number, host, line.rank, line.task, line.pid)
-        if kind not in messages.FACTS:
+        if kind not in messages.DESCRIPTIVE:
             if time := _TIME.search(printed, 0, 200):
                 event.time = f"{time[1]:0>2}-{time[2]} {time[3]}"
             if event.rank is None and (rank := _RANK.search(line.text)):

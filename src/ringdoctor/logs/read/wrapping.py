@@ -46,7 +46,7 @@ def _told(text: str) -> set[tuple[str, str]]:
         for printed in unwrap(text)
         for line in peel(printed)
         for kind, match in messages.recognise(line.text)
-        if kind not in messages.FACTS and kind not in messages.LAST_RESORT
+        if kind not in messages.DESCRIPTIVE and kind not in messages.LAST_RESORT
         for name, value in {"": kind, **match.groupdict()}.items()
         if value
     }

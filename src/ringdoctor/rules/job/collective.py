@@ -1,8 +1,10 @@
 """What the real collective showed."""
 
-import re
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
+from ringdoctor.messages import Message
+from ringdoctor.messages.classify import cause_of, may_be_echo, messages_in
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import count, fold, group, listing
@@ -10,31 +12,8 @@ from ringdoctor.model.snapshot import Attempt, RankResult
 from ringdoctor.rules.context import Result, RuleContext, rule
 
 _STAGES = ("lost", "start", "rendezvous", "init", "barrier", "all-reduce", "destroy", "done")
-_ECHO = re.compile(r"remote process exited|[Cc]onnection (closed|reset)|Broken pipe")
-_KNOWN = {
-    r"Duplicate GPU|using the same GPU": ("gpu.duplicate", "Give every rank a GPU of its own."),
-    r"Mismatched NCCL version": ("nccl.version-mismatch", "Install the same torch build on every node."),
-    r"driver version is insufficient|driver on your system is too old|unsupported display driver": (
-        "gpu.driver-mismatch",
-        "Install a torch that was built for the driver's CUDA version, or have the driver upgraded.",
-    ),
-    r"/dev/shm|shared memory segment": (
-        "host.shm",
-        "Make room in /dev/shm, or start the container with --shm-size=16g.",
-    ),
-    r"invalid device ordinal": ("gpu.invalid-ordinal", "Start no more ranks than a node has visible GPUs."),
-    r"uncorrectable (ECC|NVLink)|GPU is lost": ("gpu.hardware", "Leave the node out, and have it examined."),
-    r"system not yet initialized": ("gpu.nvls", "The administrator must start nvidia-fabricmanager."),
-    r"ibv_(reg_mr|create_cq|create_qp).*Cannot allocate memory": (
-        "rdma.memlock",
-        "Raise `ulimit -l` to unlimited.",
-    ),
-    r"Too many open files": ("host.open-files", "Raise `ulimit -n`."),
-    r"CUDA error 2\b|(CUDA|Cuda)\b.{0,40}out of memory": (
-        "gpu.out-of-memory",
-        "End what else holds the GPU's memory.",
-    ),
-}
+_LIBRARIES = {"nccl": "NCCL", "gloo": "Gloo"}
+_BETWEEN_NODES = ("socket.", "rdma.unreachable", "rdma.gdr-off", "rdma.gid", "rdma.mixed", "plugin.")
 _NEXT_STEPS = (
     "Check each node alone, to tell a local fault from a network one. If it was only slow, raise --timeout. "
     "`--save FILE --redact` keeps NCCL's log lines for a bug report."
@@ -42,7 +21,14 @@ _NEXT_STEPS = (
 
 
 def _complaints(rank: RankResult) -> list[str]:
-    return [*read_choices(rank.log).warnings[:3], *([rank.error] if rank.error else [])]
+    """Return a rank's first warnings, and the error that ended it."""
+    warnings = read_choices(rank.log).warnings[:3]
+    return [*warnings, rank.error] if rank.error else warnings
+
+
+def _messages(rank: RankResult) -> list[Message]:
+    """Return what a rank's lines and error say, without NCCL's retries, which healthy jobs log too."""
+    return messages_in((line for line in rank.log if "retrying" not in line), rank.error)
 
 
 def _position(rank: RankResult) -> int:
@@ -50,63 +36,80 @@ def _position(rank: RankResult) -> int:
 
 
 def at_fault(attempt: Attempt) -> list[RankResult]:
-    """Those that failed by themselves, else those that failed at all, else those furthest behind."""
+    """Return the ranks that failed by themselves, else those that failed, else those furthest behind."""
     failed = [rank for rank in attempt.ranks if rank.error]
-    own = [rank for rank in failed if not _ECHO.search(" ".join(_complaints(rank)))]
+    own = [rank for rank in failed if not may_be_echo(_messages(rank))]
     earliest = min(map(_position, attempt.ranks))
     return own or failed or [rank for rank in attempt.ranks if _position(rank) == earliest]
 
 
+def stated_cause(attempt: Attempt) -> str | None:
+    """Return the cause that the messages of the ranks at fault state, if they state one."""
+    return cause_of(message for rank in at_fault(attempt) for message in _messages(rank))
+
+
+def causes_between_nodes(attempts: list[Attempt]) -> set[str]:
+    """Return the stated causes for which the node that complained need not be the one at fault."""
+    causes = (stated_cause(attempt) for attempt in attempts if not attempt.passed)
+    return {cause for cause in causes if cause and cause.startswith(_BETWEEN_NODES)}
+
+
 def evidence_of(attempt: Attempt, culprits: list[RankResult]) -> list[Evidence]:
-    said = {
-        (text.splitlines() or [""])[0][:300]: rank
-        for rank in reversed(culprits)
-        for text in _complaints(rank)
-    }
-    lines = [Evidence(f"rank {rank.rank}: {text}", rank.node) for text, rank in list(said.items())[:6]]
+    """Return what the culprits said, and how far every rank got."""
+    speakers = {}
+    for rank in reversed(culprits):  # so that the first rank to say a thing keeps it
+        for text in _complaints(rank):
+            first_line = text.splitlines()[0] if text else ""
+            speakers[first_line[:300]] = rank
+    lines = [Evidence(f"rank {rank.rank}: {text}", rank.node) for text, rank in list(speakers.items())[:6]]
     for stage in sorted({rank.stage for rank in attempt.ranks}):
         ranks = [rank for rank in attempt.ranks if rank.stage == stage]
-        who = f"{'rank' if len(ranks) == 1 else 'ranks'} {listing((str(rank.rank) for rank in ranks), 8)}"
+        noun = "rank" if len(ranks) == 1 else "ranks"
+        numbers = listing((str(rank.rank) for rank in ranks), 8)
         state = "finished" if stage == "done" else f"stopped in {stage}"
-        lines.append(Evidence(f"{who} on {fold(rank.node for rank in ranks)} {state}"))
+        lines.append(Evidence(f"{noun} {numbers} on {fold(rank.node for rank in ranks)} {state}"))
     return lines
 
 
 @rule
 def failed(context: RuleContext) -> Iterator[Result]:
+    """Report a collective that failed or hung, under the cause that its messages state."""
     attempt = context.attempt
     if attempt is None or attempt.passed or any(rank.stage == "lost" for rank in attempt.ranks):
         return
-    culprits = at_fault(attempt)
-    text = "\n".join(complaint for rank in culprits for complaint in _complaints(rank))
-    cause, fix = next((known for sign, known in _KNOWN.items() if re.search(sign, text)), (None, _NEXT_STEPS))
-    how = f"hung in {culprits[0].stage} and was cut off" if attempt.hung else f"failed in {culprits[0].stage}"
+    culprits, cause = at_fault(attempt), stated_cause(attempt)
+    first = culprits[0]
+    how = f"hung in {first.stage} and was cut off" if attempt.hung else f"failed in {first.stage}"
+    summary = f"A real {_LIBRARIES[attempt.backend]} all-reduce on {count(len(attempt.ranks), 'rank')} {how}"
+    summary += ", with the settings of this report." if attempt.settings else "."
+    if cause is None:
+        summary += " The probes found no reason for it."
+    platform = context.platform(first.node) if first.node in context.facts else advice.UNKNOWN
     yield Finding(
         id=cause or "job.collective-failed",
         severity="error",
         nodes=list(dict.fromkeys(rank.node for rank in culprits)),
-        summary=f"A real {'NCCL' if attempt.backend == 'nccl' else 'Gloo'} all-reduce on "
-        f"{count(len(attempt.ranks), 'rank')} {how}"
-        + (", with the settings of this report." if attempt.settings else ".")
-        + ("" if cause else " The probes found no reason for it."),
+        summary=summary,
         evidence=evidence_of(attempt, culprits),
-        fix=fix,
+        fix=advice.fix(cause, platform) if cause else _NEXT_STEPS,
     )
 
 
 @rule
 def passed(context: RuleContext) -> Iterator[Result]:
+    """Say what a collective that passed has proved."""
     attempt = context.attempt
     if attempt is None or not attempt.passed:
         return
     network = read_choices(line for rank in attempt.ranks for line in rank.log).network
     over = f" over {network}" if network and len(context.facts) > 1 else ""
-    library = "NCCL" if attempt.backend == "nccl" else "Gloo"
-    yield f"{library} summed 16 MiB correctly on {count(len(attempt.ranks), 'rank')}{over}."
+    ranks = count(len(attempt.ranks), "rank")
+    yield f"{_LIBRARIES[attempt.backend]} summed 16 MiB correctly on {ranks}{over}."
 
 
 @rule
 def log_against_model(context: RuleContext) -> Iterator[Result]:
+    """Say where NCCL started on another interface than the one that was predicted."""
     surprises = {}
     for node in context.networks:
         logged, expected = context.select.logged(node), context.select.predicted(node).bootstrap

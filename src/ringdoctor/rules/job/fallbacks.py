@@ -1,9 +1,10 @@
 """What real collectives showed about the transports: one that failed until a part was given up, or TCP."""
 
-import re
 from collections.abc import Iterator
 
 from ringdoctor.causes import advice
+from ringdoctor.messages import Kind
+from ringdoctor.messages.classify import messages_in, without_header
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.snapshot import Attempt
@@ -11,34 +12,56 @@ from ringdoctor.nccl.rdma import plugins
 from ringdoctor.nccl.rdma.transport import SOCKET
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.gpu.health import detours
-from ringdoctor.rules.job.collective import at_fault, evidence_of
+from ringdoctor.rules.job.collective import at_fault, evidence_of, stated_cause
 from ringdoctor.rules.rdma import fixes
 
 _GIVEN_UP = {
-    "no-nvls": ("gpu.nvls", "NVLink SHARP", advice.fix("gpu.nvls")),
-    "no-gdr": ("rdma.gdr-off", "GPUDirect RDMA", advice.fix("rdma.gdr-off")),
-    "no-p2p": ("gpu.p2p", "peer access between GPUs", advice.gpu.DIRECT_PCI),
+    "no-nvls": ("gpu.nvls", "NVLink SHARP"),
+    "no-gdr": ("rdma.gdr-off", "GPUDirect RDMA"),
+    "no-p2p": ("gpu.p2p", "peer access between GPUs"),
 }
-_PINNING = re.compile(r"ibv_(reg_mr|create_cq|create_qp).*Cannot allocate memory")
-_TELLING = re.compile(r"NET/(IB|OFI|Plugin)|libibverbs| WARN ")
+"""For each of the plan's steps down, the cause that it proves and the part that it gives up."""
+_ABOUT_THE_FABRIC = frozenset(
+    {
+        Kind.ADAPTER_CLOSED,
+        Kind.ADAPTERS,
+        Kind.NCCL_WARNING,
+        Kind.NO_ADAPTER,
+        Kind.NO_PLUGIN,
+        Kind.NO_PROVIDER,
+        Kind.NO_VERBS,
+        Kind.PLUGIN_ERROR,
+        Kind.PLUGIN_START,
+        Kind.PLUGIN_UNUSABLE,
+        Kind.PROVIDER,
+        Kind.VERBS_FAILED,
+    }
+)
 
 
-def _fabric_failure(context: RuleContext, failed: Attempt) -> tuple[str, str, str] | None:
-    lines = [line for rank in failed.ranks for line in rank.log]
-    network = read_choices(lines).network
-    if network in (None, SOCKET) or fixes.FALLBACK not in context.plan.changes:
+def _fabric_failure(context: RuleContext, failed: Attempt) -> tuple[str, str] | None:
+    """Return the cause and the part given up, where the plan has left a fabric that failed for TCP."""
+    network = read_choices(line for rank in failed.ranks for line in rank.log).network
+    if network is None or network == SOCKET or fixes.FALLBACK not in context.plan.changes:
         return None
-    platform = context.platform(at_fault(failed)[0].node)
-    if any(map(_PINNING.search, lines)):
-        return ("rdma.memlock", "RDMA", advice.fix("rdma.memlock", platform))
-    if not plugins.uses_verbs(network or ""):
-        fix = advice.plugin.reported_error(platform, libfabric=plugins.is_libfabric(network or ""))
-        return "plugin.failed", f"the {network} plugin", fix
-    return "rdma.unreachable", "RDMA", advice.fix("rdma.unreachable", platform)
+    stated = stated_cause(failed) or ""
+    if stated.startswith("rdma."):
+        return stated, "RDMA"
+    if plugins.uses_verbs(network):
+        return "rdma.unreachable", "RDMA"
+    return "plugin.failed", f"the {network} plugin"
+
+
+def _repair(context: RuleContext, cause: str, node: str) -> str:
+    """Return how to get the part back. The plan already has the setting that runs without it."""
+    if cause == "gpu.p2p":
+        return advice.gpu.DIRECT_PCI
+    return advice.fix(cause, context.platform(node))
 
 
 @rule
 def given_up(context: RuleContext) -> Iterator[Result]:
+    """Report the part of the transport with which a collective failed, and without which it passed."""
     failed = next((attempt for attempt in context.snapshot.attempts if not attempt.passed), None)
     if failed is None or context.attempt is None or not context.attempt.passed:
         return
@@ -46,7 +69,8 @@ def given_up(context: RuleContext) -> Iterator[Result]:
     known = _GIVEN_UP[topic] if topic else _fabric_failure(context, failed)
     if known is None:
         return
-    (cause, part, fix), culprits = known, at_fault(failed)
+    cause, part = known
+    culprits = at_fault(failed)
     nodes = list(dict.fromkeys(rank.node for rank in culprits))
     finding = Finding(
         id=cause,
@@ -55,29 +79,36 @@ def given_up(context: RuleContext) -> Iterator[Result]:
         summary=f"A real all-reduce {'hung' if failed.hung else 'failed'} with {part}, and passed without.",
         evidence=[
             *evidence_of(failed, culprits),
-            *fixes.rows(nodes, lambda n: detours(context.snapshot.facts[n])),
+            *fixes.rows(nodes, lambda node: detours(context.snapshot.facts[node])),
         ],
-        fix=fix,
+        fix=_repair(context, cause, nodes[0]),
     )
     yield context.with_fix(finding, topic) if topic else fixes.with_fix(context, finding)
 
 
+def _fabric_lines(attempt: Attempt, node: str) -> list[str]:
+    """Return what NCCL said on a node while it looked for a fabric, each message once."""
+    lines = (line for rank in attempt.ranks if rank.node == node for line in rank.log)
+    said = [
+        without_header(line).rpartition("NCCL WARN ")[2].removeprefix("NCCL INFO ")
+        for line in lines
+        if any(message.kind in _ABOUT_THE_FABRIC for message in messages_in([line]))
+    ]
+    return list(dict.fromkeys(said))
+
+
 @rule
 def fell_back_unforeseen(context: RuleContext) -> Iterator[Result]:
+    """Report nodes on which NCCL chose TCP, although their facts promised a faster network."""
     if context.attempt is None or len(context.facts) < 2:
         return
-    expected = {
-        node: v.network for node, v in context.planned.views.items() if v.network not in (SOCKET, None)
-    }
+    views = context.planned.views
+    expected = {node: view.network for node, view in views.items() if view.network not in (SOCKET, None)}
     logs = {node: context.select.logged(node, context.settings.get(node)) for node in expected}
     nodes = [node for node, log in logs.items() if log and log.network == SOCKET]
     if not nodes:
         return
     network = expected[nodes[0]] or ""
-    lines = [line for rank in context.attempt.ranks if rank.node == nodes[0] for line in rank.log]
-    said = dict.fromkeys(
-        re.sub(r"^.*? NCCL (INFO|WARN) ", "", line) for line in lines if _TELLING.search(line)
-    )
     yield Finding(
         id="rdma.no-device" if plugins.uses_verbs(network) else "plugin.failed",
         severity=fixes.severity(context, stops=False),
@@ -85,11 +116,10 @@ def fell_back_unforeseen(context: RuleContext) -> Iterator[Result]:
         summary=f"Everything that {network} needs seems to be there, and NCCL's log shows that it fell back "
         f"to TCP.",
         evidence=[
-            *(Evidence(text[:300], nodes[0]) for text in list(said)[:6]),
+            *(Evidence(text[:300], nodes[0]) for text in _fabric_lines(context.attempt, nodes[0])[:6]),
             *fixes.rows(
                 nodes, lambda node: fixes.setting(context.facts[node], "NCCL_IB_DISABLE", "NCCL_IB_HCA")
             ),
         ],
         fix="NCCL's own lines above say what it missed.",
-        variables=fixes.set_on(context, nodes, "NCCL_IB_DISABLE", "NCCL_IB_HCA"),
     )

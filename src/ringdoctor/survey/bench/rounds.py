@@ -8,6 +8,7 @@ from ringdoctor.model.findings import NotChecked, Report
 from ringdoctor.model.names import fold
 from ringdoctor.model.snapshot import Request, Snapshot
 from ringdoctor.rules.diagnose import diagnose
+from ringdoctor.rules.job.collective import causes_between_nodes
 from ringdoctor.survey.bench.collectives import Collectives
 from ringdoctor.survey.bench.links import Links
 from ringdoctor.survey.layout import choose_layout
@@ -47,7 +48,10 @@ def benchmark(session: Session, request: Request, options: Options) -> Snapshot:
 
 def _fit_nodes(snapshot: Snapshot, report: Report) -> list[str]:
     nodes = list(snapshot.networks)
-    for finding in (finding for finding in report.unfixed if blocks_verification(finding.id)):
+    to_locate = causes_between_nodes(snapshot.attempts)  # measuring the pairs shows which node it is
+    for finding in report.unfixed:
+        if finding.id in to_locate or not blocks_verification(finding.id):
+            continue
         blamed = set(finding.nodes or nodes)
         if unfit := [node for node in nodes if node in blamed]:
             snapshot.skipped.append(NotChecked(f"bandwidth on {fold(unfit)}", f"{finding.id} comes first"))

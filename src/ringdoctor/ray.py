@@ -41,7 +41,10 @@ _TURN_SECONDS = 0.02
 
 @dataclasses.dataclass
 class TorchConfig(ray.train.torch.TorchConfig):  # type: ignore[misc]
-    """Pass it as `TorchTrainer(torch_config=...)`. Ray's fields stay, and the rest are `run`'s options."""
+    """Checks a Ray Train run's workers before they start.
+
+    Pass it as `TorchTrainer(torch_config=...)`. Ray's fields stay, and the rest are `run`'s options.
+    """
 
     override: bool = False
     force: bool = False

@@ -40,8 +40,8 @@ def join(
     """Meet the other tasks of `run_id`, check the network with them, and enter the job's environment.
 
     `store` is a `redis://`, `rediss://` or `file://` URL; by default $RINGDOCTOR_STORE, else a folder in the
-    home directory. `timeout` is how long the members have to arrive.
-    Raises `JoinError` on every member when the group cannot form or cannot work.
+    home directory. `timeout` is how long the members have to arrive. Raises `JoinError` on every member
+    when the group cannot form or cannot work.
     """
     if not isinstance(run_id, str) or not run_id.strip():
         raise InputError(f"run_id must be text that all members of this run share, not {run_id!r}")

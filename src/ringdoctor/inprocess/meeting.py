@@ -65,6 +65,7 @@ class Meeting:
     """A scheduler retries single members, so after losing one the others wait for its successor."""
 
     def hold(self, work: Work) -> tuple[Placement, Any]:
+        """Meet, and return this member's placement and the result of rank 0's `work`."""
         deadline = clock.now() + self.wait
         loss: MemberLost | None = None
         while True:
@@ -81,7 +82,7 @@ class Meeting:
                 raise MemberLost(f"{loss} Nobody took its place. {error}", loss.report) from None
 
     def read_report(self, result: Any, placement: Placement, *, applies: bool) -> Report:
-        """The report in a result. Raises JoinError if it holds settings that no check can have derived.
+        """Return the report in a result. Raises JoinError for settings that no check can have derived.
 
         With `applies` this member is about to use it, so a master in it must be rank 0's.
         """
@@ -150,7 +151,7 @@ def open_master(addr: str, port: int, rank: int, wait: float) -> TorchStore:
 
 
 def explained(headline: str, report: Report) -> ClusterError:
-    """An error whose message holds the findings, since a traceback is all that most logs will show."""
+    """Return an error whose message holds the findings: a traceback is all that most logs will show."""
     return ClusterError("\n\n".join([headline, *findings_text(report)]), report)
 
 

@@ -38,7 +38,7 @@ def other_options(target: Target) -> list[str]:
 
 
 def among_peers(target: Target, request: Request, work: Callable[[Target, Request], Any]) -> Any:
-    """Every process calls this. Rank 0 runs `work` on a target that leads to all, and all get the result."""
+    """Run `work` on rank 0, with a target that leads to every peer. All call this and get the result."""
     if others := other_options(target):
         message = f"--peers checks the processes that the launcher started, so {others[0]} cannot apply"
         if others[0] in ("--python", "--setup"):
@@ -83,9 +83,12 @@ def among_peers(target: Target, request: Request, work: Callable[[Target, Reques
 
 
 def _beside_the_store(request: Request) -> Request:
-    """The job's own rendezvous is in use, so it needs no test and can have none."""
+    """Return the request without a test of the job's own rendezvous, whose port is in use."""
     held, asked = master_port(os.environ.get("MASTER_PORT")), request.master_addr
-    if (request.master_port or (asked and TORCHRUN_PORT)) != held:
+    port = request.master_port
+    if asked and not port:
+        port = TORCHRUN_PORT
+    if port != held:
         return replace(request, master_from_env=False)
     if asked not in (None, os.environ.get("MASTER_ADDR")):
         raise InputError(

@@ -3,9 +3,9 @@
 import contextlib
 import time
 from pathlib import Path
-from typing import Any
 
 from ringdoctor.agent.job import inspect
+from ringdoctor.agent.job.operations import EXAMINE, Examine, Inspected
 from ringdoctor.launch.sampling import take_sample
 from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.logs.read import flight_recorder, ras
@@ -61,17 +61,17 @@ def _inspect(job: Supervisor, name: str, addresses: dict[str, str]) -> JobSample
     return sample
 
 
-def _ask_nodes(job: Supervisor, name: str) -> tuple[dict[str, Any], list[str]]:
+def _ask_nodes(job: Supervisor, name: str) -> tuple[dict[str, Inspected], list[str]]:
     """Return each node's answer once its dumps have arrived, and the nodes that gave none."""
     running = (rank.node for rank in job.ranks.values() if rank.running)
     asking = next(running, None)  # RAS answers for the whole job
-    each = {
+    each: dict[str, Examine] = {
         node: {"spool": place.spool, "folder": name, "ras": place.ras if node == asking else None}
         for node, place in job.places.items()
         if not job.launchers[node].ended
     }
     job.collected.clear()
-    call = job.session.submit("job_stall.examine", each)
+    call = job.session.submit(EXAMINE, each)
     job.wait(
         lambda: not call.waiting and all((node, name) in job.collected for node in call.results),
         inspect.SECONDS + 15,

@@ -19,19 +19,20 @@ from ..runtime.core import Agent, describe, operation
 from ..runtime.threads import gather
 from . import process_tree
 from . import spool as spools
+from .operations import Inspected, InspectedProcess
 
 SECONDS = 15
 _DUMP_SECONDS = 8
 
 
 @operation
-def processes(agent: Agent, pids: list[int], ras: str | None) -> dict[str, Any]:
+def processes(agent: Agent, pids: list[int], ras: str | None) -> Inspected:
     """Return the state and stack of any processes of this user, by pid, and what RAS says at `ras`."""
     return _inspect(agent, {str(pid): pid for pid in pids}, ras, {})
 
 
 @operation
-def examine(agent: Agent, spool: str, folder: str, ras: str | None) -> dict[str, Any]:
+def examine(agent: Agent, spool: str, folder: str, ras: str | None) -> Inspected:
     """Inspect a launched job's ranks, by local rank. Their dumps follow in the journal, under `folder`."""
     plan = spools.load(spool, spools.PLAN)
     dump = functools.partial(_dump, spool, {**agent.environ, **plan["env"]}, plan["numbers"], folder)
@@ -42,7 +43,7 @@ def examine(agent: Agent, spool: str, folder: str, ras: str | None) -> dict[str,
 
 def _inspect(
     agent: Agent, pids: dict[str, int], ras: str | None, meanwhile: dict[str, Callable[[], Any]]
-) -> dict[str, Any]:
+) -> Inspected:
     """Ask every source at once, because any of them may take until the deadline."""
     seen = {name: _state(pid) for name, pid in pids.items()}
     tasks = dict(meanwhile)
@@ -60,7 +61,7 @@ def _inspect(
     return {"processes": seen, "ras": answer if isinstance(answer, str) else None}
 
 
-def _state(pid: int) -> dict[str, Any]:
+def _state(pid: int) -> InspectedProcess:
     return {
         "state": "".join(process_tree.status(pid)[:1]),
         "waits_in": files.word(f"/proc/{pid}/wchan") or "",
@@ -92,28 +93,39 @@ def _ask_ras(address: str) -> str:
             return answer.read(4 << 20).decode(errors="replace")
 
 
-def _dump(spool: str, env: dict[str, Any], numbers: list[int], folder: str) -> int:
-    """Asks each rank for a dump, and copies those that come. Returns how many were asked."""
+def _dump(spool: str, env: dict[str, Any], numbers: list[int], folder: str) -> None:
+    """Copy a fresh dump of each rank into the spool's `folder`."""
+    own = os.path.join(spool, spools.FILES)
+    written = request_dumps(env, numbers)
+    if written is None:
+        return
+    os.makedirs(os.path.join(own, folder), exist_ok=True)
+    for number, path in written.items():
+        shutil.copy(path, os.path.join(own, folder, f"flight-recorder-{number}"))
+    for path in glob.glob(os.path.join(glob.escape(own), "flight-recorder-*")):
+        os.unlink(path)  # if the job recovers, these must not pass for its last state
+
+
+def request_dumps(env: dict[str, Any], numbers: list[int]) -> dict[int, str] | None:
+    """Ask these ranks for a Flight Recorder dump, and return the files that come, by rank.
+
+    `env` is the ranks' environment. Returns None where that names no pipe or no file.
+    """
     prefix = env.get("TORCH_FR_DUMP_TEMP_FILE") or env.get("TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
     stem = env.get("TORCH_NCCL_DEBUG_INFO_PIPE_FILE")
     if not (prefix and stem):
-        return 0
-    own = os.path.join(spool, spools.FILES)
+        return None
     before = {number: _version(f"{prefix}{number}") for number in numbers}
     asked = [number for number in numbers if _poke(f"{stem}{number}.pipe")]
     deadline, seen = time.monotonic() + _DUMP_SECONDS, before
+    written: list[int] = []
     while asked and time.monotonic() < deadline:
         time.sleep(0.3)
         earlier, seen = seen, {number: _version(f"{prefix}{number}") for number in numbers}
-        if seen == earlier and all(seen[number] not in (before[number], None) for number in asked):
+        written = [number for number in asked if seen[number] not in (before[number], None)]
+        if written == asked and seen == earlier:
             break
-    os.makedirs(os.path.join(own, folder), exist_ok=True)
-    for number in asked:
-        if seen[number] not in (before[number], None):
-            shutil.copy(f"{prefix}{number}", os.path.join(own, folder, f"flight-recorder-{number}"))
-    for path in glob.glob(os.path.join(glob.escape(own), "flight-recorder-*")):
-        os.unlink(path)  # if the job recovers, these must not pass for its last state
-    return len(asked)
+    return {number: f"{prefix}{number}" for number in written}
 
 
 def _version(path: str) -> tuple[int, int] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, List, Literal, TypedDict, Union
+from typing import Any, List, Literal, TypedDict, Union
 
 from ..runtime.operation import NoArguments, Operation
 
@@ -76,6 +76,29 @@ class Examine(InSpool):
     ras: str | None
 
 
+class Inspect(TypedDict):
+    """Asks about any of the user's processes, whoever started them. `ras` is RAS's host and port."""
+
+    pids: list[int]
+    ras: str | None
+
+
+class InspectedProcess(TypedDict):
+    """Holds what the kernel and py-spy say of a process. `state` is empty for one that is gone."""
+
+    state: str
+    waits_in: str
+    stack: list[list[Any]]
+    why_no_stack: str | None
+
+
+class Inspected(TypedDict):
+    """Holds the processes, by pid or for a launched job by local rank, and RAS's answer if it gave one."""
+
+    processes: dict[str, InspectedProcess]
+    ras: str | None
+
+
 Journal = Union[str, Literal[False], None]
 """Packed entries. False when a full disk hides the rest, and None when no more will come."""
 
@@ -87,4 +110,5 @@ TELL = Operation[Tell, bool]("job.tell", "job.control:tell")
 READ = Operation[Read, Journal]("job.read", "job.control:read", verbatim=True)
 REMOVE = Operation[InSpool, None]("job.remove", "job.control:remove")
 END = Operation[End, List[int]]("job_remains.end", "job.remains:end")
-EXAMINE = Operation[Examine, Dict[str, Any]]("job_stall.examine", "job.inspect:examine")
+EXAMINE = Operation[Examine, Inspected]("job_stall.examine", "job.inspect:examine")
+INSPECT = Operation[Inspect, Inspected]("job.inspect", "job.inspect:processes")

@@ -7,6 +7,8 @@ from ringdoctor.model.record import Record as Record
 
 
 class Interface(Record):
+    """Describes a network interface."""
+
     name: str
     index: int
     up: bool = True
@@ -28,6 +30,8 @@ class Interface(Record):
 
 
 class Address(Record):
+    """Describes one address of an interface."""
+
     interface: str
     address: str
     prefix: int
@@ -40,12 +44,16 @@ class Address(Record):
 
 
 class Route(Record):
+    """Describes one entry of the routing table."""
+
     destination: str
     gateway: str | None = None
     interface: str | None = None
 
 
 class Network(Record):
+    """Holds a node's interfaces, addresses and routes."""
+
     interfaces: list[Interface]
     addresses: list[Address]
     """In the order of `getifaddrs`."""
@@ -65,24 +73,30 @@ class Network(Record):
 
 
 class Limit(Record):
-    """None is unlimited."""
+    """Holds a resource limit. None is unlimited."""
 
     soft: int | None = None
     hard: int | None = None
 
 
 class SharedMemory(Record):
+    """Describes /dev/shm, in bytes."""
+
     size: int | None = None
     free: int | None = None
     writable: bool = True
 
 
 class ConfigFile(Record):
+    """Holds the variables in one of NCCL's configuration files."""
+
     path: str
     variables: dict[str, str] = {}
 
 
 class Software(Record):
+    """Names the job's torch, and the libnccl that it will load."""
+
     torch: str | None = None
     cuda: str | None = None
     """The CUDA version that torch was built for."""
@@ -93,6 +107,8 @@ class Software(Record):
 
 
 class Gpu(Record):
+    """Describes one GPU and its health."""
+
     index: int
     name: str | None = None
     uuid: str | None = None
@@ -101,7 +117,7 @@ class Gpu(Record):
     memory_used: int | None = None
     processes: int | None = None
     status: int = 0
-    """NVML's status when it could not open the device, explained in `error`."""
+    """The vendor's own code for `fault`, explained in `error`."""
     error: str | None = None
     pci: Pci | None = None
     nvlinks: int | None = None
@@ -114,9 +130,17 @@ class Gpu(Record):
     """Of bad memory: `pending` until the next reset, or `failed`."""
     gdr: bool | None = None
     dmabuf: bool | None = None
+    fault: str | None = None
+    """Why the driver could not open it: it is `broken`, or `unavailable` for another reason."""
+
+    def __post_init__(self) -> None:
+        if self.status and self.fault is None:  # 0.1.0 recorded only NVML's status
+            self.fault = "broken" if self.status in (8, 10, 14, 15, 16, 999) else "unavailable"
 
 
 class Gpus(Record):
+    """Holds a node's GPUs, and describes their driver."""
+
     devices: list[Gpu] = []
     driver: str | None = None
     cuda: str | None = None
@@ -127,11 +151,22 @@ class Gpus(Record):
     cuda_status: int | None = None
     """What cuInit returned. It is asked only on nodes with RDMA adapters or NVSwitches."""
     status: int = 0
-    """NVML's status when it could not start, explained in `error`."""
+    """The vendor's own code for `fault`, explained in `error`."""
     error: str | None = None
+    fault: str | None = None
+    """Why the vendor's library could not start: a `version-mismatch` with the kernel, or `unavailable`."""
+    vendor: str = "nvidia"
+    visibility_variables: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
+    """They choose the GPUs that a process sees. The first one that is set counts."""
+
+    def __post_init__(self) -> None:
+        if self.status and self.fault is None:  # 0.1.0 recorded only NVML's status
+            self.fault = "version-mismatch" if self.status == 18 else "unavailable"
 
 
 class Facts(Record):
+    """Holds all that one node says about itself."""
+
     hostname: str
     boot_id: str | None = None
     network_namespace: int | None = None

@@ -11,15 +11,21 @@ _IDLE_MEMORY = 2 << 30  # the driver and a desktop keep some for themselves
 
 
 def listed(facts: Facts) -> list[Gpu]:
-    """The GPUs that CUDA_VISIBLE_DEVICES names, repeats included. CUDA stops at an entry that names none."""
-    devices = [gpu for gpu in facts.gpus.devices if not gpu.status] if facts.gpus else []
-    value = facts.env.get("CUDA_VISIBLE_DEVICES")
+    """Returns the GPUs that CUDA_VISIBLE_DEVICES, or another vendor's variable, names, repeats included.
+
+    CUDA stops at an entry that names none.
+    """
+    if facts.gpus is None:
+        return []
+    devices = [gpu for gpu in facts.gpus.devices if not gpu.fault]
+    value = next((facts.env[name] for name in facts.gpus.visibility_variables if name in facts.env), None)
     if value is None:
         return devices
     found = []
     for entry in (entry.strip() for entry in value.split(",")):
         if entry.isdecimal():
-            matches = devices[int(entry[:9]) :][:1]
+            ordinal = int(entry[:9])
+            matches = devices[ordinal : ordinal + 1]
         else:
             matches = [
                 gpu for gpu in devices if entry.startswith("GPU-") and (gpu.uuid or "").startswith(entry)
@@ -31,11 +37,12 @@ def listed(facts: Facts) -> list[Gpu]:
 
 
 def visible(facts: Facts) -> list[Gpu]:
+    """Returns the GPUs that a job sees, each once, in the order of their ordinals."""
     return list({gpu.index: gpu for gpu in listed(facts)}.values())
 
 
 def is_busy(gpu: Gpu) -> bool:
-    """In a container NVML may hide other processes, but not their memory."""
+    """Says whether another process uses the GPU. In a container NVML may hide it, but not its memory."""
     return bool(gpu.processes) or (gpu.memory_used or 0) > _IDLE_MEMORY
 
 

@@ -8,8 +8,7 @@ from ringdoctor.model.rdma import GdrTrial
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl.rdma import gpudirect
 from ringdoctor.nccl.rdma.transport import SOCKET
-from ringdoctor.survey.bench.sweeps import Work
-from ringdoctor.survey.ranks import Layout
+from ringdoctor.survey.ranks import Layout, Work
 from ringdoctor.survey.runner import CollectiveRunner
 from ringdoctor.survey.session import Session
 

@@ -23,7 +23,7 @@ def _at(pointer: ctypes.c_void_p, elements: int) -> ctypes.c_void_p:
 
 
 class Member:
-    """This rank in one communicator, with its buffers."""
+    """Runs and times collectives as one rank of a communicator, with buffers of its own."""
 
     def __init__(self, device: Device, root: str, rank: int, world: int, largest: int) -> None:
         self._cuda, self._nccl, self._rank, self._world = device.cuda, device.nccl, rank, world

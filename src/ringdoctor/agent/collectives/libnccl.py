@@ -16,6 +16,8 @@ class _UniqueId(ctypes.Structure):
 
 
 class Nccl:
+    """Calls a libnccl through ctypes, and raises its errors."""
+
     def __init__(self, path: str) -> None:
         self._library = ctypes.CDLL(path)
         self._library.ncclGetErrorString.restype = ctypes.c_char_p

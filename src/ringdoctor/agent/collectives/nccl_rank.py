@@ -11,6 +11,8 @@ from .libnccl import INT32, SUM, Nccl
 
 
 class Device:
+    """Holds a rank's GPU and its libnccl."""
+
     def __init__(self, library: str, gpu: int) -> None:
         self.cuda = Cuda(gpu)
         self.nccl = Nccl(library)

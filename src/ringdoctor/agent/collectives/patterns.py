@@ -17,7 +17,7 @@ _CHECKED = 4 << 20  # elements
 
 
 class Span(NamedTuple):
-    """Element `start + i` holds `scale * ((phase + i) % PERIOD) + base`, for `length` elements."""
+    """Describes `length` values: element `start + i` is `scale * ((phase + i) % PERIOD) + base`."""
 
     start: int
     length: int

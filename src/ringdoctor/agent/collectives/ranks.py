@@ -22,6 +22,8 @@ _LONGEST_STEP = 24 * 3600
 
 
 class RankChild:
+    """Runs one rank in a child, and keeps its stage, its error and the telling lines of its log."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._told = 0.0
@@ -62,6 +64,8 @@ class RankChild:
 
 
 class Ranks:
+    """Holds a node's ranks, and kills them together."""
+
     def __init__(self) -> None:
         self.members: list[RankChild] = []
 

@@ -15,6 +15,8 @@ _LONGER_THAN_ANY_CHECK = timedelta(minutes=30)  # the controller cuts a hang off
 
 
 class Torch:
+    """Imports torch for a rank, and keeps the rank's device and store."""
+
     def __init__(self, gpu: int | None) -> None:
         self.torch: Any = importlib.import_module("torch")
         self.dist: Any = importlib.import_module("torch.distributed")

@@ -12,6 +12,8 @@ _NEEDED, _STRINGS, _RPATH, _RUNPATH = 1, 5, 15, 29
 
 
 class Linkage(NamedTuple):
+    """Lists the libraries that a binary needs, and where it has the loader look for them."""
+
     needed: Sequence[str] = ()
     rpath: Sequence[str] = ()
     runpath: Sequence[str] = ()

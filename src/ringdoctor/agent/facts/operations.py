@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, TypedDict
+from typing import Any, Dict, Optional, TypedDict
 
 from ..runtime.operation import Operation, SafeForPeers
 
@@ -20,8 +20,16 @@ class LoadPlugin(TypedDict):
     path: str
 
 
+class OpenDevices(TypedDict):
+    """Asks a child to load a libibverbs, and if `look`, to open its devices."""
+
+    path: str
+    look: bool
+
+
 COLLECT = Operation[Collect, Dict[str, Any]](
     "facts.collect", "facts.collect:collect", peers=SafeForPeers(names="hosts")
 )
 """Its result has the shape of `model.facts.Facts`."""
+OPEN_DEVICES = Operation[OpenDevices, Optional[Dict[str, Any]]]("verbs.devices", "probes.verbs:devices")
 LOAD_PLUGIN = Operation[LoadPlugin, Dict[str, Any]]("plugins.load", "facts.plugins:load")

@@ -9,12 +9,12 @@ import re
 import socket
 from typing import Any, Mapping
 
-from ..probes.operations import OPEN_DEVICES, OpenDevices
 from ..runtime import files
 from ..runtime.child import call_once
 from ..runtime.core import Agent, describe
 from ..runtime.threads import gather
 from . import libraries, pci
+from .operations import OPEN_DEVICES, OpenDevices
 
 _COUNTERS = (
     "symbol_error",
@@ -53,8 +53,9 @@ def read(agent: Agent, timeout: float) -> dict[str, Any] | None:
         for adapter in found["adapters"].values():
             adapter["open_error"] = f"libibverbs gave {error}"
     else:
-        for name, adapter in found["adapters"].items() if opened is not None else ():
-            adapter.update((opened or {}).get(name, {"listed": False}))
+        if opened is not None:
+            for name, adapter in found["adapters"].items():
+                adapter.update(opened.get(name, {"listed": False}))
     return found
 
 

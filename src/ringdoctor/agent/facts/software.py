@@ -9,12 +9,13 @@ import sys
 from typing import Any
 
 from ..collectives.operations import NCCL_VERSION, ReadVersion
+from ..gpu.vendors import NVIDIA
 from ..runtime import files
 from ..runtime.child import call_once
 from ..runtime.core import Agent
 from . import libraries
 
-_LIBNCCL = "libnccl.so.2"
+_LIBNCCL = NVIDIA.collective_library
 
 
 def read(agent: Agent, timeout: float) -> dict[str, Any]:

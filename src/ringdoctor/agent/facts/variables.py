@@ -11,6 +11,7 @@ import pwd
 import re
 from typing import Any, Mapping
 
+from ..gpu.vendors import VENDORS
 from ..runtime import files
 
 _TRAVELLING = re.compile(
@@ -44,7 +45,9 @@ def _bare_url(value: str) -> str:
 
 
 def _allowed(name: str) -> bool:
-    return bool(_TRAVELLING.fullmatch(name) or _LOCAL.fullmatch(name)) and not _SECRET.search(name)
+    chooses_gpus = any(name in vendor.visibility_variables for vendor in VENDORS)
+    matters = chooses_gpus or _TRAVELLING.fullmatch(name) or _LOCAL.fullmatch(name)
+    return bool(matters) and not _SECRET.search(name)
 
 
 def config_files(environ: Mapping[str, str]) -> dict[str, Any]:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import ctypes
 from typing import Any, Callable
 
+from .vendors import NVIDIA
+
 _NON_BLOCKING = 1
 
 
 class Cuda:
-    """One GPU's primary context, current on the thread that made it."""
+    """Calls the driver in one GPU's primary context, which is current on the thread that made it."""
 
     def __init__(self, ordinal: int) -> None:
-        self._library = ctypes.CDLL("libcuda.so.1")
+        self._library = ctypes.CDLL(NVIDIA.driver_library)
         device, context = ctypes.c_int(), ctypes.c_void_p()
         self.call("cuInit", 0)
         self.call("cuDeviceGet", ctypes.byref(device), ordinal)

@@ -6,9 +6,13 @@ import ctypes
 from typing import Any
 
 from ..runtime.core import Agent
+from .vendors import NVIDIA
 
-LIBRARY = "libnvidia-ml.so.1"
 _TOO_SMALL, _LOST = 7, 15
+_DRIVER_FAULTS = {18: "version-mismatch"}
+# Too little power, interrupts, a corrupt infoROM, lost, needs a reset, and unknown.
+_GPU_FAULTS = dict.fromkeys((8, 10, 14, _LOST, 16, 999), "broken")
+_FABRIC_COMPLETED = 3
 _MOST_LINKS = 18
 _UNCORRECTED, _SINCE_LOADING = 1, 0
 _CUDA_ATTRIBUTES = {"gdr": 116, "dmabuf": 124}
@@ -36,8 +40,10 @@ class _Fabric(ctypes.Structure):
 
 
 class Nvml:
+    """Calls NVML through ctypes."""
+
     def __init__(self) -> None:
-        self.library = ctypes.CDLL(LIBRARY)
+        self.library = ctypes.CDLL(NVIDIA.management_library)
         self.library.nvmlErrorString.restype = ctypes.c_char_p
 
     def call(self, name: str, *args: Any) -> int:
@@ -45,8 +51,10 @@ class Nvml:
         function = getattr(self.library, name, None)
         return int(function(*args)) if function else 13
 
-    def explain(self, status: int) -> str:
-        return str(self.library.nvmlErrorString(status).decode())
+    def failure(self, status: int, faults: dict[int, str]) -> dict[str, Any]:
+        """Translates a status into a snapshot's `fault`, and adds NVML's own words for it."""
+        error = self.library.nvmlErrorString(status).decode()
+        return {"fault": faults.get(status, "unavailable"), "status": status, "error": error}
 
     def text(self, name: str, *args: Any) -> str | None:
         buffer = ctypes.create_string_buffer(128)
@@ -61,7 +69,7 @@ def read(agent: Agent, own_pid: int) -> dict[str, Any]:
     nvml = Nvml()
     status = nvml.call("nvmlInit_v2")
     if status:
-        return {"status": status, "error": nvml.explain(status)}
+        return nvml.failure(status, _DRIVER_FAULTS)
     cuda = nvml.number("nvmlSystemGetCudaDriverVersion")
     return {
         "driver": nvml.text("nvmlSystemGetDriverVersion"),
@@ -76,12 +84,12 @@ def _device(nvml: Nvml, index: int, own_pid: int) -> dict[str, Any]:
     handle = ctypes.c_void_p()
     status = nvml.call("nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(handle))
     if status:
-        return {"index": index, "status": status, "error": nvml.explain(status)}
+        return {"index": index, **nvml.failure(status, _GPU_FAULTS)}
     pci, memory = _PciInfo(), (ctypes.c_ulonglong * 3)()
     has_pci = nvml.call("nvmlDeviceGetPciInfo_v3", handle, ctypes.byref(pci)) == 0
     status = nvml.call("nvmlDeviceGetMemoryInfo", handle, memory)
     if status == _LOST:
-        return {"index": index, "status": status, "error": nvml.explain(status)}
+        return {"index": index, **nvml.failure(status, _GPU_FAULTS)}
     has_memory = status == 0
     return {
         "index": index,
@@ -106,20 +114,27 @@ def _health(nvml: Nvml, handle: ctypes.c_void_p) -> dict[str, Any]:
         "nvmlDeviceGetTotalEccErrors", handle, _UNCORRECTED, _SINCE_LOADING, ctypes.byref(errors)
     ):
         found["ecc_errors"] = errors.value
-    rows = [ctypes.c_uint() for _ in range(4)]
-    if not nvml.call("nvmlDeviceGetRemappedRows", handle, *map(ctypes.byref, rows)):
-        found["repair"] = "failed" if rows[3].value else "pending" if rows[2].value else None
+    corrected, uncorrected, pending, failed = (ctypes.c_uint() for _ in range(4))
+    rows = map(ctypes.byref, (corrected, uncorrected, pending, failed))
+    if not nvml.call("nvmlDeviceGetRemappedRows", handle, *rows):
+        if failed.value:
+            found["repair"] = "failed"
+        elif pending.value:
+            found["repair"] = "pending"
     elif nvml.number("nvmlDeviceGetRetiredPagesPendingStatus", handle):
         found["repair"] = "pending"
     fabric = _Fabric()
     if not nvml.call("nvmlDeviceGetGpuFabricInfo", handle, ctypes.byref(fabric)) and fabric.state:
-        found["fabric"] = "waiting" if fabric.state != 3 else "failed" if fabric.status else "ready"
+        if fabric.state != _FABRIC_COMPLETED:
+            found["fabric"] = "waiting"
+        else:
+            found["fabric"] = "failed" if fabric.status else "ready"
     return found
 
 
 def abilities(agent: Agent) -> tuple[int, dict[str, Any]]:
     """cuInit's status, and by bus id what each GPU offers to adapters. No context is made."""
-    cuda = ctypes.CDLL("libcuda.so.1")
+    cuda = ctypes.CDLL(NVIDIA.driver_library)
     status, count, device, value = cuda.cuInit(0), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     found = {}
     for ordinal in range(0 if status or cuda.cuDeviceGetCount(ctypes.byref(count)) else count.value):

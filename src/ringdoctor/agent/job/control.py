@@ -26,7 +26,7 @@ _MOST_BYTES = 1 << 19
 
 
 class NodeJob:
-    """Closing it stops the job and removes its spool, unless the job is detached."""
+    """Holds a job's guard and spool. Closing it stops and removes them, unless the job is detached."""
 
     def __init__(self, spool: str, directory: str, environ: dict[str, str]) -> None:
         self.patience = MARGIN_SECONDS

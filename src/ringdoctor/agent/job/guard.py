@@ -22,6 +22,8 @@ _TURN_SECONDS = 0.05
 
 
 class Guard:
+    """Runs the keeper, and ends the job's processes if the keeper does not."""
+
     def __init__(self, spool: str) -> None:
         self._spool = spool
         self._lease: Lease | None = None

@@ -36,6 +36,8 @@ _REQUEST = struct.Struct("<QI?")
 
 
 class JournalEntry(NamedTuple):
+    """Holds one entry of a journal."""
+
     kind: bytes
     local: int
     time: float
@@ -47,7 +49,10 @@ def _segment(spool: str, position: int) -> str:
 
 
 class Writer:
-    """Never waits for the disk. Past `MOST_HELD`, a stored journal keeps only the end of each stream."""
+    """Appends to a journal, and never waits for the disk.
+
+    Past `MOST_HELD`, a stored journal keeps only the end of each stream.
+    """
 
     def __init__(self, spool: str, stored: bool = True) -> None:
         self.stored = stored
@@ -194,6 +199,8 @@ def fetch(spool: str, position: int, most: int, forget: bool = False) -> bytes:
 
 
 class Parser:
+    """Turns a journal's bytes into entries, however they were cut."""
+
     def __init__(self) -> None:
         self.position = 0
         self._rest = b""

@@ -42,6 +42,8 @@ main(given["options"])
 
 
 class Keeper:
+    """Starts and stops a job's ranks on one node, and writes what they do to the journal."""
+
     def __init__(self, spool: str) -> None:
         self._spool, self._journal = spool, journal.Writer(spool, stored=False)
         self._control, self._orders = os.open(os.path.join(spool, spools.CONTROL), os.O_RDWR), b""

@@ -18,6 +18,8 @@ _MOST_UNKNOWN = 64
 
 
 class Peers:
+    """Connects a detached job's keepers, so that a failure on one node stops the others."""
+
     def __init__(self, token: str, on_alarm: Callable[[], object]) -> None:
         self._token, self._on_alarm = token.encode(), on_alarm
         self._links: list[socket.socket] = []

@@ -53,6 +53,8 @@ class _Client:
 
 
 class Listener:
+    """Answers probes on its ports, in a thread, until it is closed."""
+
     def __init__(self, token: str, number: int, servers: list[socket.socket]) -> None:
         self.ports = [server.getsockname()[1] for server in servers]
         self._greeting, self._answer = greeting(token), answer(token) + b"%d\n" % number
@@ -77,7 +79,8 @@ class Listener:
                 for key, _ in self._selector.select(1):
                     if key.fileobj is self._stopped:
                         return
-                    (self._accept if key.data is None else self._converse)(key)
+                    handle = self._accept if key.data is None else self._converse
+                    handle(key)
                 for oldest in list(self._unknown)[:-_MOST_UNKNOWN]:  # the descriptors may be a rank's
                     self._drop(oldest)
                 for key in list(self._selector.get_map().values()):
@@ -98,7 +101,8 @@ class Listener:
         with contextlib.suppress(OSError):
             data, client = key.fileobj.recv(1 << 17), key.data
             if data and client.greeted:
-                key.fileobj.send(b"." * data.endswith(b"\n"))
+                if data.endswith(b"\n"):
+                    key.fileobj.send(b".")
                 return
             client.heard += data
             # Only a whole line is judged. Hanging up at the first wrong byte would spell the token out.
@@ -125,7 +129,8 @@ def start(agent: Agent, token: str, number: int, master_port: int | None = None)
     stop(agent)
     servers, by_check = [], False
     problem: Literal["in-use", "privileged"] | None = None
-    for port in range(master_port, min(master_port + 32, 65536)) if master_port else ():
+    candidates = range(master_port, min(master_port + 32, 65536)) if master_port else range(0)
+    for port in candidates:
         try:
             agent.hold("port-claim", port_claim.claim(port))
             servers.append(bind(port))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, List, Literal, Mapping, Optional, Tuple, TypedDict
+from typing import Any, Dict, List, Literal, Mapping, Tuple, TypedDict
 
 from ..runtime.operation import NoArguments, Operation, SafeForPeers
 
@@ -75,13 +75,6 @@ SEND_STREAMS = Operation[SendStreams, Throughput](
 STOP_SINK = Operation[NoArguments, None]("stream.stop", "probes.throughput:stop", peers=SafeForPeers())
 
 
-class OpenDevices(TypedDict):
-    """Asks a child to load a libibverbs, and if `look`, to open its devices."""
-
-    path: str
-    look: bool
-
-
 class RdmaStep(TypedDict):
     """Asks the node's RDMA child to run the operation named `writes.` and `op`."""
 
@@ -136,7 +129,6 @@ class RdmaResult(_RdmaFailures, total=False):
     pinning: list[str]
 
 
-OPEN_DEVICES = Operation[OpenDevices, Optional[Dict[str, Any]]]("verbs.devices", "probes.verbs:devices")
 RDMA_STEP = Operation[RdmaStep, RdmaResult](
     "writes.step", "probes.rdma_write:step", peers=SafeForPeers(op="step name", args="step arguments")
 )

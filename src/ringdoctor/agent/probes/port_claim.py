@@ -12,7 +12,7 @@ import socket
 
 
 class ClaimedError(OSError):
-    """Another check has claimed the port."""
+    """Says that another check has claimed the port."""
 
 
 def claim(port: int) -> contextlib.ExitStack:

@@ -39,7 +39,7 @@ def stop(agent: Agent) -> None:
 
 
 class Ends:
-    """In the child: this node's ends. All send the same bytes, and each has its own place to receive."""
+    """Holds this node's ends, in the child. All send the same bytes, and each receives in its own place."""
 
     def __init__(self, library: Library, seed: str, size: int) -> None:
         self._library, self.size = library, size

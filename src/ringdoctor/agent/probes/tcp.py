@@ -85,7 +85,9 @@ def _unsent_packets() -> int:
 def _probe(token: str, target: dict[str, Any], patience: float) -> dict[str, Any]:
     """The first failure among the target's ports, else the success on its main one."""
     result = _probe_port(token, target, patience)
-    for port in target.get("other_ports", ()) if result["outcome"] == "ok" else ():
+    if result["outcome"] != "ok":
+        return result
+    for port in target.get("other_ports", ()):
         other = _probe_port(token, {**target, "port": port, "full_size": False}, patience)
         if other["outcome"] != "ok":
             return {**other, "port": port}

@@ -34,11 +34,15 @@ _ACK_EXPONENT, _RETRIES = 17, 5
 
 
 class VerbsError(OSError):
+    """Says which call of libibverbs failed, and why."""
+
     def __str__(self) -> str:
         return f"{self.strerror}: {os.strerror(self.errno or errno.EIO)}"
 
 
 class Library:
+    """Calls a libibverbs through ctypes, and frees what was made with it."""
+
     def __init__(self, path: str) -> None:
         self._library = ctypes.CDLL(path, use_errno=True)
         self._open: dict[str, Device] = {}
@@ -86,6 +90,8 @@ class Library:
 
 
 class Device:
+    """Holds an open adapter and its protection domain."""
+
     def __init__(self, library: Library, context: int) -> None:
         self.call, self.context = library.call, context
         self.domain = self.call("alloc_pd", context)
@@ -110,7 +116,7 @@ class Device:
 
 
 class Buffer:
-    """Registered memory."""
+    """Holds memory that is registered with an adapter."""
 
     def __init__(self, device: Device, size: int) -> None:
         self.memory = mmap.mmap(-1, size)
@@ -122,7 +128,7 @@ class Buffer:
 
 
 class Connection:
-    """One end of a reliable connection, addressed as NCCL does it (`ncclIbRtrQp`)."""
+    """Holds one end of a reliable connection, addressed as NCCL does it (`ncclIbRtrQp`)."""
 
     def __init__(self, device: Device, port: int, gid_index: int, pkey_index: int) -> None:
         self._device, self._port, self._gid_index = device, port, gid_index

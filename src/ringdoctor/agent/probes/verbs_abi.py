@@ -47,7 +47,7 @@ def _of(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class Operations(Structure):
-    """Posting and polling are inline functions in C, which call through this table."""
+    """Mirrors `struct ibv_context_ops`, through which the inline functions of C post and poll."""
 
     tag = "context_ops"
     _fields_ = [
@@ -59,11 +59,15 @@ class Operations(Structure):
 
 
 class Context(Structure):
+    """Mirrors `struct ibv_context`."""
+
     tag = "context"
     _fields_ = [("device", c_void_p), ("ops", Operations)]
 
 
 class PortAttributes(Structure):
+    """Mirrors `struct ibv_port_attr`."""
+
     tag = "port_attr"
     _fields_ = [
         *_of(c_int, "state max_mtu active_mtu gid_tbl_len"),
@@ -76,21 +80,29 @@ class PortAttributes(Structure):
 
 
 class Region(Structure):
+    """Mirrors `struct ibv_mr`."""
+
     tag = "mr"
     _fields_ = [*_of(c_void_p, "context pd addr"), ("length", c_size_t), *_of(c_uint32, "handle lkey rkey")]
 
 
 class QueuePair(Structure):
+    """Mirrors `struct ibv_qp`."""
+
     tag = "qp"
     _fields_ = [*_of(c_void_p, "context qp_context pd send_cq recv_cq srq"), *_of(c_uint32, "handle qp_num")]
 
 
 class Capacity(Structure):
+    """Mirrors `struct ibv_qp_cap`."""
+
     tag = "qp_cap"
     _fields_ = _of(c_uint32, "max_send_wr max_recv_wr max_send_sge max_recv_sge max_inline_data")
 
 
 class NewQueuePair(Structure):
+    """Mirrors `struct ibv_qp_init_attr`."""
+
     tag = "qp_init_attr"
     _fields_ = [
         *_of(c_void_p, "qp_context send_cq recv_cq srq"),
@@ -100,6 +112,8 @@ class NewQueuePair(Structure):
 
 
 class Route(Structure):
+    """Mirrors `struct ibv_global_route`."""
+
     tag = "global_route"
     _fields_ = [
         ("dgid", RawGid),
@@ -109,6 +123,8 @@ class Route(Structure):
 
 
 class Address(Structure):
+    """Mirrors `struct ibv_ah_attr`."""
+
     tag = "ah_attr"
     _fields_ = [
         ("grh", Route),
@@ -118,6 +134,8 @@ class Address(Structure):
 
 
 class Transition(Structure):
+    """Mirrors `struct ibv_qp_attr`."""
+
     tag = "qp_attr"
     _fields_ = [
         *_of(c_int, "qp_state cur_qp_state path_mtu path_mig_state"),
@@ -132,12 +150,14 @@ class Transition(Structure):
 
 
 class Span(Structure):
+    """Mirrors `struct ibv_sge`."""
+
     tag = "sge"
     _fields_ = [("addr", c_uint64), *_of(c_uint32, "length lkey")]
 
 
 class Request(Structure):
-    """`remote_addr` and `rkey` are those of `wr.rdma`."""
+    """Mirrors `struct ibv_send_wr`. `remote_addr` and `rkey` are those of `wr.rdma`."""
 
     tag = "send_wr"
     _fields_ = [
@@ -152,6 +172,8 @@ class Request(Structure):
 
 
 class Completion(Structure):
+    """Mirrors `struct ibv_wc`."""
+
     tag = "wc"
     _fields_ = [
         ("wr_id", c_uint64),

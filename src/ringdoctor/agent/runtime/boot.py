@@ -12,6 +12,8 @@ _INIT = ".__init__"
 
 
 class MemoryImporter:
+    """Imports the agent's modules from their source text, without any file."""
+
     def __init__(self, sources: dict[str, str]) -> None:
         """`sources` are keyed by their path in the package, without `.py`."""
         modules = {f"{PACKAGE}.{path.replace('/', '.')}": source for path, source in sources.items()}
@@ -32,4 +34,4 @@ class MemoryImporter:
 if __name__ == "ringdoctor_boot":
     sys.meta_path.insert(0, MemoryImporter(globals()["SOURCES"]))
     vars(importlib.import_module(PACKAGE))["LINE"] = globals()["LINE"]
-    importlib.import_module(f"{PACKAGE}.runtime.serve").main(*sys.argv[1:])
+    importlib.import_module(f"{PACKAGE}.main").main(*sys.argv[1:])

@@ -12,6 +12,8 @@ MARGIN_SECONDS = 15.0
 
 
 class Lease:
+    """Counts down the time for which a job may run without a sign of its controller."""
+
     def __init__(self, seconds: float, on_renewal: Callable[[], None] = lambda: None) -> None:
         self.seconds, self._on_renewal = seconds, on_renewal
         self.renew()

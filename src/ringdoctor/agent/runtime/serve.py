@@ -18,16 +18,9 @@ IDLE_SECONDS = 3600
 """An agent that holds nothing and hears nothing for this long has lost its controller, and ends."""
 
 
-def main(address: str, role: str) -> NoReturn:
-    """A `child` answers in order on its main thread, as CUDA and torch expect. An `agent` uses threads.
-
-    A `task` is an agent that SLURM started.
-    """
-    agent = Agent(_emitter(address))
-    if role == "task":
-        from ..job.control import relay_signals
-
-        relay_signals(agent)
+def serve(agent: Agent, address: str, in_order: bool) -> NoReturn:
+    """Answers the requests on stdin, `in_order` on this thread or else each on its own, and then exits."""
+    handle = agent.answer if in_order else agent.submit
     requests: queue.Queue[wire.Message] = queue.Queue()
     threading.Thread(target=_read, args=(agent, address, requests), daemon=True).start()
     try:
@@ -38,12 +31,12 @@ def main(address: str, role: str) -> NoReturn:
                 if agent.busy:
                     continue
                 break
-            (agent.answer if role == "child" else agent.submit)(request)
+            handle(request)
     finally:
         _end(agent)
 
 
-def _emitter(address: str) -> Callable[[wire.Message], None]:
+def emitter(address: str) -> Callable[[wire.Message], None]:
     # Messages get a descriptor of their own. What libraries print to stdout goes to stderr instead.
     out = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

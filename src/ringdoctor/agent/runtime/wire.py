@@ -29,6 +29,8 @@ def encode(address: str, message: Message) -> bytes:
 
 
 class Decoder:
+    """Puts messages together from their lines, which may be mixed with other agents'."""
+
     def __init__(self) -> None:
         self._pieces: dict[bytes, list[bytes]] = {}
 

@@ -15,6 +15,7 @@ from ringdoctor.agent.collectives.operations import STOP
 from ringdoctor.agent.facts import host, netlink
 from ringdoctor.agent.facts.operations import COLLECT
 from ringdoctor.agent.gpu.operations import READ_NVML, ReadGpus
+from ringdoctor.agent.gpu.vendors import NVIDIA
 from ringdoctor.agent.runtime.child import call_once
 from ringdoctor.agent.runtime.core import Agent
 from ringdoctor.agent.runtime.wire import Message
@@ -53,7 +54,7 @@ def own_info(
 def _cuda_contexts() -> list[str]:
     """It neither loads nor starts CUDA. Process ids would not do: NVML's are those outside the container."""
     try:
-        cuda = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+        cuda = ctypes.CDLL(NVIDIA.driver_library, mode=os.RTLD_NOLOAD)
     except OSError:
         return []
     total, device, flags, active = (ctypes.c_int() for _ in range(4))

@@ -11,8 +11,6 @@ from ringdoctor.nccl import devices, environment
 from ringdoctor.nccl.version import parse
 from ringdoctor.rules.context import Result, RuleContext, rule
 
-_VERSION_MISMATCH = 18  # NVML_ERROR_LIB_RM_VERSION_MISMATCH
-
 
 @rule
 def nodes_taken_for_one(context: RuleContext) -> Iterator[Result]:
@@ -67,7 +65,7 @@ def gpu_listed_twice(context: RuleContext) -> Iterator[Result]:
 def driver_half_upgraded(context: RuleContext) -> Iterator[Result]:
     """Report a driver whose libraries and kernel module differ, and note GPUs that could not be read."""
     stale = {
-        node: f.gpus for node, f in context.facts.items() if f.gpus and f.gpus.status == _VERSION_MISMATCH
+        node: f.gpus for node, f in context.facts.items() if f.gpus and f.gpus.fault == "version-mismatch"
     }
     if stale:
         yield Finding(

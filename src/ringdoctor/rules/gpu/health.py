@@ -10,13 +10,12 @@ from ringdoctor.nccl import devices, environment, filters
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows, setting
 
-_BROKEN = (8, 10, 14, 15, 16, 999)  # NVML: power, interrupts, infoROM, lost, needs a reset, unknown
 _NOT_READY = 802  # CUDA_ERROR_SYSTEM_NOT_READY
 _NO_GPUS_WANTED = ("", "-1", "none", "void", "nodevfiles")
 
 
 def _broken(facts: Facts) -> list[Gpu]:
-    return [gpu for gpu in facts.gpus.devices if gpu.status in _BROKEN] if facts.gpus else []
+    return [gpu for gpu in facts.gpus.devices if gpu.fault == "broken"] if facts.gpus else []
 
 
 def _most_links(context: RuleContext) -> dict[str | None, int]:

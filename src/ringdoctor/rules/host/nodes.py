@@ -100,7 +100,7 @@ def _differences(context: RuleContext) -> Iterator[tuple[Severity, str, dict[str
             for node, facts in context.facts.items()
             if part not in facts.unread
             and (what != "adapter firmware" or shown(facts))
-            and not (part == "gpus" and facts.gpus and facts.gpus.status == 18)
+            and not (part == "gpus" and facts.gpus and facts.gpus.fault == "version-mismatch")
         }
         groups = group(known, {node: shown(facts) or "none" for node, facts in known.items()}.__getitem__)
         if len(groups) > 1:

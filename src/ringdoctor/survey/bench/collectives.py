@@ -13,7 +13,8 @@ from ringdoctor.rules.perf.expect import gpu_models, transport_of
 from ringdoctor.rules.perf.localise import Insides, Localisation
 from ringdoctor.survey.bench import tune
 from ringdoctor.survey.bench.schedule import Pair, localise
-from ringdoctor.survey.bench.sweeps import Sweeper, Work
+from ringdoctor.survey.bench.sweeps import Sweeper
+from ringdoctor.survey.ranks import Work
 from ringdoctor.survey.session import Session
 
 _MEMORY_SHARE = 4

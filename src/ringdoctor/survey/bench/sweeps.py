@@ -1,37 +1,15 @@
 """Times collectives at growing sizes, on many groups of nodes at once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from ringdoctor.agent.collectives import operations
 from ringdoctor.messages.nccl_choices import read_choices
-from ringdoctor.model.bench import Kind, Sweep
+from ringdoctor.model.bench import Sweep
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.survey.ranks import Layout
+from ringdoctor.survey.ranks import Layout, Work
 from ringdoctor.survey.runner import CollectiveRunner, Communicator
 from ringdoctor.survey.session import Session
-
-
-@dataclass(frozen=True)
-class Work:
-    """Says which collectives to time, at which sizes, and for how long."""
-
-    kinds: Sequence[Kind]
-    sizes: Sequence[int]
-    budget: float
-    """Seconds of repeats at each size."""
-    longest: float
-    """Sizes stop growing where one collective would take more seconds than this."""
-
-    def arguments(self, join: operations.Join) -> operations.Sweep:
-        return {
-            **join,
-            "kinds": self.kinds,
-            "sizes": self.sizes,
-            "budget": self.budget,
-            "longest": self.longest,
-        }
 
 
 class Sweeper:

@@ -28,6 +28,7 @@ from ringdoctor.model.findings import Report
 from ringdoctor.model.join_errors import ClusterError, JoinError, JoinTimeout, MemberLost, StoreError
 from ringdoctor.model.join_facts import MasterUnreached
 from ringdoctor.model.text import printable
+from ringdoctor.nccl.variables import without_unknown_values
 from ringdoctor.report.text import finding_lines
 from ringdoctor.rules.rendezvous import joining
 
@@ -112,7 +113,12 @@ class Meeting:
             placement = Rendezvous(mailbox, info, self.title, self.advice).wait(
                 deadline, self.wait, log.warning
             )
-            guard = Guard([*placement.hosts, *placement.masters], self.tuned, placement.local_world_size)
+            guard = Guard(
+                [*placement.hosts, *placement.masters],
+                self.tuned,
+                placement.local_world_size,
+                without_unknown_values,
+            )
             if placement.rank:
                 return placement, _unpacked(serve(mailbox, placement, self.environ, guard), self.tuned)
             channel = PeerChannel(mailbox, placement, self.environ, guard, needs_all=self.needs_all)

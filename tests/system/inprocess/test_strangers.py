@@ -15,10 +15,12 @@ import pytest
 
 import ringdoctor
 from ringdoctor import JoinError, StoreError
+from ringdoctor.agent.facts.operations import COLLECT
 from ringdoctor.agent.job import peers
 from ringdoctor.agent.probes import listener, tcp, throughput
 from ringdoctor.agent.runtime.operation import Operation
 from ringdoctor.connectors.stores import open_store
+from ringdoctor.inprocess import meeting as meeting_module
 from ringdoctor.inprocess.meeting import Meeting
 from ringdoctor.inprocess.preflight import Preflight
 from ringdoctor.model.findings import Master, Report
@@ -85,6 +87,48 @@ def test_only_declared_operations_with_checked_arguments_are_served(tmp_path):
     *refused, served = pair(tmp_path, work)[0]
     assert [answer for answer in refused if not str(answer).startswith("refused: ")] == []
     assert served is None
+
+
+def test_values_that_may_be_secrets_never_enter_the_store(tmp_path, monkeypatch):
+    written = []
+
+    def recording(write):
+        def record(store, name, data):
+            written.append(data)
+            write(store, name, data)
+
+        return record
+
+    kind = type(open_store(tmp_path / "store", "run"))
+    monkeypatch.setattr(kind, "put", recording(kind.put))
+    monkeypatch.setattr(kind, "push", recording(kind.push))
+    (tmp_path / "nccl.conf").write_text("NCCL_SITE_LOGIN=hunter2-file\nNCCL_ALGO=Ring\n")
+    environ = {
+        "TORCH_ACCESSKEY": "hunter2-env",
+        "NCCL_DEBUG": "WARN",
+        "NCCL_CONF_FILE": str(tmp_path / "nccl.conf"),
+    }
+    hostnames = iter(["one", "two"])  # on one node, rank 0 would answer without the store
+
+    def on_its_own_node(*args, real=meeting_module.own_info):
+        name = next(hostnames)
+        return msgspec.structs.replace(real(*args), hostname=name, machine=name)
+
+    def work(channel, placement):
+        Session(channel).ask(COLLECT, {channel.nodes[1]: {"names": [], "timeout": 20}}, 40)
+        return "done"
+
+    monkeypatch.setattr(meeting_module, "own_info", on_its_own_node)
+    assert pair(tmp_path / "store", work, [environ, environ]) == ["done", "done"]
+    sent = b"".join(written).replace(b" ", b"")
+    assert b"hunter2" not in sent
+    for entry in (
+        '"TORCH_ACCESSKEY":"***"',
+        '"NCCL_SITE_LOGIN":"***"',
+        '"NCCL_DEBUG":"WARN"',
+        '"NCCL_ALGO":"Ring"',
+    ):
+        assert entry.encode() in sent
 
 
 def test_only_the_groups_addresses_are_probed(tmp_path, monkeypatch):

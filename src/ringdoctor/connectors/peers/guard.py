@@ -13,6 +13,7 @@ from typing import Any
 from ringdoctor.agent.runtime.operation import ArgumentKind, Operation, find
 from ringdoctor.model.bench import KINDS
 from ringdoctor.model.derivable import is_derivable
+from ringdoctor.model.secrets import HIDDEN
 
 _MOST_RANKS = 64
 _MOST_BYTES = 64 << 20
@@ -23,6 +24,10 @@ class Refused(RuntimeError):
     """Says what a member was asked for, and why it does not do it."""
 
 
+def _hide_all(variables: Mapping[str, str]) -> dict[str, str]:
+    return dict.fromkeys(variables, HIDDEN)
+
+
 class Guard:
     """Checks what arrives through a store against what this member knows of itself and its group."""
 
@@ -31,9 +36,13 @@ class Guard:
         hosts: Iterable[str],
         own: Mapping[str, str],
         members: int = 1,
+        mask: Callable[[Mapping[str, str]], dict[str, str]] = _hide_all,
     ) -> None:
-        """`hosts` are the group's names and addresses. `own` are settings from this member's arguments."""
-        self._hosts, self._own = set(hosts), own
+        """`hosts` are the group's names and addresses. `own` are settings from this member's arguments.
+
+        `mask` hides the values of variables that must not enter the store.
+        """
+        self._hosts, self._own, self._mask = set(hosts), own, mask
         self._libraries: set[str] = set()
         self._kinds: dict[ArgumentKind, Callable[[Any], bool]] = {
             "token": _is_token,
@@ -61,6 +70,12 @@ class Guard:
         self._libraries.update(filter(None, found))
         for addresses in facts.get("resolved", {}).values():
             self._hosts.update(addresses or ())
+
+    def conceal(self, facts: dict[str, Any]) -> None:
+        """Masks the variables in this node's facts, because whoever can read the store will see them."""
+        facts["env"] = self._mask(facts["env"])
+        for file in facts.get("config_files", {}).values():
+            file["variables"] = self._mask(file["variables"])
 
     def knows(self, host: object) -> bool:
         return isinstance(host, str) and (host in self._hosts or bool(_LOOPBACK.fullmatch(host)))

@@ -123,6 +123,7 @@ class NodeAgent(Agent):
         if answered == COLLECT.name:
             facts = message["result"]
             self._guard.learn(facts)
+            self._guard.conceal(facts)
             if self._contexts and facts.get("gpus"):
                 self._discount_members(facts["gpus"])
         elif answered == STOP.name:

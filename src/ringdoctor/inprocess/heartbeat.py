@@ -58,16 +58,17 @@ class PeerHeartbeat:
         self._seen, self._seen_at = Pulse(), clock.now()
         self._runs = Counter[str]()
         self._names: list[str] = []
-        """Of the present command."""
+        """The keys under which a failure of the present command is filed."""
         self._last_failure: Failure | None = None
-        self._untold: deque[tuple[str, Failure]] = deque()
+        self._unpublished: deque[tuple[str, Failure]] = deque()
         self._failures: dict[str, Failure | None] = {}
-        self._accusations: dict[str, Failure] = {}
+        self._reported_silence: dict[str, Failure] = {}
         self._wake = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="ringdoctor-watch", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="ringdoctor-heartbeat", daemon=True)
         self._thread.start()
 
     def starting(self, argv: Sequence[str]) -> None:
+        """Note that this member starts a command."""
         words = hashlib.sha256(ascii(argv).encode()).hexdigest()[:16]
         self._runs[words] += 1
         self._names = [str(self._own.finished), f"{words}-{self._runs[words]}"]
@@ -77,24 +78,26 @@ class PeerHeartbeat:
         return next(filter(None, map(self._failures.get, [*self._names, _GONE])), None)
 
     def finished(self, how_it_failed: str | None) -> None:
-        self._last_failure = self._mine(how_it_failed) if how_it_failed else None
+        """Note that the command has ended, and tell the others if it failed."""
+        self._last_failure = self._own_failure(how_it_failed) if how_it_failed else None
         if self._last_failure:
-            self._untold.extend(dict.fromkeys(self._names, self._last_failure).items())
+            self._unpublished.extend(dict.fromkeys(self._names, self._last_failure).items())
         self._names = []
         self._own.finished += 1
         self._wake.set()
 
     def leaving(self, error: BaseException) -> None:
+        """Tell the others that this member leaves the group with an error."""
         own = self._last_failure if isinstance(error, CommandError) else None
-        failure = own or self._mine(f"left with {type(error).__name__}")
-        self._untold.extend(self._departure(self._own.finished, failure).items())
+        failure = own or self._own_failure(f"left with {type(error).__name__}")
+        self._unpublished.extend(self._departure(self._own.finished, failure).items())
 
     def close(self) -> None:
         self._own.left = True
         self._wake.set()
         self._thread.join(_CLOSE_SECONDS)
 
-    def _mine(self, how: str) -> Failure:
+    def _own_failure(self, how: str) -> Failure:
         return Failure(f"rank {self._placement.rank} on {self._placement.node} {how}")
 
     def _departure(self, command: int, failure: Failure) -> dict[str, Failure]:
@@ -116,9 +119,9 @@ class PeerHeartbeat:
 
     def _exchange(self) -> None:
         started = clock.now()
-        while self._untold:
-            self._tell(*self._untold[0])
-            self._untold.popleft()
+        while self._unpublished:
+            self._publish(*self._unpublished[0])
+            self._unpublished.popleft()
         self._own.beat += 1
         self._store.put(self._key(self._placement.rank), msgspec.json.encode(self._own))
         text = self._store.get(self._key(self._own.watches))
@@ -129,27 +132,27 @@ class PeerHeartbeat:
         self._judge(silent=not self._seen.left and started > self._seen_at + self._silence)
         if self._seen.left and self._seen.watches is not None:
             self._own.watches, self._seen = self._seen.watches, Pulse()
-        self._failures = {name: self._told(name) for name in [*self._names, _GONE]}
+        self._failures = {name: self._published(name) for name in [*self._names, _GONE]}
 
     def _judge(self, *, silent: bool) -> None:
         if silent:
             why = f"rank {self._own.watches} on {self._seen.node} has not answered for {self._silence:g} s"
-            self._accusations = self._departure(self._seen.finished, Failure(why, self._silence))
-        for name, failure in self._accusations.items():
+            self._reported_silence = self._departure(self._seen.finished, Failure(why, self._silence))
+        for name, failure in self._reported_silence.items():
             if silent:
-                self._tell(name, failure)
-            elif self._told(name) == failure:
+                self._publish(name, failure)
+            elif self._published(name) == failure:
                 self._store.put(self._key(f"failure-{name}"), b"")
         if not silent:
-            self._accusations = {}
+            self._reported_silence = {}
 
-    def _tell(self, name: str, failure: Failure) -> None:
+    def _publish(self, name: str, failure: Failure) -> None:
         """File a failure, unless the one that is filed already is the one to blame."""
-        in_order_of_arrival = [Suspect(known) for known in (self._told(name), failure) if known]
+        in_order_of_arrival = [Suspect(known) for known in (self._published(name), failure) if known]
         if first_failure(in_order_of_arrival) is failure:
             self._store.put(self._key(f"failure-{name}"), msgspec.json.encode(failure))
 
-    def _told(self, name: str) -> Failure | None:
+    def _published(self, name: str) -> Failure | None:
         text = self._store.get(self._key(f"failure-{name}"))
         return msgspec.json.decode(text, type=Failure) if text else None
 

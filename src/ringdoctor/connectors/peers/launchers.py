@@ -83,9 +83,7 @@ def _run_id(environ: Mapping[str, str], launcher: str) -> str:
     ids = [value for value in ids if value not in ("", "none")]  # torchrun's default
     if launcher not in _STEP_IDS and environ.get("MASTER_ADDR"):
         # One allocation can run several jobs. The port tells them apart, however nodes spell the name.
-        ids += (
-            [environ.get("MASTER_PORT", "")]
-            if ids
-            else [environ["MASTER_ADDR"], environ.get("MASTER_PORT", "")]
-        )
+        if not ids:
+            ids.append(environ["MASTER_ADDR"])
+        ids.append(environ.get("MASTER_PORT", ""))
     return ".".join(ids)

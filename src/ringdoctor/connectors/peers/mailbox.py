@@ -129,9 +129,12 @@ class Mailbox:
             self._wake.clear()
             last, started = self._closing.is_set(), clock.now()
             try:
-                busy = self._write() | (not last and self._read())
+                busy = self._write()
+                if not last:
+                    busy |= self._read()
                 self.lag = max(clock.now() - started, 0.9 * self.lag)
-                self._failure, pause = None, _BUSY_PAUSE if busy else min(_IDLE_PAUSE, 1.3 * pause)
+                self._failure = None
+                pause = _BUSY_PAUSE if busy else min(_IDLE_PAUSE, 1.3 * pause)
             except Exception as error:
                 failure = (
                     error if isinstance(error, Unavailable) else Unavailable(describe(error), final=True)
@@ -139,7 +142,8 @@ class Mailbox:
                 self._failure, pause = failure, _FAILING_PAUSE
             if last or (self._failure and self._failure.final):
                 break
-            (self._closing if self._failure else self._wake).wait(max(pause, self._least_pause))
+            interruption = self._closing if self._failure else self._wake
+            interruption.wait(max(pause, self._least_pause))
         with contextlib.suppress(Unavailable):
             if not self._failure:
                 self.store.discard(self.address)
@@ -184,7 +188,7 @@ class Mailbox:
                 busy = True
         if self.reads_status and (status := (self.store.get(STATUS_KEY), self._written)) != self._status:
             self._status = status
-            self._inbox.put(Received(STATUS_KEY, {"note": status[0], "after": status[1]}))
+            self._inbox.put(Received(STATUS_KEY, {"status": status[0], "after": status[1]}))
         if self._failure:  # the others could not write either
             self._heard.update(dict.fromkeys(self._partners, clock.now()))
         self._synced, self._answered, self._working = started, clock.now(), True

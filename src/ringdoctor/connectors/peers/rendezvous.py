@@ -34,6 +34,8 @@ _MOST_LISTED = 32
 _CONFLICT_SECONDS = 5
 """A conflict is held back this long for members that are still on their way, so that they hear of it too."""
 _REMINDER_SECONDS = 15
+_INFO, _PLACEMENT = "card", "seat"
+"""The keys of a member's answer to a status, and of the leader's last message to it."""
 
 
 class Status(msgspec.Struct, omit_defaults=True):
@@ -88,6 +90,7 @@ class Rendezvous:
 
     @property
     def _pace(self) -> float:
+        """Seconds between two statuses."""
         return max(0.3, self._info.world_size / 200, min(3 * self._mailbox.lag, self._mailbox.patience / 2))
 
     def wait(self, deadline: float, timeout: float, tell: Callable[[str], None]) -> Placement:
@@ -108,11 +111,8 @@ class Rendezvous:
             self._mailbox.require_store()
             raise self._failure(f"after {timeout:g} s")
         except StoreError:
-            if (
-                self._mailbox.store.hosted
-                and self._status.number
-                and self._status.arrived < self._info.world_size
-            ):
+            incomplete = self._status.number > 0 and self._status.arrived < self._info.world_size
+            if self._mailbox.store.hosted and incomplete:
                 raise self._failure("when the store ended with rank 0 or its launcher") from None
             raise
         finally:
@@ -122,17 +122,17 @@ class Rendezvous:
     def _read(self, received: Received) -> Placement | None:
         message = received.message
         if received.sender == STATUS_KEY:
-            self._on_status(message["note"])
-        elif "seat" in message:
-            return read_placement(message["seat"], self._info, self._mailbox.address)
+            self._on_status(message["status"])
+        elif _PLACEMENT in message:
+            return read_placement(message[_PLACEMENT], self._info, self._mailbox.address)
         elif isinstance(message.get("refusal"), str):
             if self._mailbox.store.hosted:
                 time.sleep(1)  # the store may end with this member, and the others have yet to read it
             raise self._refusal(message["refusal"])
-        elif "card" not in message:
+        elif _INFO not in message:
             self._early.append(received)
         elif self._arrivals is not None:
-            info, number = read_member_info(message["card"]), message.get("number")
+            info, number = read_member_info(message[_INFO]), message.get("number")
             if info is None or not isinstance(number, int):
                 return None
             now, known = clock.now(), self._arrivals.get(received.sender)
@@ -143,6 +143,7 @@ class Rendezvous:
         return None
 
     def _on_status(self, text: bytes | None) -> None:
+        """Answer another leader's status, and set the time at which this member would take the lead."""
         try:
             status = msgspec.json.decode(text or b"", type=Status)
         except UNREADABLE:
@@ -156,7 +157,8 @@ class Rendezvous:
         if status is None or status.closed:
             stagger = self._info.world_size / 100
             # A placement is sent before the status is closed, so leave time to read it.
-            self._takeover_at = self._changed + self._pace * bool(before) + self._jitter * stagger
+            time_to_read = self._pace if before else 0
+            self._takeover_at = self._changed + time_to_read + self._jitter * stagger
             return
         pace = max(self._pace, min(status.pace, self._mailbox.patience / 2))
         self._takeover_at = self._changed + (4 + 2 * self._jitter) * pace * 1.5 ** min(self._takeovers, 3)
@@ -165,7 +167,7 @@ class Rendezvous:
         mentions_me = self._mailbox.address in status.infos or status.arrived > _MOST_LISTED
         if before and mentions_me:
             self._status = status
-        self._mailbox.send(status.leader, {"card": msgspec.to_builtins(self._info), "number": status.number})
+        self._mailbox.send(status.leader, {_INFO: msgspec.to_builtins(self._info), "number": status.number})
 
     def _take_over(self) -> None:
         now = clock.now()
@@ -175,11 +177,10 @@ class Rendezvous:
         self._required_number, self._last_arrival_at, self._published_at = self._number + 1, now, 0
 
     def _lead(self, arrivals: dict[str, _Arrival], *, idle: bool) -> None:
+        """Drop the silent members, then refuse the group, form it, or publish the next status."""
         now, size = clock.now(), self._info.world_size
-        due, silence = (
-            now > self._published_at + self._pace,
-            max(8 * self._pace, min(5, self._mailbox.patience)),
-        )
+        due = now > self._published_at + self._pace
+        silence = max(8 * self._pace, min(5, self._mailbox.patience))
         if not (idle or due):
             return
         arrivals[self._mailbox.address] = _Arrival(self._info, now, self._required_number)
@@ -193,18 +194,18 @@ class Rendezvous:
         problem = conflict(alive)
         complete = len(alive) >= max(info.world_size for info in alive.values())
         settled = len(alive) == len(arrivals) or now > self._last_arrival_at + 2 * self._pace
-        if problem and ((complete and settled) or now > self._last_arrival_at + _CONFLICT_SECONDS):
+        waited_for_latecomers = now > self._last_arrival_at + _CONFLICT_SECONDS
+        awaits_confirmation = self._required_number > self._number and len(arrivals) >= size
+        if problem and ((complete and settled) or waited_for_latecomers):
             for address in alive:
                 self._mailbox.send(address, {"refusal": problem})
             self._close(f"An earlier attempt under this run id was refused. {problem}")
         elif complete and settled:
             for address, placement in assign_ranks(alive).items():
-                self._mailbox.send(address, {"seat": msgspec.to_builtins(placement)})
+                self._mailbox.send(address, {_PLACEMENT: msgspec.to_builtins(placement)})
             hosts = fold(info.hostname for info in alive.values())
             self._close(f"A group of {size} formed earlier under this run id, on {hosts}.")
-        elif not self._mailbox.behind and (
-            due or (self._required_number > self._number and len(arrivals) >= size)
-        ):
+        elif (due or awaits_confirmation) and not self._mailbox.behind:
             self._publish(arrivals, problem)
 
     def _publish(self, arrivals: dict[str, _Arrival], problem: str | None) -> None:
@@ -244,7 +245,9 @@ class Rendezvous:
             text += f": {status.missing}." if status.missing else "."
         else:
             text += " Not all of them still answer."
-        return text + (f" {listing(status.gone)} arrived and then stopped answering." if status.gone else "")
+        if status.gone:
+            text += f" {listing(status.gone)} arrived and then stopped answering."
+        return text
 
     def _refusal(self, problem: str) -> JoinError:
         problem = printable(problem)

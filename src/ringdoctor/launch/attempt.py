@@ -3,8 +3,8 @@
 Attempts share a `Connection` and nothing else, so restarting is a loop:
 
     with connect(job, target, request) as connection:
-        for folder in ...:
-            attempt = Attempt(job, connection, folder, console)
+        for nodes, folder in ...:
+            attempt = Attempt(job, connection, nodes, folder, console)
             outcome = attempt.run(attempt.check())
 """
 
@@ -12,6 +12,7 @@ import os
 import shlex
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,10 +58,12 @@ class Refused:
 
 
 class Attempt:
-    """Runs a job once on the connection's nodes, with its logs in `folder`."""
+    """Runs a job once on `nodes`, which are some or all of the connection's, with its logs in `folder`."""
 
-    def __init__(self, job: JobSpec, connection: Connection, folder: RunFolder, console: Console) -> None:
-        self.job, self.nodes, self.folder = job, connection.nodes, folder
+    def __init__(
+        self, job: JobSpec, connection: Connection, nodes: Sequence[str], folder: RunFolder, console: Console
+    ) -> None:
+        self.job, self.nodes, self.folder = job, list(nodes), folder
         self.result: Result | None = None
         """Why the ranks ended, once they have been monitored to their end."""
         self._connection, self._session, self._console = connection, connection.session, console
@@ -74,7 +77,7 @@ class Attempt:
             report = Report(verdict="faulty", findings=[disk_full.no_room_to_start(full)])
             self.folder.save_report(report)
             return Refused(report)
-        snapshot = survey(self._session, self._connection.request)
+        snapshot = survey(self._session, self._connection.request, self.nodes)
         self.folder.write(self.folder.path / SNAPSHOT, msgspec.json.encode(snapshot) + b"\n")
         policy = GatePolicy(ignore=job.ignore, override=job.override, force=job.force, strict=job.strict)
         decision = decide_launch(snapshot, diagnose(snapshot), policy)

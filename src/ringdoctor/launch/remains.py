@@ -23,7 +23,7 @@ def end(job: Supervisor) -> list[str]:
 def warn(job: Supervisor, nodes: list[str]) -> None:
     """Tell the user that processes may be left on these nodes, and how to end them."""
     job.console.say(f"could not confirm that the job's processes on {fold(nodes)} have ended")
-    if job.heartbeat:
+    if job.leases:
         seconds = surely_ended_after(job.record.link_timeout, job.record.grace)
         job.console.say(f"a node kills them by itself within {seconds:g} s of losing this machine")
     for node in nodes:

@@ -49,7 +49,7 @@ def launch(
         stack.callback(_remove_if_empty, folder)
         with checking or contextlib.nullcontext() as progress:
             connection = stack.enter_context(connect(job, target, request, progress))
-            attempt = Attempt(job, connection, folder, console)
+            attempt = Attempt(job, connection, connection.nodes, folder, console)
             checked = attempt.check()
         return attempt.run(checked)
 

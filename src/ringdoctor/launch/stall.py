@@ -7,7 +7,7 @@ from pathlib import Path
 from ringdoctor.agent.job import inspect
 from ringdoctor.agent.job.operations import EXAMINE, Examine, Inspected
 from ringdoctor.launch.sampling import take_sample
-from ringdoctor.launch.supervisor import Supervisor
+from ringdoctor.launch.supervisor import State, Supervisor
 from ringdoctor.logs.read import flight_recorder, ras
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import NotChecked, Report
@@ -99,7 +99,7 @@ class StallDetector:
 
     def turn(self) -> None:
         job, limit = self._job, self._job.record.stall_timeout
-        if not limit or job.stopping or job.failed_at or job.heard == self._reported:
+        if not limit or job.state is not State.RUNNING or job.heard == self._reported:
             return
         if time.monotonic() < max(job.heard, self._looked) + limit:
             return

@@ -85,7 +85,7 @@ class Supervisor:
         leases: LeaseRenewal | None = None,
     ) -> None:
         """`signals` fills with those that reach this process and are to be passed on."""
-        self.state, self.result, self.heartbeat = State.RUNNING, Result(), leases
+        self.state, self.result, self.leases = State.RUNNING, Result(), leases
         self._signals = deque[int]() if signals is None else signals
         self.session, self.record, self.folder, self.console = session, record, folder, console
         self.places = {place.node: place for place in record.places}
@@ -119,10 +119,6 @@ class Supervisor:
         return bool(self._reads)
 
     @property
-    def failed_at(self) -> float | None:
-        return self.result.failed_at
-
-    @property
     def stopping(self) -> bool:
         return self.state in (State.STOPPING, State.KILLING)
 
@@ -141,8 +137,8 @@ class Supervisor:
                 self._on_answer(node, call)
             elif self._listened > since + self.record.link_timeout:
                 self.session.lose(node, f"it stopped answering for {self.record.link_timeout:g} s")
-        if self.heartbeat:
-            self.heartbeat.give_up(self.session.lost)
+        if self.leases:
+            self.leases.give_up(self.session.lost)
         while self._signals:
             self._on_signal(self._signals.popleft())
         if self.state is State.FAILING and self._has_settled():

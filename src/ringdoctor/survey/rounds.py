@@ -1,6 +1,7 @@
 """One check, from the first question to the finished snapshot."""
 
 import os
+from collections.abc import Sequence
 from datetime import datetime, timezone
 
 import msgspec
@@ -23,11 +24,11 @@ from ringdoctor.survey.writes import WriteSurvey
 _RESOLVER_SECONDS = 10
 
 
-def survey(session: Session, request: Request) -> Snapshot:
-    """Leaves the agents running, with no listener and no rank, for whatever the caller does next."""
+def survey(session: Session, request: Request, nodes: Sequence[str] | None = None) -> Snapshot:
+    """Check `nodes`, by default all of the session's. The agents stay, with no listener and no rank."""
     snapshot = Snapshot(
         schema=SCHEMA,
-        nodes=list(session.channel.nodes),
+        nodes=list(session.channel.nodes if nodes is None else nodes),
         ringdoctor=VERSION,
         taken=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         launcher=session.channel.launcher,
@@ -50,7 +51,9 @@ def survey(session: Session, request: Request) -> Snapshot:
         network.probe_for_tcp()
     verifier.verify(network.probe, network.probe_for_tcp)
     network.stop()
-    snapshot.lost = {node: without_secrets(why) for node, why in session.lost.items()}
+    snapshot.lost = {
+        node: without_secrets(why) for node, why in session.lost.items() if node in snapshot.nodes
+    }
     return snapshot
 
 

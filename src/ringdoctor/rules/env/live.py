@@ -31,7 +31,7 @@ def _versions(facts: Facts) -> Versions:
 
 
 def _planned(context: RuleContext) -> set[str]:
-    """Variables that the plan changes. The rule that it cures has already reported them."""
+    """Variables that the plan changes. The rule that the change fixes has already reported them."""
     return {name for values in context.settings.values() for name in values}
 
 
@@ -62,6 +62,7 @@ def _finding(
 
 @rule
 def variables(context: RuleContext) -> Iterator[Result]:
+    """Report unknown, outdated, bad and costly variables on the nodes, unless the plan changes them."""
     planned = _planned(context)
     found: dict[tuple[str, str, str], tuple[Problem, list[str]]] = {}
     for node, facts in context.facts.items():
@@ -91,11 +92,9 @@ def _as_measured(context: RuleContext, node: str, name: str, problem: Problem) -
         return problem
     facts = context.facts[node]
     if name in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_COMM_ID") and facts.network:
-        none = context.select(node).bootstrap is None or interfaces.gloo(facts, facts.env).missing
-        if none or any(
-            probe.failed and probe.target == node and _uses(context, probe)
-            for probe in context.snapshot.probes
-        ):
+        selects_nothing = context.select(node).bootstrap is None or interfaces.gloo(facts, facts.env).missing
+        failed = (probe for probe in context.snapshot.probes if probe.failed and probe.target == node)
+        if selects_nothing or any(_uses(context, probe) for probe in failed):
             return None
         return problem._replace(severity="note", summary=f"{problem.summary} It does no harm on these nodes.")
     if name == "NCCL_IB_HCA":
@@ -112,7 +111,7 @@ def _uses(context: RuleContext, probe: Probe) -> bool:
 
 @rule
 def ignored_lines(context: RuleContext) -> Iterator[Result]:
-    """NCCL takes all that precedes the = in its configuration files as the name."""
+    """Report lines of nccl.conf that set nothing, because `export` or a space becomes part of the name."""
     found: dict[tuple[str, str], list[str]] = {}
     for node, facts in context.facts.items():
         for file in environment.config_files(facts):
@@ -133,6 +132,7 @@ def ignored_lines(context: RuleContext) -> Iterator[Result]:
 
 @rule
 def differs(context: RuleContext) -> Iterator[Result]:
+    """Report variables that all ranks must agree on, and that differ between nodes."""
     planned = _planned(context)
     for name, odd, problem in disagreements(
         {node: _variables(facts) for node, facts in context.facts.items()}

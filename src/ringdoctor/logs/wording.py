@@ -64,3 +64,8 @@ def exactly(names: Iterable[str]) -> str:
 def check_command(hosts: Iterable[str | None], command: str = "check") -> str:
     names = [name for name in dict.fromkeys(hosts) if name]
     return f"  ringdoctor {command} --hosts {word(fold(names)) if len(names) > 1 else 'NODE1,NODE2'}"
+
+
+def with_check(fix: str, hosts: Iterable[str | None], options: str = "") -> str:
+    """Return advice followed by the `check` command that measures what a log can only suggest."""
+    return f"{fix}\nTo measure it on the nodes:\n{check_command(hosts)}{options}".lstrip()

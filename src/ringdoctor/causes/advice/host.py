@@ -88,3 +88,8 @@ def lost_nodes(nodes: Collection[str] = ()) -> str:
 def login(node: str) -> str:
     """Return how to test the login that a launcher needs. `node` is a word of a command."""
     return f"Make this succeed without a prompt:\n  ssh {node} true"
+
+
+def default_of(variables: str) -> str:
+    """Return how to take back variables whose values NCCL refuses."""
+    return f"Let NCCL choose:\n  unset {variables}"

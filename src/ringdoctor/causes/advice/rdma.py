@@ -76,6 +76,9 @@ FAR_FROM_GPU = (
     "need its "
     "provider's NCCL_TOPO_FILE."
 )
+GPUDIRECT_NEEDS = "It needs nvidia-peermem or DMA-BUF, and an adapter near the GPU."
+FIND_THE_ADAPTER = "Look for an adapter that is far from its GPU, or whose driver lacks DMA-BUF."
+NO_GPUDIRECT_HERE = "Some machines have none."
 BROKEN_GPUDIRECT = f"ACS, the IOMMU or a stale nvidia-peermem module breaks GPUDirect RDMA. {DIRECT_PCI}"
 WITHOUT_GPUDIRECT = f"{BROKEN_GPUDIRECT} To run without it, more slowly:\n  export NCCL_NET_GDR_LEVEL=LOC"
 

@@ -34,6 +34,9 @@ def name_interface(variable: str = "NCCL_SOCKET_IFNAME", value: str = "INTERFACE
     return f"Name the interface that leads to the other nodes, on each node:\n  export {variable}={value}"
 
 
+OPEN_MPI_INTERFACE = name_interface("OMPI_MCA_btl_tcp_if_include")
+
+
 def cut_off(why: str, *, has_link: bool) -> str:
     """Return the repair of a node whose interface has no link, or a link and no address."""
     part = "DHCP and the network's settings" if has_link else "the cable and the switch port"

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
-from ringdoctor.logs.wording import check_command, exactly, finding, first, who
+from ringdoctor.logs.rules.platform import platform_of
+from ringdoctor.logs.wording import exactly, finding, first, who, with_check
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing, sentence
@@ -16,14 +18,14 @@ _NO_PATH = ("connection timed out", "network is unreachable", "no route to host"
 _NO_ROOM = ("", "cannot allocate memory", "resource temporarily unavailable", "operation not permitted")
 _LOCAL_PROTECTION, _REMOTE_OPERATION, _RETRY_EXCEEDED = "4", "11", "12"
 _EFA = re.compile(r"rdmap\d|efa")
-_ACS = "If the job runs with this, have an administrator turn ACS off:\n  export NCCL_NET_GDR_LEVEL=LOC"
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
+    """Report the failures of verbs calls, ports and GIDs that a message states outright."""
     calls = job.fatal(job.log(Kind.VERBS_FAILED))
     if calls and (efa := [host(Kind.ADAPTERS)[0] for host in job.hosts.values() if _only_efa(host)]):
         summary = "NCCL tries to drive EFA adapters itself, and they work only through the OFI plugin."
-        fix = "Put aws-ofi-nccl and libfabric on LD_LIBRARY_PATH. This must list them:\n  fi_info -p efa"
+        fix = advice.plugin.install(advice.Platform(fabric="efa"))
         yield finding("plugin.failed", calls, summary, fix, context=efa)
         return
     moves = [event for event in calls if event["call"] == "ibv_modify_qp"]
@@ -35,10 +37,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
         summary = (
             "The port's GID table changed under the running job, and its connections lost their address."
         )
-        fix = (
-            "Find what adds and removes addresses on that interface: DHCP, a network manager, or pods that "
-            "start."
-        )
+        fix = advice.rdma.STEADY_ADDRESSES
         yield finding("rdma.gid", job.log(Kind.GID_CHANGED), summary, fix, context=job.log(Kind.COMPLETION))
     elif moves:
         yield _queue_pair(job, moves)
@@ -51,7 +50,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             events,
             "The adapter was refused access to GPU memory (a local protection error). PCIe ACS or the IOMMU "
             "usually does that to GPUDirect RDMA.",
-            _ACS,
+            advice.rdma.WITHOUT_GPUDIRECT,
             context=job.log(Kind.HINT),
         )
     if events := job.fatal(job.log(Kind.PORT_ERROR)):
@@ -61,8 +60,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             f"The link of {first(events, 'device', 'an RDMA adapter')} went down under "
             f"{who(events, 'the job')}, "
             "so its traffic stopped arriving.",
-            "Run without that node, and have its cable and switch port checked. On the node:\n"
-            "  grep . /sys/class/infiniband/*/ports/*/{state,counters/link_downed}",
+            advice.rdma.LINK_LOST,
             context=job.log(Kind.COMPLETION),
         )
 
@@ -73,7 +71,7 @@ def _only_efa(host: Host) -> bool:
 
 def _mixed(job: LoggedJob, moves: list[Event]) -> Finding | None:
     log = job.log
-    fix = "Make every node use the same kind of adapter. To compare them:\n" + check_command(job.members)
+    fix = with_check(advice.fix("rdma.mixed"), job.members)
     tcp = [host for host in job.hosts.values() if host.network == "Socket"]
     other = [host for host in job.hosts.values() if host.network not in ("Socket", None)]
     names_of = [{event["name"] for event in host(Kind.NETWORK)} for host in job.hosts.values()]
@@ -94,7 +92,7 @@ def _mixed(job: LoggedJob, moves: list[Event]) -> Finding | None:
             f"{told or 'Some ranks chose TCP sockets and others RDMA'}. Each process picks its network "
             "alone, "
             "and these cannot talk to each other.",
-            f"{fix}\nTo run meanwhile, slowly, on TCP everywhere:\n  export NCCL_NET=Socket",
+            f"{fix}\n{advice.rdma.TCP_MEANWHILE}",
             context=[e for host in tcp for e in host(Kind.NO_VERBS) + host(Kind.NO_ADAPTER)],
             nodes=(host.name for host in tcp),
         )
@@ -106,7 +104,7 @@ def _mixed(job: LoggedJob, moves: list[Event]) -> Finding | None:
             "rdma.mixed",
             events,
             "NCCL pairs an InfiniBand port with a RoCE port, and those cannot talk to each other.",
-            _one_link(listed) or f"Select one kind of port with NCCL_IB_HCA. {fix}",
+            _one_link(listed) or fix,
             context=[host(Kind.ADAPTERS)[0] for host in listed],
         )
     if events := log.not_followed_by(log(Kind.COUNTS_DIFFER), *WORK, Kind.CONNECTED):
@@ -128,7 +126,7 @@ def _one_link(hosts: list[Host]) -> str:
     if len({link for _, link in adapters}) < 2:
         return ""
     names = dict.fromkeys(name for name, link in adapters if link == "IB")
-    return f"Use the InfiniBand ports alone:\n  export NCCL_IB_HCA={exactly(names)}"
+    return advice.rdma.infiniband_alone(exactly(names))
 
 
 def _queue_pair(job: LoggedJob, events: list[Event]) -> Finding:
@@ -136,9 +134,7 @@ def _queue_pair(job: LoggedJob, events: list[Event]) -> Finding:
     link_local = first(events, "local").startswith("fe80") or first(job.log(Kind.GID), "prefix") == "80FE"
     if why == "network is down":
         summary = f"The port of {first(events, 'device', 'an adapter')} is down."
-        return finding(
-            "rdma.port-down", events, summary, "Leave it out with NCCL_IB_HCA, or have its link repaired."
-        )
+        return finding("rdma.port-down", events, summary, advice.fix("rdma.port-down"))
     if why == "invalid argument" and job.setting("NCCL_IB_PKEY") and "next state RTR" not in events[0].text:
         value = job.value("NCCL_IB_PKEY")
         return _pkey(
@@ -156,17 +152,13 @@ def _queue_pair(job: LoggedJob, events: list[Event]) -> Finding:
         "its peer"
         + (f" (from {ends[0]} to {ends[1]})." if all(ends) else ".")
         + " The two are on networks that are not connected or not routed.",
-        "Select only connected adapters with NCCL_IB_HCA. If each rail is a network of its own:\n"
-        "  export NCCL_CROSS_NIC=0\nTo test every pair:\n" + check_command(job.members),
+        with_check(advice.rdma.SEPARATE_RAILS, job.members),
         context=job.log(Kind.HINT),
     )
 
 
 def _pkey(job: LoggedJob, events: list[Event], summary: str) -> Finding:
-    fix = (
-        "Name a partition that the port has, by its index:\n"
-        "  grep -v 0x0000 /sys/class/infiniband/*/ports/*/pkeys/*"
-    )
+    fix = advice.fix("rdma.pkey")
     return finding("rdma.pkey", events, summary, fix, context=[job.setting("NCCL_IB_PKEY")])
 
 
@@ -174,22 +166,13 @@ def _gid(job: LoggedJob, events: list[Event]) -> Finding:
     pinned = job.value("NCCL_IB_GID_INDEX")
     index = first(events, "index") or pinned or first(job.log(Kind.GID), "index")
     automatic = version.parse(job.summary().nccl_version) >= (2, 21, 5)
-    fix = (
-        "Set NCCL_IB_GID_INDEX to the RoCE v2 entry that holds the port's IPv4 address, as seen where the "
-        "job runs:"
-    )
-    if automatic and pinned not in ("", "-1"):
-        fix = (
-            "Let NCCL choose:\n  unset NCCL_IB_GID_INDEX\n"
-            "If it still fails, look for an IPv4 entry where the job runs:"
-        )
     return finding(
         "rdma.gid",
         events,
         f"{sentence(who(events))} cannot connect over RoCE with "
         f"{f'GID index {index}' if index else 'the GID in use'}: "
         "that entry is empty, has no routable address, or belongs to an interface outside the container.",
-        f"{fix}\n  grep -v 0000:0000:0000:0000:0000:0000:0000:0000 /sys/class/infiniband/*/ports/*/gids/*",
+        advice.rdma.gid_index(needless_pin=automatic and pinned not in ("", "-1")),
         context=[job.setting("NCCL_IB_GID_INDEX"), *job.log(Kind.GID)[:1], *job.log(Kind.HINT)],
     )
 
@@ -204,8 +187,7 @@ def _memory(job: LoggedJob, calls: list[Event]) -> Iterator[Finding]:
             events,
             f"The adapter cannot register memory ({events[0]['why']}). "
             "Usually that is GPU memory, and the module behind GPUDirect RDMA does not fit the driver.",
-            "If the job runs with this, have nvidia-peermem rebuilt and reloaded:\n"
-            "  export NCCL_NET_GDR_LEVEL=LOC",
+            advice.rdma.WITHOUT_GPUDIRECT,
         )
 
 
@@ -220,36 +202,37 @@ def _memlock(job: LoggedJob, events: list[Event]) -> Finding:
             if limit
             else "The locked-memory limit is the usual reason."
         ),
-        "`ulimit -l` must print `unlimited` inside the job. "
-        "For Docker add --ulimit memlock=-1, and for SLURM --propagate=NONE. In the job's shell:\n"
-        "  ulimit -l unlimited",
+        advice.fix("rdma.memlock", platform_of(job)),
     )
 
 
 def refused(job: LoggedJob) -> Iterator[Finding]:
-    """The other end of a protection error. A peer that frees its buffers as it dies causes it too."""
+    """Report first data that an adapter could not deliver as broken GPUDirect RDMA.
+
+    The other end of a protection error. A peer that frees its buffers as it dies causes it too.
+    """
     events = [event for event in job.log(Kind.COMPLETION) if event["status"] == _REMOTE_OPERATION]
     if events and not job.worked:
         summary = (
             "An adapter could not deliver its first data. PCIe ACS or the IOMMU usually does that "
             "to GPUDirect RDMA."
         )
-        yield finding("rdma.gdr-off", events, summary, _ACS, nodes=())
+        yield finding("rdma.gdr-off", events, summary, advice.rdma.WITHOUT_GPUDIRECT, nodes=())
 
 
 def unanswered(job: LoggedJob) -> Iterator[Finding]:
-    """A peer that died stops acknowledging too, so this counts only where none is seen to."""
+    """Report RDMA writes that were never acknowledged.
+
+    A peer that died stops acknowledging too, so this counts only where none is seen to.
+    """
     events = [event for event in job.log(Kind.COMPLETION) if event["status"] == _RETRY_EXCEEDED]
     if not events:
         return
     peers = listing(event["address"] for event in events if event["address"])
     listed = [host for host in job.hosts.values() if host.adapters]
-    advice = _one_link(listed)
-    if first(events, "local").startswith("fe80"):
-        advice = (
-            advice
-            or "The GID in use is link-local, which no router passes. Set NCCL_IB_GID_INDEX to an IPv4 one."
-        )
+    fix = _one_link(listed)
+    if not fix and first(events, "local").startswith("fe80"):
+        fix = advice.rdma.LINK_LOCAL_GID
     yield finding(
         "rdma.unreachable",
         events,
@@ -259,8 +242,6 @@ def unanswered(job: LoggedJob) -> Iterator[Finding]:
             if job.worked
             else "The adapters have no working path: separate rails, a wrong GID or partition, or a filter."
         ),
-        "\n".join(
-            filter(None, [advice, "Test RDMA between every pair of adapters:", check_command(job.members)])
-        ),
+        with_check(fix, job.members),
         context=[*job.log(Kind.GID_CHANGED)[:1], *job.log(Kind.HINT)],
     )

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.addresses import is_loopback
-from ringdoctor.logs.wording import check_command, finding, first, who, word
+from ringdoctor.logs.wording import finding, first, who, with_check, word
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import rank_list, sentence
@@ -27,6 +28,7 @@ _EPHEMERAL = 32768
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
+    """Report the faults of starting ranks and their store that a message states outright."""
     log = job.log
     if events := job.fatal(log(Kind.VARIABLE_MISSING)):
         yield finding(
@@ -34,8 +36,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             events,
             f"The program needs {first(events, 'name', 'its rank and the world size')}, which its launcher "
             "did not set.",
-            "Start it with torchrun, which sets RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT:\n"
-            "  torchrun --nproc-per-node=gpu SCRIPT.py",
+            advice.fix("rendezvous.env-missing"),
         )
     yield from _port(job)
     yield from _names(job)
@@ -45,17 +46,17 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
         ]
         unset = " ".join(event["name"] for event in names) or "NCCL_ALGO NCCL_PROTO"
         summary = "NCCL cannot work with the value of one of its variables."
-        yield finding("env.bad-value", events, summary, f"Let NCCL choose:\n  unset {unset}", context=names)
+        yield finding("env.bad-value", events, summary, advice.host.default_of(unset), context=names)
     if events := log(Kind.RANK_CLASH):
         yield finding(
             "launch.shape",
             events,
             "Two processes claim the same rank, or they disagree about how many ranks there are.",
-            "Give each node its own --node-rank and the same --nnodes, and end what is left of earlier runs.",
+            advice.rendezvous.OWN_NODE_RANK,
             nodes=(),
         )
     if events := log(Kind.NODE_FAILED):
-        fix = "Submit the job again. To see why the node left:\n  sinfo --list-reasons"
+        fix = advice.host.LOST_BY_SCHEDULER
         yield finding("node.unreachable", events, "The scheduler lost one of the job's nodes.", fix)
     elif (events := log.not_followed_by(log(Kind.LOGIN_FAILED, Kind.NO_DAEMON), *_MET)) and not log.has(
         Kind.UNRESOLVED, Kind.MPI_FILTERED
@@ -65,7 +66,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             "node.unreachable",
             events,
             f"The launcher could not log in to {node or 'a node'}, so its ranks never started.",
-            f"Make this succeed without a prompt:\n  ssh {word(node or 'NODE')} true",
+            advice.host.login(word(node or "NODE")),
             nodes=[node],
         )
 
@@ -83,7 +84,7 @@ def _port(job: LoggedJob) -> Iterator[Finding]:
             events,
             f"The store cannot listen on {f'port {port}' if port else 'the master port'}. "
             "An earlier run may still hold it, or two processes both take themselves for the master.",
-            f"Choose another --master-port, or end the owner:\n  ss -ltnp 'sport = :{port or 29500}'",
+            advice.rendezvous.port_in_use(port or 29500),
         )
 
 
@@ -103,11 +104,9 @@ def _names(job: LoggedJob) -> Iterator[Finding]:
             if numeric or "find interface" in events[0].text
             else f"{sentence(who(events, 'a process'))} cannot resolve "
             f"{name or 'a host name that the job needs'}.",
-            "A host name of digits alone is read as an address. Rename the host, or set GLOO_SOCKET_IFNAME."
+            advice.rendezvous.NUMERIC_NAME
             if numeric
-            else "Use the master's address in place of its name (with torchrun's c10d rendezvous, pass "
-            "--local-addr too), or add the name to /etc/hosts on every node. To test:\n"
-            f"  getent hosts {word(name or 'NAME')}",
+            else advice.rendezvous.unresolvable(word(name or "NAME")),
         )
 
 
@@ -121,7 +120,10 @@ def _fatal(job: LoggedJob, events: list[Event]) -> list[Event]:
 
 
 def unreached(job: LoggedJob) -> Iterator[Finding]:
-    """A master that died looks the same, so these count only where no rank has an error of its own."""
+    """Report a master that a rank could not connect to.
+
+    A master that died looks the same, so these count only where no rank has an error of its own.
+    """
     log = job.log
     events = _fatal(job, log(Kind.STORE_UNREACHABLE))
     if not events and log.has(Kind.STORE_FRAME):
@@ -144,8 +146,7 @@ def unreached(job: LoggedJob) -> Iterator[Finding]:
             f"{sentence(who(events, 'a process'))} looks for the master at {address}, which is its own "
             "machine, "
             "and no store listens there.",
-            "On several nodes, set --master-addr (or MASTER_ADDR) to an address of rank 0's node that the "
-            "others can reach. On one node, see why rank 0 did not start.",
+            f"{advice.fix('rendezvous.loopback')} {advice.rendezvous.ON_ONE_NODE}",
         )
         return
     target = f"{address}:{port}" if address and port else "its address"
@@ -155,16 +156,14 @@ def unreached(job: LoggedJob) -> Iterator[Finding]:
         events,
         f"{sentence(who(events, 'a process'))} could not connect to the master at {target}. "
         "The address is not one that it can reach, the port is filtered, or no store was started there.",
-        "Test that address and port from every node:\n" + check_command(job.members) + options,
+        with_check(advice.fix("rendezvous.unreachable"), job.members, options),
     )
 
 
 def absentees(job: LoggedJob) -> Iterator[Finding]:
+    """Report ranks that never came to the rendezvous."""
     log = job.log
-    fix = (
-        "Compare --nnodes and --nproc-per-node (or WORLD_SIZE) with what was started, give every node the "
-        "same master and its own rank, and read the first lines from the nodes that are missing."
-    )
+    fix = advice.fix("rendezvous.missing-ranks")
     events = job.fatal(log(Kind.RANKS_MISSING)) or log.not_followed_by(log(Kind.RANKS_AWAITED), *_MET)[-1:]
     if not events and log.has(Kind.STORE_FRAME) and not log.has(Kind.ID_NEVER_CAME, Kind.STORE_CLOSED, *_MET):
         events = log(Kind.STORE_TIMEOUT)
@@ -177,7 +176,7 @@ def absentees(job: LoggedJob) -> Iterator[Finding]:
             "rendezvous.missing-ranks",
             log(Kind.RANDOM_RUN_ID),
             "Each node made up its own run id, so they wait in different rendezvous and never meet.",
-            "Give torchrun the same id on every node:\n  --rdzv-id=job1",
+            advice.rendezvous.SAME_RUN_ID,
             context=events,
         )
     elif events:
@@ -199,9 +198,8 @@ def absentees(job: LoggedJob) -> Iterator[Finding]:
         summary = (
             f"Of {members[0]['ranks']} ranks, these logs show only {rank_list(ranks)} joining, and they wait."
         )
-        summary += " Each appears twice, so two nodes have the same node rank." * (
-            len(twice) == len(set(ranks))
-        )
+        if len(twice) == len(set(ranks)):
+            summary += " Each appears twice, so two nodes have the same node rank."
         yield finding("rendezvous.missing-ranks", members, summary, fix, nodes=())
     elif absent := _never_arrived(job):
         hosts = Counter(job.host_of.values())
@@ -210,8 +208,7 @@ def absentees(job: LoggedJob) -> Iterator[Finding]:
             job.world,
             f"{sentence(rank_list(absent))} never began NCCL's initialisation, and the other "
             f"{len(job.steps)} wait.",
-            f"See what {rank_list(absent)} did last. To see where a live process stands:\n"
-            "  py-spy dump --pid PID",
+            advice.rendezvous.absent_ranks(rank_list(absent)),
             nodes=[host for host, ranks in hosts.items() if ranks < max(hosts.values())],
         )
 

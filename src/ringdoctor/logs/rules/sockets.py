@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import is_address, is_loopback, near, odd_address, odd_interface
 from ringdoctor.logs.rules.exits import COMMUNICATION
-from ringdoctor.logs.wording import check_command, exactly, finding, first, who, word
+from ringdoctor.logs.rules.platform import platform_of
+from ringdoctor.logs.wording import exactly, finding, first, who, with_check, word
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding, Severity
 from ringdoctor.model.names import group, sentence
@@ -18,6 +20,7 @@ _MASKED = "software caused connection abort"
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
+    """Report interfaces that NCCL, Gloo or Open MPI lacked or chose wrongly."""
     log = job.log
     if events := job.fatal(log(Kind.NO_INTERFACE)):
         value = job.value("NCCL_SOCKET_IFNAME")
@@ -28,8 +31,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             if value
             else "NCCL found no interface to use. Nearly always NCCL_SOCKET_IFNAME names one that the node "
             "lacks.",
-            "Name one that `ip -brief address` shows where the job runs, or let NCCL choose:\n"
-            "  unset NCCL_SOCKET_IFNAME",
+            advice.fix("socket.no-interface"),
             context=[job.setting("NCCL_SOCKET_IFNAME")],
         )
     elif events := log(Kind.GLOO_NO_INTERFACE):
@@ -38,8 +40,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             events,
             f"Gloo finds no address on {events[0]['name']}. GLOO_SOCKET_IFNAME takes exact names, and each "
             "must exist.",
-            "Name one that `ip -brief address` shows on that node, or let Gloo choose:\n"
-            "  unset GLOO_SOCKET_IFNAME",
+            advice.socket.no_interface("GLOO_SOCKET_IFNAME"),
         )
     if events := [event for event in job.fatal(log(Kind.MPI_CONNECT)) if odd_address(event["address"])]:
         address = events[0]["address"]
@@ -47,8 +48,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             "socket.wrong-interface",
             events,
             f"Open MPI, not NCCL, tried to reach a peer at {address}, {odd_address(address)}.",
-            "Name the interface that leads to the other nodes:\n"
-            "  export OMPI_MCA_btl_tcp_if_include=INTERFACE",
+            advice.socket.OPEN_MPI_INTERFACE,
             nodes=(),
         )
     yield from _gloo(job)
@@ -57,7 +57,10 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
 
 
 def failed_connections(job: LoggedJob) -> list[Event]:
-    """NCCL retries at INFO level, and a slow peer makes it do so on healthy jobs."""
+    """Return the failed connections that the job did not get past.
+
+    NCCL retries at INFO level, and a slow peer makes it do so on healthy jobs.
+    """
     events = job.log(Kind.CONNECT_FAILED)
     retries = [event for event in events if "retrying" in event.text]
     final = [event for event in events if "retrying" not in event.text]
@@ -67,8 +70,8 @@ def failed_connections(job: LoggedJob) -> list[Event]:
 def _gloo(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     failed = job.fatal(log(Kind.GLOO_CONNECT))
-    fix = "Name the interface that leads to the other nodes, on each node:\n  export GLOO_SOCKET_IFNAME=" + (
-        word(next(iter(_sound_interfaces(job)), "INTERFACE"))
+    fix = advice.socket.name_interface(
+        "GLOO_SOCKET_IFNAME", word(next(iter(_sound_interfaces(job)), "INTERFACE"))
     )
     looped = [event for event in failed if is_loopback(event["address"])]
     if job.spread is not False and (
@@ -95,7 +98,10 @@ def _gloo(job: LoggedJob) -> Iterator[Finding]:
 
 
 def wrong_choice(job: LoggedJob) -> Iterator[Finding]:
-    """A connection failed, and the address at one of its ends shows why. On one node any interface works."""
+    """Report the interface behind a failed connection.
+
+    A connection failed, and the address at one of its ends shows why. On one node any interface works.
+    """
     owners = {address: (name, host) for host in job.hosts.values() for name, address in _endpoints(host)}
     failed = {(event.place, event["address"], event["why"]): event for event in failed_connections(job)}
     for event in failed.values() if job.spread is not False else ():
@@ -142,7 +148,10 @@ def _aside(host: Host, target: str) -> bool:
 
 
 def silent_choice(job: LoggedJob) -> Iterator[Finding]:
-    """No connection is seen to fail, but the job stands still on an interface that cannot work."""
+    """Report an interface that cannot work, in a log that ends while the job starts.
+
+    No connection is seen to fail, but the job stands still on an interface that cannot work.
+    """
     log = job.log
     if job.worked or not job.spread or log.has(Kind.CONNECTED):
         return
@@ -163,6 +172,7 @@ def silent_choice(job: LoggedJob) -> Iterator[Finding]:
 
 
 def blocked(job: LoggedJob) -> Iterator[Finding]:
+    """Report connections between ranks that were rejected or never answered."""
     failed = failed_connections(job) + job.fatal(job.log(Kind.GLOO_CONNECT))
     if events := [event for event in failed if _silent(event) and not is_loopback(event["address"])]:
         address, why = first(events, "address"), events[0]["why"]
@@ -180,9 +190,7 @@ def blocked(job: LoggedJob) -> Iterator[Finding]:
                 else "A firewall does that. So does an address on a network "
                 "that the nodes do not share, which this log cannot rule out."
             ),
-            "Allow TCP between the nodes on all of net.ipv4.ip_local_port_range; the master port is not "
-            "enough. "
-            "To measure every interface in both directions:\n" + check_command(job.members),
+            with_check(advice.fix("socket.blocked", platform_of(job)), job.members),
             context=own(Kind.BOOTSTRAP) if own else (),
             nodes=owners,
         )
@@ -235,22 +243,19 @@ def _wrong(
         else "The log ends before ranks connect."
     )
     sound = [other for other in _sound_interfaces(job) if other != name]
-    fix = "Measure which interface every node can reach:\n" + check_command(job.members)
-    if sound:
-        fix = (
-            "Name the interface that leads to the other nodes:\n"
-            f"  export NCCL_SOCKET_IFNAME={exactly(sound)}\n{fix}"
-        )
+    fix = with_check(advice.socket.name_interface(value=exactly(sound)) if sound else "", job.members)
     chosen = [
         event
         for host in hosts
         for event in (host(Kind.BOOTSTRAP) + host(Kind.SOCKETS))
         if address in event.text
     ]
+    if shared:
+        kind += ", with the same address on several nodes"
     return finding(
         "socket.wrong-interface",
         chosen or failed,
-        f"{used}, {kind}{', with the same address on several nodes' * shared}. {outcome}",
+        f"{used}, {kind}. {outcome}",
         fix,
         context=[*failed, job.setting("NCCL_SOCKET_IFNAME")],
         severity=severity,

@@ -20,6 +20,8 @@ _UNITS = {Kind.TOKENS: "tokens/s per GPU", Kind.FLOPS: "TFLOP/s per GPU"}
 
 
 class Rate(NamedTuple):
+    """A throughput, with the line that states it."""
+
     value: float
     unit: str
     event: Event
@@ -29,6 +31,8 @@ class Rate(NamedTuple):
 
 
 class Test(NamedTuple):
+    """One table of nccl-tests."""
+
     name: str
     rows: list[Event]
 
@@ -42,6 +46,7 @@ def _busbw(row: Event) -> float:
 
 
 def tests(job: LoggedJob) -> list[Test]:
+    """Return the tables of nccl-tests in the log."""
     found: list[Test] = []
     name, previous = "nccl-tests", None
     for event in sorted(
@@ -56,6 +61,7 @@ def tests(job: LoggedJob) -> list[Test]:
 
 
 def table(job: LoggedJob) -> Iterator[Table]:
+    """Give the peak bus bandwidth of each of the tables."""
     rows = [
         [t.name, str(len(t.rows)), f"{_busbw(t.peak):.2f}", f"{int(t.peak['size']):,}"] for t in tests(job)
     ]
@@ -129,6 +135,7 @@ def _on(job: LoggedJob) -> str:
 
 
 def bandwidth(job: LoggedJob) -> Iterator[Finding]:
+    """Report a rank or a peak bandwidth that is slow by the log's own figures."""
     log = job.log
     fix = "Compare each link with what its hardware should give:\n" + check_command(job.members, "bench")
     if slow := [event for event in log(Kind.SLOW_RANK) if float(event["speed"]) < float(event["median"])]:

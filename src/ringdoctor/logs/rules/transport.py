@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import odd_interface
-from ringdoctor.logs.wording import check_command, finding, first, word
+from ringdoctor.logs.rules.platform import platform_of
+from ringdoctor.logs.wording import finding, first, with_check, word
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding, Severity
 from ringdoctor.model.names import listing
@@ -19,7 +21,7 @@ _OWN_FABRIC = re.compile(r"hsn\d")
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
-    """The network that was demanded or chosen does not work."""
+    """Report a network that was demanded or chosen, and does not work."""
     log = job.log
     if (events := log(Kind.NO_NETWORK)) and not log.has(Kind.NO_INTERFACE):
         name = first(events, "name") or job.value("NCCL_NET")
@@ -33,8 +35,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
                 "plugin.failed",
                 events,
                 f"No network plugin{f' named {name}' if name else ''} could be started. {demanded}",
-                "Put the plugin and its libraries on LD_LIBRARY_PATH, or on other hardware:\n"
-                "  unset NCCL_NET",
+                advice.plugin.DEMANDED,
                 context=[
                     job.setting("NCCL_NET"),
                     *log(Kind.PLUGIN_START, Kind.PLUGIN_UNUSABLE, Kind.NO_PLUGIN),
@@ -47,7 +48,10 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
 
 
 def plugin_transfers(job: LoggedJob) -> Iterator[Finding]:
-    """Requests also fail when a peer dies, so this counts only where none is seen to."""
+    """Report a plugin whose transfers failed.
+
+    Requests also fail when a peer dies, so this counts only where none is seen to.
+    """
     if (events := _plugin_errors(job)) and not job.log.has(Kind.PLUGIN_START):
         yield _plugin_broke(job, events)
     elif (
@@ -73,17 +77,13 @@ def _plugin_broke(job: LoggedJob, events: list[Event]) -> Finding:
         "plugin.failed",
         events,
         f"The {name} network plugin{f' ({provider})' if provider else ''} reported an error of its own.",
-        "Use the plugin and libfabric versions, and the variables, that the site prescribes for this NCCL. "
-        "On EFA the security group must allow all traffic to and from itself. "
-        "For the provider's own account:\n"
-        "  export FI_LOG_LEVEL=warn"
-        if name == "OFI"
-        else "Use the plugin version and the variables that its maker prescribes for this NCCL and hardware.",
+        advice.plugin.reported_error(platform_of(job), libfabric=name == "OFI"),
         context=job.log(Kind.PROVIDER)[:1],
     )
 
 
 def slowdowns(job: LoggedJob) -> Iterator[Finding]:
+    """Report a job that ran on TCP, or without GPUDirect RDMA, where it may have had better."""
     if job.spread is False or (job.spread is None and job.log.has(Kind.LOCAL_CHANNEL)):
         return
     # NCCL 2.4 lists its sockets whatever network it goes on to choose.
@@ -101,7 +101,7 @@ def slowdowns(job: LoggedJob) -> Iterator[Finding]:
             "plugin.failed",
             events,
             f"The OFI plugin runs on libfabric's {events[0]['name']} provider, and not on a fast fabric.",
-            "Give the job the fabric's devices, and see FI_PROVIDER. To list them:\n  fi_info -l",
+            advice.plugin.SLOW_PROVIDER,
             severity="warning",
         )
     else:
@@ -120,9 +120,8 @@ def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
         for event in (host(Kind.SOCKETS) or host(Kind.NETWORK) or host(Kind.CHANNEL))[:1]
     ]
     names = [name for host in tcp for name, _ in [*host.sockets, *filter(None, [host.bootstrap])]]
-    over = f" over {listing(name for host in tcp for name, _ in host.sockets)}" * any(
-        host.sockets for host in tcp
-    )
+    interfaces = listing(name for host in tcp for name, _ in host.sockets)
+    over = f" over {interfaces}" if interfaces else ""
     outcome = f"Traffic between nodes goes through TCP{over}, often several times slower."
     hardware = (
         any(map(_INFINIBAND.match, names))
@@ -141,7 +140,7 @@ def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
             "rdma.disabled",
             [switch],
             f"{name}={job.value(name)} turns RDMA off. {outcome}" + _unless(hardware or own_fabric),
-            f"Remove it from the job and from nccl.conf:\n  unset {name}",
+            advice.rdma.switched_off(name),
             context=lines,
             # NCCL then looks for no adapters, so the log cannot show them. The setting is useless or costly.
             severity="warning"
@@ -159,9 +158,7 @@ def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
                 else "The nodes have a fabric that needs a plugin, and none was loaded. "
             )
             + outcome,
-            "Put the site's plugin (aws-ofi-nccl for EFA and Slingshot) and its libfabric on "
-            "LD_LIBRARY_PATH, and give the container the devices. This must list them:\n"
-            "  fi_info -l",
+            advice.plugin.install(platform_of(job)),
             context=lines,
             severity="warning",
         )
@@ -207,8 +204,7 @@ def _no_rdma(job: LoggedJob, lines: list[Event], outcome: str, severity: Severit
             "rdma.library-missing",
             events,
             f"NCCL cannot load {lacking}. {outcome}",
-            "Install both where the job runs (rdma-core on Red Hat):\n"
-            "  apt-get install libibverbs1 ibverbs-providers",
+            advice.fix("rdma.library-missing", platform_of(job)),
             context=lines,
             severity=severity,
         )
@@ -220,10 +216,11 @@ def _no_rdma(job: LoggedJob, lines: list[Event], outcome: str, severity: Severit
         "rdma.no-device",
         log(Kind.ADAPTER_CLOSED, Kind.NO_ADAPTER) or lines,
         f"NCCL {reason}. {outcome}",
-        "A container needs /dev/infiniband and the package ibverbs-providers. To see which piece is "
-        "missing:\n"
-        + check_command(job.members)
-        + (f" --env {word(f'NCCL_IB_HCA={chosen}')}" if chosen else ""),
+        with_check(
+            advice.fix("rdma.no-device", platform_of(job)),
+            job.members,
+            f" --env {word(f'NCCL_IB_HCA={chosen}')}" if chosen else "",
+        ),
         context=[job.setting("NCCL_IB_HCA"), *lines],
         severity=severity,
     )
@@ -246,32 +243,22 @@ def _gpudirect(job: LoggedJob) -> Iterator[Finding]:
         return
     level, possible = job.setting("NCCL_NET_GDR_LEVEL"), log.has(Kind.GDR_POSSIBLE)
     if level and job.value("NCCL_NET_GDR_LEVEL") in ("0", "LOC"):
-        reason, fix = "NCCL_NET_GDR_LEVEL turns it off", "  unset NCCL_NET_GDR_LEVEL"
+        reason, fix = "NCCL_NET_GDR_LEVEL turns it off", advice.rdma.ALLOW_GPUDIRECT
     elif far:
         reason = "the GPU is farther from the adapter than NCCL allows"
-        fix = (
-            "Pair each GPU with its nearest adapter (`nvidia-smi topo -m`), or measure with:\n"
-            "  export NCCL_NET_GDR_LEVEL=SYS"
-        )
+        fix = advice.rdma.FAR_FROM_GPU
     elif log.has(Kind.GDR_LACKING) and not job.gdr:
         level, possible = None, False
         reason = "the OFI plugin does not offer it here"
-        fix = f"Some machines have none. To see whether these could:\n{check_command(job.members)}"
+        fix = with_check(advice.rdma.NO_GPUDIRECT_HERE, job.members)
     else:
         level = None
-        reason = (
-            "the other nodes use it"
-            if job.gdr
-            else "the GPUs support it"
-            if possible
-            else "the log does not show that it is available"
+        reason = "the GPUs support it" if possible else "the log does not show that it is available"
+        if job.gdr:
+            reason = "the other nodes use it"
+        fix = with_check(
+            advice.rdma.FIND_THE_ADAPTER if possible else advice.rdma.GPUDIRECT_NEEDS, job.members
         )
-        needs = (
-            "Look for an adapter that is far from its GPU, or whose driver lacks DMA-BUF"
-            if possible
-            else "It needs nvidia-peermem or DMA-BUF, and an adapter near the GPU"
-        )
-        fix = f"{needs}. To see which it is:\n{check_command(job.members)}"
     available = bool(far or level or job.gdr or possible)
     yield finding(
         "rdma.gdr-off",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.wording import finding
@@ -9,10 +10,6 @@ from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing
 
-_FIX = (
-    "Install the same torch and NCCL on every node, and look for another libnccl in LD_LIBRARY_PATH "
-    "or LD_PRELOAD. Compare:\n  python -c 'import torch; print(torch.__version__, torch.cuda.nccl.version())'"
-)
 _WORDINGS = {
     Kind.NO_PLUGIN: {
         "NET/Plugin : No plugin found (": "2.16 or older",
@@ -27,6 +24,7 @@ _WORDINGS = {
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
+    """Report ranks that state different NCCL releases, or a libnccl that is too old for the program."""
     log = job.log
     places: dict[str, dict[str, Event]] = {}
     for event in log(Kind.VERSION) or [e for e in log(Kind.VERSION_MENTIONED) if "NCCL version" in e.text]:
@@ -42,7 +40,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             "nccl.version-mismatch",
             [next(iter(seen.values())) for _, seen in fewest],
             f"The ranks load different NCCL versions: {told}.",
-            _FIX,
+            advice.fix("nccl.version-mismatch"),
             context=log(Kind.VERSIONS_DIFFER, Kind.BOOTSTRAP_GARBLED),
             nodes=(event.host for _, seen in fewest[:-1] for event in seen.values()),
         )
@@ -50,16 +48,19 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
         codes = [int(events[0][key]) for key in ("one", "other") if events[0][key]]
         told = listing(f"{code // 10000}.{code // 100 % 100}.{code % 100}" for code in codes)
         summary = "The ranks load different NCCL versions" + (f": {told}." if told else ".")
-        yield finding("nccl.version-mismatch", events, summary, _FIX, nodes=())
+        yield finding("nccl.version-mismatch", events, summary, advice.fix("nccl.version-mismatch"), nodes=())
     elif events := log(Kind.OLD_LIBRARY):
         summary = (
             f"The libnccl that gets loaded lacks {events[0]['symbol']}: it is older than the program needs."
         )
-        yield finding("nccl.version-mismatch", events, summary, _FIX)
+        yield finding("nccl.version-mismatch", events, summary, advice.fix("nccl.version-mismatch"))
 
 
 def by_wording(job: LoggedJob) -> Iterator[Finding]:
-    """Older releases print their version on rank 0 alone, but their wording on every rank."""
+    """Report different NCCL releases by the wording of their messages.
+
+    Older releases print their version on rank 0 alone, but their wording on every rank.
+    """
     if job.worked or job.log.has(Kind.CONNECTED):
         return
     for kind, wordings in _WORDINGS.items():
@@ -75,6 +76,6 @@ def by_wording(job: LoggedJob) -> Iterator[Finding]:
                 "nccl.version-mismatch",
                 [next(iter(events.values())) for events in seen.values()],
                 f"The wording of these lines shows different NCCL versions: {told}.",
-                _FIX,
+                advice.fix("nccl.version-mismatch"),
                 nodes=min(seen.values(), key=len),
             )

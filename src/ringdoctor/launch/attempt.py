@@ -14,10 +14,11 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
+from ringdoctor.agent.job import operations
+from ringdoctor.agent.runtime.operation import NoArguments
 from ringdoctor.connectors.target import working_directory
 from ringdoctor.launch import detached, monitor, plans
 from ringdoctor.launch.connection import Connection
@@ -44,7 +45,7 @@ class Approved:
     snapshot: Snapshot
     decision: LaunchDecision
     master: Master
-    prepared: dict[str, Any]
+    prepared: dict[str, operations.Prepared]
     """By node, the answer to `job.prepare`."""
 
 
@@ -114,12 +115,13 @@ class Attempt:
                 detached.remove_spools(supervisor)
             return monitor.conclude(supervisor, outcome)
 
-    def _prepare(self) -> dict[str, Any]:
+    def _prepare(self) -> dict[str, operations.Prepared]:
         """Find the command on each node first, so that a typo costs no check and torchrun loads meanwhile."""
         job = self.job
-        args = {"directory": working_directory(), "file": job.file, "program": job.program}
-        args_of = {node: {**args, "torchrun": not job.exec} for node in self.nodes}
-        prepared = self._session.ask("job.prepare", args_of, self._timeout)
+        args = operations.Prepare(
+            directory=working_directory(), file=job.file, program=job.program, torchrun=not job.exec
+        )
+        prepared = self._session.ask(operations.PREPARE, dict.fromkeys(self.nodes, args), self._timeout)
         missing = [node for node in prepared if "missing" in prepared[node]]
         for why, nodes in group(missing, lambda node: prepared[node]["missing"]).items():
             raise InputError(f"{why} on {fold(nodes)}. `run` copies no files: every node needs its own copy.")
@@ -128,7 +130,7 @@ class Attempt:
     def _save_record(self, checked: Approved) -> RunRecord:
         job, snapshot, prepared = self.job, checked.snapshot, checked.prepared
         places = plans.places(
-            snapshot, checked.master, {node: one["spool"] for node, one in prepared.items()}
+            snapshot, checked.master, {node: one["spool"] or "" for node, one in prepared.items()}
         )
         clocks = self._clock_offsets(list(snapshot.alive))
         for place in places:
@@ -157,7 +159,7 @@ class Attempt:
     def _clock_offsets(self, nodes: list[str]) -> dict[str, float]:
         """Return the least correction that puts each node's time between the question and the last answer."""
         before = time.time()
-        answers = self._session.ask("job.clock", {node: {} for node in nodes}, self._timeout)
+        answers = self._session.ask(operations.CLOCK, dict.fromkeys(nodes, NoArguments()), self._timeout)
         after = time.time()
         return {node: moment - min(max(moment, before), after) for node, moment in answers.items()}
 
@@ -196,8 +198,10 @@ class Attempt:
                 checked.decision.settings.get(place.node, {}),
             )
             plan = plans.plan(job, record.places, index, facts, master, settings)
-            each[place.node] = {"plan": {**plan, "lease": lease}, "traceable": job.stall_timeout is not None}
-        self._session.ask("job.start", each, self._timeout)
+            each[place.node] = operations.Start(
+                plan={**plan, "lease": lease}, traceable=job.stall_timeout is not None
+            )
+        self._session.ask(operations.START, each, self._timeout)
         return self._session.lost.keys().isdisjoint(each)
 
     def _detach(self, checked: Approved) -> Outcome:
@@ -226,7 +230,7 @@ def _without_torch(job: JobSpec, snapshot: Snapshot) -> str | None:
     return f"{python} on {fold(lacking)} has no torch. Choose the job's Python with --python or --setup."
 
 
-def _other_spool(prepared: dict[str, Any]) -> str | None:
+def _other_spool(prepared: operations.Prepared) -> str | None:
     for path, why in prepared["full"].items():
-        return f"cannot write in {path}: {why}. Using {os.path.dirname(prepared['spool'])} instead"
+        return f"cannot write in {path}: {why}. Using {os.path.dirname(prepared['spool'] or '')} instead"
     return None

@@ -8,6 +8,7 @@ import signal
 from collections.abc import Iterator
 from typing import Any
 
+from ringdoctor.agent.job import operations
 from ringdoctor.api.check import open_session
 from ringdoctor.connectors.target import Target
 from ringdoctor.launch import monitor
@@ -38,11 +39,12 @@ def connect_keepers(session: Session, record: RunRecord, address: str, timeout: 
     first, *others = (place.node for place in record.places)
     if not others:
         return []
-    args = {"token": secrets.token_hex(16), "address": address, "port": None}
-    port = session.ask("job.meet", {first: args}, timeout).get(first)
+    args = operations.Meet(token=secrets.token_hex(16), address=address, port=None)
+    port = session.ask(operations.MEET, {first: args}, timeout).get(first)
     if not port:
         return others
-    met = session.ask("job.meet", {node: {**args, "port": port} for node in others}, timeout + 10)
+    joining: operations.Meet = {**args, "port": port}
+    met = session.ask(operations.MEET, dict.fromkeys(others, joining), timeout + 10)
     return [node for node in others if not met.get(node)]
 
 
@@ -100,9 +102,10 @@ def _stop(folder: PathLike | None, grace: float | None, console: Console) -> Out
     details = {"number": signal.SIGTERM, "grace": record.grace, "asked": True}
     with _reconnected(home, record) as session, home.lock() as alone:
         each = {
-            place.node: {"spool": place.spool, "order": "stop", "details": details} for place in record.places
+            place.node: operations.Tell(spool=place.spool, order="stop", details=details)
+            for place in record.places
         }
-        session.ask("job.tell", each, record.timeout)
+        session.ask(operations.TELL, each, record.timeout)
         if alone:
             outcome = _to_the_end(Supervisor(session, record, home, console))
             _require_reached(dict.fromkeys(outcome.unconfirmed, "no confirmation that its processes ended"))
@@ -113,8 +116,8 @@ def _stop(folder: PathLike | None, grace: float | None, console: Console) -> Out
 
 
 def remove_spools(job: Supervisor) -> None:
-    each = {node: {"spool": place.spool} for node, place in job.places.items()}
-    job.session.ask("job.remove", each, job.record.timeout)
+    each = {node: operations.InSpool(spool=place.spool) for node, place in job.places.items()}
+    job.session.ask(operations.REMOVE, each, job.record.timeout)
 
 
 def _ended(home: RunFolder, record: RunRecord, console: Console) -> Outcome:

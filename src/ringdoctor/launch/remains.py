@@ -3,6 +3,7 @@
 import os
 import shlex
 
+from ringdoctor.agent.job import operations
 from ringdoctor.agent.job.keeper import AFTER_FAILURE_SECONDS
 from ringdoctor.agent.runtime.lease import MARGIN_SECONDS, surely_ended_after
 from ringdoctor.launch.lease_renewal import over_links
@@ -14,8 +15,8 @@ def end(job: Supervisor) -> list[str]:
     """End what is left of the job, and return the nodes on which that could not be confirmed."""
     unsure = [node for node, launcher in job.launchers.items() if not launcher.ended]
     grace = min(AFTER_FAILURE_SECONDS, job.record.grace)
-    each = {node: {"spool": job.places[node].spool, "grace": grace} for node in unsure}
-    call = job.session.submit("job_remains.end", each)
+    each = {node: operations.End(spool=job.places[node].spool, grace=grace) for node in unsure}
+    call = job.session.submit(operations.END, each)
     job.session.wait(call, grace + MARGIN_SECONDS + job.record.timeout)
     return [node for node in unsure if call.results.get(node) != []]
 

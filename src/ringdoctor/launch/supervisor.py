@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from ringdoctor.agent.job import journal
+from ringdoctor.agent.job import journal, operations
 from ringdoctor.agent.job.keeper import AFTER_FAILURE_SECONDS
 from ringdoctor.launch.console import Console
 from ringdoctor.launch.lease_renewal import LeaseRenewal
@@ -109,7 +109,7 @@ class Supervisor:
         self._listened = 0.0
         """Seconds of listening to the nodes. A pause or a blocked stdout is not their silence."""
         self._parsers = {node: journal.Parser() for node in self.places}
-        self._reads: dict[str, tuple[Call, float]] = {}
+        self._reads: dict[str, tuple[Call[operations.Journal], float]] = {}
         for node in self.places:
             self._read(node)
 
@@ -186,8 +186,10 @@ class Supervisor:
         return not cause_may_follow
 
     def _tell(self, order: str, **details: Any) -> None:
-        each = {n: {"spool": p.spool, "order": order, "details": details} for n, p in self.places.items()}
-        self.session.submit("job.tell", each)
+        each = {
+            n: operations.Tell(spool=p.spool, order=order, details=details) for n, p in self.places.items()
+        }
+        self.session.submit(operations.TELL, each)
 
     def _on_signal(self, number: int) -> None:
         name = signal.Signals(number).name
@@ -210,13 +212,16 @@ class Supervisor:
         self.stop(number, self.record.grace)
 
     def _read(self, node: str) -> None:
-        args = {"spool": self.places[node].spool, "position": self._parsers[node].position}
-        args |= {"forget": not self.record.detached}
-        args["seconds"] = min(_READ_SECONDS, self.record.link_timeout / 10)
-        args["pause"] = min(len(self.places) / 200, _SETTLE_SECONDS)
-        self._reads[node] = self.session.submit("job.read", {node: args}), self._listened
+        args = operations.Read(
+            spool=self.places[node].spool,
+            position=self._parsers[node].position,
+            forget=not self.record.detached,
+            seconds=min(_READ_SECONDS, self.record.link_timeout / 10),
+            pause=min(len(self.places) / 200, _SETTLE_SECONDS),
+        )
+        self._reads[node] = self.session.submit(operations.READ, {node: args}), self._listened
 
-    def _on_answer(self, node: str, call: Call) -> None:
+    def _on_answer(self, node: str, call: Call[operations.Journal]) -> None:
         packed = call.results.get(node)
         if packed is False:
             full = f"{os.path.dirname(self.places[node].spool)} is full (host.disk-full). Free some space"

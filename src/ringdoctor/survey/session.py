@@ -3,20 +3,13 @@
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic
 
-from ringdoctor.agent.runtime.operation import Arguments, Operation, find
+from ringdoctor.agent.runtime.operation import Arguments, Operation, Result
 from ringdoctor.agent.runtime.wire import Message
 from ringdoctor.connectors.channel import Channel, Lost
 from ringdoctor.model import clock
 from ringdoctor.model.storage import as_utf8
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    Result = TypeVar("Result", default=Any)
-else:
-    from ringdoctor.agent.runtime.operation import Result
 
 Progress = Callable[[str], None]
 
@@ -43,12 +36,8 @@ class Session:
         self._ids = itertools.count(1)
         self._calls: dict[int, Call[Any]] = {}
 
-    def submit(
-        self, operation: Operation[Arguments, Result] | str, args: Mapping[str, Arguments]
-    ) -> Call[Result]:
+    def submit(self, operation: Operation[Arguments, Result], args: Mapping[str, Arguments]) -> Call[Result]:
         """Start `operation` on each node in `args`, with that node's arguments."""
-        if isinstance(operation, str):
-            operation = find(operation) or Operation(operation, "")
         number, call = next(self._ids), Call(operation, {node for node in args if node not in self.lost})
         self._calls[number] = call
         for node in args:
@@ -87,7 +76,7 @@ class Session:
         return call
 
     def ask(
-        self, operation: Operation[Arguments, Result] | str, args: Mapping[str, Arguments], timeout: float
+        self, operation: Operation[Arguments, Result], args: Mapping[str, Arguments], timeout: float
     ) -> dict[str, Result]:
         """The results by node. A node that fails or is late is lost for the rest of the session."""
         call = self.wait(self.submit(operation, args), timeout)

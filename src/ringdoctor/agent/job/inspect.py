@@ -15,7 +15,7 @@ import time
 from typing import Any, Callable
 
 from ..runtime import files
-from ..runtime.core import Agent, describe, operation
+from ..runtime.core import Agent, describe
 from ..runtime.threads import gather
 from . import process_tree
 from . import spool as spools
@@ -25,13 +25,11 @@ SECONDS = 15
 _DUMP_SECONDS = 8
 
 
-@operation
 def processes(agent: Agent, pids: list[int], ras: str | None) -> Inspected:
     """Return the state and stack of any processes of this user, by pid, and what RAS says at `ras`."""
     return _inspect(agent, {str(pid): pid for pid in pids}, ras, {})
 
 
-@operation
 def examine(agent: Agent, spool: str, folder: str, ras: str | None) -> Inspected:
     """Inspect a launched job's ranks, by local rank. Their dumps follow in the journal, under `folder`."""
     plan = spools.load(spool, spools.PLAN)

@@ -14,8 +14,6 @@ from typing import Any, Callable, Mapping, Protocol, TypeVar
 from .operation import find
 from .wire import Message
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 
 class Resource(Protocol):
     """Stays open between operations, until the agent closes it."""
@@ -24,11 +22,6 @@ class Resource(Protocol):
 
 
 Held = TypeVar("Held", bound=Resource)
-
-
-def operation(function: Function) -> Function:
-    """Marks a function that `operations.py` declares."""
-    return function
 
 
 class Agent:

@@ -10,6 +10,7 @@ from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import count, fold, group, listing
 from ringdoctor.model.snapshot import Attempt, RankResult
 from ringdoctor.rules.context import Result, RuleContext, rule
+from ringdoctor.rules.job.first_failure import Suspect, own_failures
 
 _STAGES = ("lost", "start", "rendezvous", "init", "barrier", "all-reduce", "destroy", "done")
 _LIBRARIES = {"nccl": "NCCL", "gloo": "Gloo"}
@@ -38,7 +39,7 @@ def _position(rank: RankResult) -> int:
 def at_fault(attempt: Attempt) -> list[RankResult]:
     """Return the ranks that failed by themselves, else those that failed, else those furthest behind."""
     failed = [rank for rank in attempt.ranks if rank.error]
-    own = [rank for rank in failed if not may_be_echo(_messages(rank))]
+    own = own_failures(Suspect(rank, echo=may_be_echo(_messages(rank))) for rank in failed)
     earliest = min(map(_position, attempt.ranks))
     return own or failed or [rank for rank in attempt.ranks if _position(rank) == earliest]
 

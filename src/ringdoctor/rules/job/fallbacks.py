@@ -39,9 +39,13 @@ _ABOUT_THE_FABRIC = frozenset(
 )
 
 
+def _network(attempt: Attempt) -> str | None:
+    return read_choices(line for rank in attempt.ranks for line in rank.log).network
+
+
 def _fabric_failure(context: RuleContext, failed: Attempt) -> tuple[str, str] | None:
     """Return the cause and the part given up, where the plan has left a fabric that failed for TCP."""
-    network = read_choices(line for rank in failed.ranks for line in rank.log).network
+    network = _network(failed)
     if network is None or network == SOCKET or fixes.FALLBACK not in context.plan.changes:
         return None
     stated = stated_cause(failed) or ""
@@ -52,10 +56,13 @@ def _fabric_failure(context: RuleContext, failed: Attempt) -> tuple[str, str] | 
     return "plugin.failed", f"the {network} plugin"
 
 
-def _repair(context: RuleContext, cause: str, node: str) -> str:
+def _repair(context: RuleContext, failed: Attempt, cause: str, node: str) -> str:
     """Return how to get the part back. The plan already has the setting that runs without it."""
     if cause == "gpu.p2p":
         return advice.gpu.DIRECT_PCI
+    if cause == "plugin.failed":
+        libfabric = plugins.is_libfabric(_network(failed) or "")
+        return advice.plugin.reported_error(context.platform(node), libfabric=libfabric)
     return advice.fix(cause, context.platform(node))
 
 
@@ -81,7 +88,7 @@ def given_up(context: RuleContext) -> Iterator[Result]:
             *evidence_of(failed, culprits),
             *fixes.rows(nodes, lambda node: detours(context.snapshot.facts[node])),
         ],
-        fix=_repair(context, cause, nodes[0]),
+        fix=_repair(context, failed, cause, nodes[0]),
     )
     yield context.with_fix(finding, topic) if topic else fixes.with_fix(context, finding)
 
@@ -122,4 +129,5 @@ def fell_back_unforeseen(context: RuleContext) -> Iterator[Result]:
             ),
         ],
         fix="NCCL's own lines above say what it missed.",
+        variables=fixes.set_on(context, nodes, "NCCL_IB_DISABLE", "NCCL_IB_HCA"),
     )

@@ -26,7 +26,7 @@ from ringdoctor.logs.rules import (
 )
 from ringdoctor.logs.wording import quotes
 from ringdoctor.messages.kinds import Kind
-from ringdoctor.model.findings import SEVERITIES, Finding, NotChecked, Report, Verdict, verdict_of
+from ringdoctor.model.findings import SEVERITIES, Finding, NotChecked, Report, verdict_of
 from ringdoctor.model.names import count
 from ringdoctor.rules.job import flight_recorder, ras
 
@@ -41,32 +41,31 @@ _STATED = (
 )
 
 
-def diagnose(material: Inputs, baseline: Inputs | None = None) -> Report:
-    job = LoggedJob(material.log)
-    details = [overview.scope(job)] if job.log.files else []
-    findings = _causes(job, material)
-    if material.dumps and not findings:
-        details.append(flight_recorder.describe(material.dumps))
-    details += dict.fromkeys(f"NCCL's diagnostics: {event['said']}" for event in job.log(Kind.DIAGNOSTIC)[:5])
-    if findings:
-        details += _echoes(job, findings[0])
+def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
+    """Return the report on a job's logs. With a `baseline`, it also compares the speed of the two."""
+    job = LoggedJob(inputs.log)
+    findings = _causes(job, inputs)
+    details = _details(job, inputs, findings)
     signs = undecided.trouble(job)
-    stuck = any(dump.stuck for dump in material.dumps)
-    named = {found.id for found in findings}
-    slow = [*(() if "rdma.mixed" in named else transport.slowdowns(job)), *speed.bandwidth(job)]
-    skipped = list(material.skipped)
+    causes = {found.id for found in findings}
+    slow = _slowdowns(job, causes, failed_without_cause=bool(signs) and not causes)
+    skipped = list(inputs.skipped)
     if baseline:
         scaling = speed.scaling(job, LoggedJob(baseline.log))
-        details += [scaling] if isinstance(scaling, str) else []
-        slow += [scaling] if isinstance(scaling, Finding) else []
-        skipped += [scaling, *baseline.skipped] if isinstance(scaling, NotChecked) else baseline.skipped
-    for found in slow:
-        if signs and not findings and found.id != "perf.poor-scaling":
-            found.severity = "note"  # slowness is not why the job failed, and must not pass for the answer
-    findings += [f for f in slow if f.id not in named and not (named and f.severity == "note")]
-    otherwise: Verdict = "healthy" if not signs and not stuck and undecided.ended_well(job) else "unknown"
-    verdict = verdict_of(findings, otherwise)
-    stopped_short = bool(job.hosts) and not job.worked and not named and not undecided.outlived_start(job)
+        if isinstance(scaling, Finding):
+            slow.append(scaling)
+        elif isinstance(scaling, NotChecked):
+            skipped.append(scaling)
+        else:
+            details.append(scaling)
+        skipped += baseline.skipped
+    if causes:
+        slow = [found for found in slow if found.id not in causes and found.severity != "note"]
+    findings += slow
+    stuck = any(dump.stuck for dump in inputs.dumps)
+    went_well = not signs and not stuck and undecided.ended_well(job)
+    verdict = verdict_of(findings, "healthy" if went_well else "unknown")
+    stopped_short = bool(job.hosts) and not job.worked and not causes and not undecided.outlived_start(job)
     if verdict == "unknown" or stopped_short:
         findings.insert(0, undecided.explain(job, signs, stuck=stuck))
     findings += overview.harmless(job, findings)
@@ -81,29 +80,52 @@ def diagnose(material: Inputs, baseline: Inputs | None = None) -> Report:
     )
 
 
-def _causes(job: LoggedJob, material: Inputs) -> list[Finding]:
+def _details(job: LoggedJob, inputs: Inputs, causes: list[Finding]) -> list[str]:
+    """Return the report's sentences on what was read, on NCCL's own diagnostics and on echoes."""
+    details = [overview.scope(job)] if job.log.files else []
+    if inputs.dumps and not causes:
+        details.append(flight_recorder.describe(inputs.dumps))
+    details += dict.fromkeys(f"NCCL's diagnostics: {event['said']}" for event in job.log(Kind.DIAGNOSTIC)[:5])
+    if causes:
+        details += _echoes(job, causes[0])
+    return details
+
+
+def _slowdowns(job: LoggedJob, causes: set[str], *, failed_without_cause: bool) -> list[Finding]:
+    """Return what slows the job. Beside an unexplained failure, which they did not cause, these are notes."""
+    slow = [] if "rdma.mixed" in causes else list(transport.slowdowns(job))
+    slow += speed.bandwidth(job)
+    if failed_without_cause:
+        for found in slow:
+            found.severity = "note"
+    return slow
+
+
+def _causes(job: LoggedJob, inputs: Inputs) -> list[Finding]:
+    """Return every fault that a message states, or else the best founded inference."""
     stated: dict[str, Finding] = {}
     for found in chain.from_iterable(rule(job) for rule in _STATED):
         stated.setdefault(found.id, found)
-    return list(stated.values()) or list(islice(_inferences(job, material), 1))
+    return list(stated.values()) or list(islice(_inferences(job, inputs), 1))
 
 
-def _inferences(job: LoggedJob, material: Inputs) -> Iterator[Finding]:
-    """From the best founded to the least. The first is the answer."""
+def _inferences(job: LoggedJob, inputs: Inputs) -> Iterator[Finding]:
+    """Yield the causes that can be inferred, from the best founded to the least."""
     yield from exits.own_errors(job)
     yield from chain(machine.peer_memory(job), hints.call_stacks(job), hints.messages(job))
     yield from sockets.wrong_choice(job)
     yield from chain(rendezvous.unreached(job), rdma.refused(job), rdma.unanswered(job))
     yield from chain(transport.plugin_transfers(job), versions.by_wording(job))
     yield from sockets.blocked(job)
-    yield from flight_recorder.analyse(material.dumps, job.host_of)
-    for status in material.statuses:
+    yield from flight_recorder.analyse(inputs.dumps, job.host_of)
+    for status in inputs.statuses:
         yield from ras.analyse(status, collectives.addresses(job))
     yield from chain(collectives.inferred(job), rendezvous.absentees(job), sockets.silent_choice(job))
     yield from exits.departures(job)
 
 
 def _echoes(job: LoggedJob, cause: Finding) -> list[str]:
+    """Quote two echoes in the cause's evidence, and return a sentence that counts them all."""
     quoted = {(item.file, item.line) for item in cause.evidence}
     echoes = [e for e in job.log(*exits.CLOSED, *exits.TIMED_OUT) if (e.file, e.line) not in quoted]
     if not echoes or cause.severity != "error":

@@ -13,6 +13,8 @@ _ALWAYS_KEPT = 500
 
 
 class Event(Struct, eq=False, gc=False):
+    """One message in one line: its kind, the values that its pattern took, and who printed it."""
+
     kind: Kind
     values: dict[str, str]
     text: str
@@ -34,9 +36,11 @@ class Event(Struct, eq=False, gc=False):
         return self.host or self.file
 
     def follows(self, other: "Event") -> bool:
+        """Return whether this stands below `other` in the same file."""
         return self.file == other.file and self.line > other.line
 
     def quote(self) -> Evidence:
+        """Return the line as evidence for a finding."""
         return Evidence(self.text, self.host, self.file, self.line)
 
 
@@ -53,6 +57,7 @@ class Log(Struct):
     _size: int = 0
 
     def add(self, event: Event) -> None:
+        """Keep an event. Past `MOST_EVENTS` it takes the place of the latest of its kind."""
         events = self.kinds[event.kind]
         if self._size < MOST_EVENTS or len(events) < _ALWAYS_KEPT:
             self._size += 1
@@ -62,20 +67,25 @@ class Log(Struct):
             events[-1] = event
 
     def __call__(self, *kinds: Kind) -> list[Event]:
-        """The events of these kinds, kind by kind and each in the order read."""
+        """Return the events of these kinds, kind by kind and each in the order read."""
         return [event for kind in kinds for event in self.kinds.get(kind, ())]
 
     def has(self, *kinds: Kind) -> bool:
+        """Return whether there is an event of one of these kinds."""
         return any(self.kinds.get(kind) for kind in kinds)
 
     def last_lines(self, *kinds: Kind) -> dict[str, int]:
-        """For each file, the last line with such an event."""
+        """Return for each file the last line with such an event."""
         last: dict[str, int] = {}
         for event in self(*kinds):
             last[event.file] = max(event.line, last.get(event.file, 0))
         return last
 
     def not_followed_by(self, events: list[Event], *kinds: Kind, slack_lines: int = 0) -> list[Event]:
-        """The events that the job did not get past by more than `slack_lines` lines."""
+        """Return the events that no later event of `kinds` follows in their file.
+
+        This drops errors that the job survived. Buffered output can land after a fatal error, so events
+        within `slack_lines` lines do not count as later.
+        """
         last = self.last_lines(*kinds) if events else {}
         return [event for event in events if event.line + slack_lines >= last.get(event.file, 0)]

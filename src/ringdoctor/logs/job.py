@@ -1,7 +1,6 @@
 """The job, rebuilt from its events: who took part, over what, and how far each rank got."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from functools import cached_property
 
@@ -9,7 +8,7 @@ from msgspec import Struct, field
 
 from ringdoctor.logs.events import Event, Log
 from ringdoctor.messages.kinds import Kind
-from ringdoctor.messages.nccl_choices import endpoint
+from ringdoctor.messages.nccl_choices import endpoint, listed_adapters, listed_endpoints
 from ringdoctor.model.findings import JobSummary
 from ringdoctor.nccl import version
 
@@ -18,8 +17,8 @@ WORK = (Kind.PROGRESS, Kind.TOKENS, Kind.FLOPS, Kind.TEST_ROW, Kind.SERVING, Kin
 STEPS = ("Init START", "Init COMPLETE", "Abort COMPLETE", "Destroy COMPLETE")
 
 _BUFFERED_LINES = 300
-_LISTED = re.compile(r"\[\d{1,3}\]([^\s<]{1,160})")
-_ADAPTER = re.compile(r"\[(\d{1,3})\]=?\{?(?:\[\d{1,3}\] )?([\w.+-]{1,60}):\d{1,3}/(IB|RoCE)")
+_MOST_SPELLINGS = 20
+"""A process id under more names than this is that of many containers."""
 _HOST_FACTS = (
     Kind.BOOTSTRAP,
     Kind.SOCKETS,
@@ -44,39 +43,34 @@ class Host(Struct, dict=True):
     @cached_property
     def bootstrap(self) -> tuple[str, str] | None:
         """Interface and address."""
-        return (
-            endpoint(self(Kind.BOOTSTRAP)[0]["endpoint"])
-            if self(Kind.BOOTSTRAP)
-            else next(iter(self.sockets), None)
-        )
+        if events := self(Kind.BOOTSTRAP):
+            return endpoint(events[0]["endpoint"])
+        return self.sockets[0] if self.sockets else None
 
     @cached_property
     def sockets(self) -> list[tuple[str, str]]:
-        lists = sorted((event["list"] for event in self(Kind.SOCKETS)), key=len, reverse=True)
-        items = _LISTED.findall(lists[0]) if lists else []
-        items = items or [
-            event["list"].partition("<")[0] for event in self(Kind.SOCKETS)
-        ]  # to 2.3, one a line
-        return list(dict.fromkeys(map(endpoint, items)))
+        """The interfaces and addresses that NCCL listed for TCP."""
+        lists = [event["list"] for event in self(Kind.SOCKETS)]
+        ends = listed_endpoints(max(lists, key=len, default=""))
+        if not ends:  # up to NCCL 2.3 each has a line of its own
+            ends = [endpoint(text.partition("<")[0]) for text in lists]
+        return list(dict.fromkeys(ends))
 
     @cached_property
     def adapters(self) -> dict[int, tuple[str, str]]:
         """Name and link layer, by NCCL's index."""
         listed = max((event["list"] for event in self(Kind.ADAPTERS)), key=len, default="")
-        return {int(index): (name, link) for index, name, link in _ADAPTER.findall(listed)}
+        return listed_adapters(listed)
 
     @cached_property
     def network(self) -> str | None:
         """NCCL's name for it. Before 2.6 only the channels or the device lists tell."""
         if names := Counter(event["name"] for event in self(Kind.CHANNEL) or self(Kind.NETWORK)):
             return names.most_common(1)[0][0]
-        return (
-            "IB"
-            if self.adapters
-            else "Socket"
-            if self.sockets and self(Kind.NO_ADAPTER) + self(Kind.NO_VERBS)
-            else None
-        )
+        if self.adapters:
+            return "IB"
+        found_no_rdma = self(Kind.NO_ADAPTER) or self(Kind.NO_VERBS)
+        return "Socket" if self.sockets and found_no_rdma else None
 
     @cached_property
     def links(self) -> set[str]:
@@ -91,7 +85,9 @@ class Host(Struct, dict=True):
 
     @cached_property
     def gdr(self) -> bool | None:
-        return any("GDRDMA" in event["flags"] for event in self(Kind.CHANNEL)) if self(Kind.CHANNEL) else None
+        """Whether a channel uses GPUDirect RDMA. None where no channel is logged."""
+        channels = self(Kind.CHANNEL)
+        return any("GDRDMA" in event["flags"] for event in channels) if channels else None
 
     @cached_property
     def versions(self) -> set[str]:
@@ -99,16 +95,12 @@ class Host(Struct, dict=True):
 
 
 class LoggedJob:
+    """A job as its logs show it: its hosts and ranks, their choices, and how far they got."""
+
     def __init__(self, log: Log) -> None:
         self.log = log
         _mend_names(log)
-        sizes = [int(event["ranks"]) for event in log(Kind.INIT, Kind.COMMUNICATOR)]
-        sizes = (
-            sizes
-            or [int(event["rank"]) + 1 for event in log(Kind.TEST_RANK)]
-            or list(map(_size, log(Kind.WORLD)))
-        )
-        self.ranks: int | None = max(sizes, default=None)
+        self.ranks = _world_size(log)
         self.world = [event for event in log(Kind.INIT) if int(event["ranks"]) == self.ranks]
         """The steps of the widest communicator, whose ranks are the job's."""
         self.host_of = {int(e["rank"]): e.host for e in [*log(Kind.TEST_RANK), *self.world] if e.host}
@@ -131,7 +123,8 @@ class LoggedJob:
                 in_file[event.file].add(event.host)
                 if event.task is not None:
                     of_task[event.file, event.task] = event.host
-        alone = len(self.log.files) > 1 or not self.log.has(Kind.CHANNEL)
+        # One file that holds channels between hosts may hold the ranks of them all.
+        file_per_host = len(self.log.files) > 1 or not self.log.has(Kind.CHANNEL)
         for event in events:
             if event.rank is None:
                 event.rank = rank_of.get((event.host, event.pid or 0))
@@ -139,7 +132,7 @@ class LoggedJob:
                 event.host = of_task.get((event.file, event.task))
             if event.host is None and event.rank is not None:
                 event.host = self.host_of.get(event.rank)
-            if event.host is None and len(in_file[event.file]) == 1 and (alone or event.rank is None):
+            if event.host is None and len(in_file[event.file]) == 1 and (file_per_host or event.rank is None):
                 (event.host,) = in_file[event.file]
 
     @cached_property
@@ -167,7 +160,8 @@ class LoggedJob:
             return False
         if self.log.has(Kind.CHANNEL):
             return True
-        return False if self.log.has(Kind.LOCAL_CHANNEL) and self.started and not self.ranks else None
+        only_local = self.log.has(Kind.LOCAL_CHANNEL) and self.started and not self.ranks
+        return False if only_local else None
 
     @cached_property
     def steps(self) -> dict[int, str]:
@@ -183,7 +177,7 @@ class LoggedJob:
 
     @cached_property
     def connects_at_start(self) -> bool:
-        """From 2.22 the connections open only at the first collective, after Init COMPLETE."""
+        """Whether Init COMPLETE proves the connections. From 2.22 they open only at the first collective."""
         known = self.summary().nccl_version
         # The lines have carried a commId since 2.16.
         return version.parse(known) < (2, 22, 0) if known else not any(event["id"] for event in self.world)
@@ -197,17 +191,23 @@ class LoggedJob:
 
     @cached_property
     def failed(self) -> bool:
+        """Whether a process crashed, ended badly or gave up on its peers."""
         exits = any(event["code"] != "0" for event in self.log(Kind.EXIT))
         return exits or self.log.has(
             Kind.WRAPPER, Kind.NCCL_ERROR, Kind.STORE_ERROR, Kind.WATCHDOG, Kind.CRASH
         )
 
     def fatal(self, events: list[Event]) -> list[Event]:
-        """Without the errors that the job outlived. When it dies, buffered output lands after the error."""
-        return self.log.not_followed_by(events, *WORK, slack_lines=_BUFFERED_LINES * self.failed)
+        """Return the events that the job did not outlive.
+
+        When a job dies, its buffered output lands after the error, so a little later progress is excused.
+        """
+        slack = _BUFFERED_LINES if self.failed else 0
+        return self.log.not_followed_by(events, *WORK, slack_lines=slack)
 
     @cached_property
     def gdr(self) -> bool | None:
+        """Whether any host uses GPUDirect RDMA. None where the log does not tell."""
         used = [host.gdr for host in self.hosts.values() if host.gdr is not None]
         if not used and self.spread:
             used = [event["gdr"] == "1" for event in self.log(Kind.CONNECTED) if event["gdr"]]
@@ -220,15 +220,17 @@ class LoggedJob:
         return named if len(named) > 1 else list(self.log.names)
 
     def setting(self, name: str) -> Event | None:
-        """The line that shows a variable's value. NCCL's own word counts for more than a shell's echo."""
+        """Return the line that shows a variable's value. NCCL's own word goes before a shell's echo."""
         events = [e for e in self.log(Kind.SETTING) if name in (e["name"], f"NCCL_{e['short']}")]
         return min(events, key=lambda event: not event["name"], default=None)
 
     def value(self, name: str) -> str:
+        """Return a variable's value, or an empty string where the log does not show it."""
         event = self.setting(name)
         return event["value"].rstrip(".,").strip("'\"") if event else ""
 
     def summary(self) -> JobSummary:
+        """Return the job for the report, with the release and the network that most hosts have."""
         versions = Counter(e["version"] for e in self.log(Kind.VERSION) or self.log(Kind.VERSION_MENTIONED))
         fabrics = Counter(host.fabric for host in self.hosts.values() if host.fabric)
         return JobSummary(
@@ -238,6 +240,16 @@ class LoggedJob:
             network=fabrics.most_common(1)[0][0] if fabrics else None,
             gdr=self.gdr,
         )
+
+
+def _world_size(log: Log) -> int | None:
+    """Return the number of ranks, on NCCL's word, else that of nccl-tests, else the program's."""
+    sizes = (
+        [int(event["ranks"]) for event in log(Kind.INIT, Kind.COMMUNICATOR)]
+        or [int(event["rank"]) + 1 for event in log(Kind.TEST_RANK)]
+        or [_size(event) for event in log(Kind.WORLD)]
+    )
+    return max(sizes, default=None)
 
 
 def _step(event: Event) -> str:
@@ -250,7 +262,7 @@ def _size(event: Event) -> int:
 
 
 def _mend_names(log: Log) -> None:
-    """Torn and glued lines leave pieces of host names. A process id shows whose they are."""
+    """Give each host one name. Torn lines leave pieces of names, and a process id shows whose they are."""
     events = [event for event in log(*log.kinds) if event.host]
     spellings: dict[int, Counter[str]] = defaultdict(Counter)
     for event in events:
@@ -258,7 +270,7 @@ def _mend_names(log: Log) -> None:
             spellings[event.pid][event.host] += 1
     mended = {}
     for names in spellings.values():
-        if 1 < len(names) < 20:
+        if 1 < len(names) < _MOST_SPELLINGS:
             for name, times in names.items():
                 for whole, often in names.items():
                     if often > times and (name.endswith(whole) or whole.endswith(name)):

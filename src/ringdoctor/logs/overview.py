@@ -10,17 +10,16 @@ from ringdoctor.model.findings import Finding, Table
 from ringdoctor.model.names import count, fold, group, ranges
 
 _REACHED = dict(zip(STEPS, ("began init", "finished init", "aborted", "closed"), strict=True))
-_NAMED_IN = {"address": None, "node": None, "name": (Kind.FAILURE_HOST,)}
 
 
 def table(job: LoggedJob) -> Iterator[Table]:
+    """Yield the table of hosts, with one row for those that chose alike and got equally far."""
     hosts = {host.name or "": host for host in job.named}
     ranks = group(map(str, job.host_of), lambda rank: job.host_of[int(rank)])
     rows = []
     for facts, names in group(hosts, lambda name: _facts(job, hosts[name], ranks.get(name, []))).items():
-        rows.append(
-            [fold(names), ranges(int(rank) for name in names for rank in ranks.get(name, [])) or "?", *facts]
-        )
+        numbers = ranges(int(rank) for name in names for rank in ranks.get(name, []))
+        rows.append([fold(names), numbers or "?", *facts])
     if rows:
         yield Table(
             "The job", ["hosts", "ranks", "NCCL", "interface", "network", "GPUDirect", "got to"], rows
@@ -39,6 +38,7 @@ def _facts(job: LoggedJob, host: Host, ranks: list[str]) -> tuple[str, ...]:
 
 
 def scope(job: LoggedJob) -> str:
+    """Return a sentence on how much was read, and from how many of the job's hosts."""
     files = job.log.files
     told = f"Read {count(sum(files.values()), 'line')} in {count(len(files), 'file')}."
     if job.nodes and 0 < len(job.named) < job.nodes:
@@ -47,34 +47,34 @@ def scope(job: LoggedJob) -> str:
 
 
 def harmless(job: LoggedJob, findings: list[Finding]) -> Iterator[Finding]:
-    """Lines that look alarming and had no part in this."""
+    """Yield a note on the lines that look alarming and had no part in the findings."""
     log = job.log
     events = log(Kind.HARMLESS)
-    if not any(found.id.startswith(("rdma.", "plugin.")) for found in findings):
-        spare = job.spread is False or job.summary().network not in ("Socket", None)
-        events = (
-            log(Kind.NO_VERBS, Kind.NO_ADAPTER, Kind.PLUGIN_START, Kind.NO_PROVIDER, Kind.NO_PLUGIN) * spare
-            + events
-        )
-    distinct = list({event.text[-40:].strip("0123456789 "): event for event in reversed(events)}.values())[
-        ::-1
-    ]
+    fabric_blamed = any(found.id.startswith(("rdma.", "plugin.")) for found in findings)
+    lacks_no_fabric = job.spread is False or job.summary().network not in ("Socket", None)
+    if lacks_no_fabric and not fabric_blamed:
+        unneeded = log(Kind.NO_VERBS, Kind.NO_ADAPTER, Kind.PLUGIN_START, Kind.NO_PROVIDER, Kind.NO_PLUGIN)
+        events = unneeded + events
+    by_ending = {event.text[-40:].strip("0123456789 "): event for event in reversed(events)}
+    distinct = list(reversed(by_ending.values()))
     if distinct:
         summary = "These lines look alarming, and are common in jobs that work."
         yield Finding(id="job.harmless", severity="note", summary=summary, evidence=quotes(distinct, 6))
 
 
 def names(job: LoggedJob) -> dict[str, list[str]]:
-    """Every host name in the log, with the longer spellings of each."""
+    """Return every host name in the log, with the longer spellings of each."""
     log = job.log
     seen = dict(log.names)
     for event in log(*log.kinds):
-        stated = [event[key] for key, kinds in _NAMED_IN.items() if kinds is None or event.kind in kinds]
-        seen.update(dict.fromkeys(filter(None, [event.host, event["host"], *stated])))
+        stated = [event.host, event["host"], event["address"], event["node"]]
+        if event.kind == Kind.FAILURE_HOST:
+            stated.append(event["name"])
+        seen.update(dict.fromkeys(filter(None, stated)))
     nodes: dict[str, list[str]] = {}
     for name in (name.removeprefix("::ffff:") for name in seen):
         if not is_address(name) and not name.startswith("localhost"):
             short = name.partition(".")[0]
             key = short if short in seen else name
-            nodes.setdefault(key, []).extend([name] * (name != key) + [short] * (short != key))
+            nodes.setdefault(key, []).extend(spelling for spelling in (name, short) if spelling != key)
     return nodes

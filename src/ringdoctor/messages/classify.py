@@ -66,10 +66,16 @@ def without_header(line: str) -> str:
 
 def cause_of(messages: Iterable[Message]) -> str | None:
     """Return the id of the cause to fix first among those that the messages state, or None."""
-    stated = [message for message in messages if message.cause not in NO_CAUSE]
-    if any(message.kind in (Kind.NVLS, Kind.P2P) for message in stated):
+    said = list(messages)
+    kinds = {message.kind for message in said}
+    overruled = set()
+    if kinds & {Kind.NVLS, Kind.P2P}:
         # These transports pass device numbers of their own, and torch repeats the error without its source.
-        stated = [message for message in stated if message.kind != Kind.ORDINAL]
+        overruled.add(Kind.ORDINAL)
+    if Kind.PLUGIN_START in kinds:
+        # A plugin that cannot start leaves the job to the next network.
+        overruled.add(Kind.PLUGIN_ERROR)
+    stated = [message for message in said if message.cause not in NO_CAUSE and message.kind not in overruled]
     return min((message.cause for message in stated), key=_precedence, default=None)
 
 

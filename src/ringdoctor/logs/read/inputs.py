@@ -15,8 +15,13 @@ from ringdoctor.model.findings import NotChecked
 from ringdoctor.model.job import Dump, RasStatus
 from ringdoctor.model.text import decode
 
+_BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"
+"""White space, zeros and the bytes of byte order marks."""
+
 
 class Inputs(Struct):
+    """The events, dumps and RAS reports that were read, and the files that could not be."""
+
     log: Log
     dumps: list[Dump] = []
     statuses: list[RasStatus] = []
@@ -24,44 +29,45 @@ class Inputs(Struct):
 
 
 def read(paths: Iterable[str | os.PathLike[str]], but: str | os.PathLike[str] | None = None) -> Inputs:
-    """One unusable file among others is listed. With nothing else to read, it is an error.
+    """Read the files and folders, leaving out `but` where a folder holds it.
 
-    `but` is left out where a folder holds it.
+    One unusable file among others is listed. With nothing else to read, it is an error.
     """
     others = {os.path.realpath(source.name) for source in find([but] if but else [])}
     given = list(paths)
     bytes(16 * BLOCK)  # after freeing this, glibc keeps each block's memory for the next one
     scanner = Scanner()
-    material = Inputs(scanner.log)
+    inputs = Inputs(scanner.log)
     refused: list[NotChecked] = []
     for source in find(given):
         if not source.named and others and os.path.realpath(source.name) in others:
             continue
         try:
             with opened(source) as stream:
-                if why := _take(source, stream, scanner, material):
+                if why := _take(source, stream, scanner, inputs):
                     refused.append(NotChecked(source.name, why))
-                    material.skipped += refused[-1:] * source.named
-                material.skipped += [NotChecked(f"the end of {source.name}", why) for why in stream.damage]
+                    if source.named:
+                        inputs.skipped.append(refused[-1])
+                inputs.skipped += [NotChecked(f"the end of {source.name}", why) for why in stream.damage]
         except (OSError, InputError) as error:
             why = getattr(error, "strerror", None) or str(error).removeprefix(f"{source.name}: ")
             refused.append(NotChecked(source.name, why))
-            material.skipped.append(refused[-1])
-    if not (material.log.files or material.dumps or material.statuses):
+            inputs.skipped.append(refused[-1])
+    if not (inputs.log.files or inputs.dumps or inputs.statuses):
         reasons = "; ".join(f"{item.what}: {item.why}" for item in refused[:3])
         raise InputError(f"no log to read. {reasons or 'No log file is in ' + ', '.join(map(str, given))}")
-    return material
+    return inputs
 
 
-def _take(source: Source, stream: Stream, scanner: Scanner, material: Inputs) -> str | None:
-    """Returns why the source is of no use."""
+def _take(source: Source, stream: Stream, scanner: Scanner, inputs: Inputs) -> str | None:
+    """Add a source to the inputs, or return why it is of no use."""
     start = stream.start
-    if not start.strip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe") and len(start) < 1 << 16:
+    if not start.strip(_BLANK) and len(start) < 1 << 16:
         return f"it cannot be unpacked ({stream.damage.pop()})" if stream.damage else "it is empty"
     if flight_recorder.looks_like_dump(start):
-        material.dumps.append(flight_recorder.load(_whole(stream), source.name))
+        inputs.dumps.append(flight_recorder.load(_whole(stream), source.name))
     elif ras.looks_like_json(start):
-        material.statuses.append(ras.read_status(decode(_whole(stream)), source.name))
+        inputs.statuses.append(ras.read_status(decode(_whole(stream)), source.name))
     elif stream.binary:
         return "it is binary, not a text log or a Flight Recorder dump"
     elif not source.named and source.name.endswith((".json", ".json.gz")) and not _records(start):

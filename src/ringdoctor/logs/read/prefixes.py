@@ -56,6 +56,8 @@ _RECORD_KEYS = ("log", "event", "message", "msg", "MESSAGE", "textPayload")
 
 
 class Line(NamedTuple):
+    """A line without its prefixes, and what they said about who printed it."""
+
     text: str
     host: str | None = None
     rank: int | None = None
@@ -66,7 +68,7 @@ class Line(NamedTuple):
 
 
 def unwrap(raw: str) -> list[str]:
-    """The lines that were printed, without colours and out of their JSON record."""
+    """Return the lines that were printed, without colours and out of their JSON record."""
     texts = _record(raw) if raw.startswith('{"') else None
     if texts is None:
         texts = raw.split("\\n") if "\\n" in raw else [raw]
@@ -74,6 +76,7 @@ def unwrap(raw: str) -> list[str]:
 
 
 def is_record(raw: str) -> bool:
+    """Return whether the line is a log collector's JSON record."""
     return _record(raw) is not None
 
 
@@ -86,7 +89,7 @@ def _plain(text: str) -> str:
 
 
 def _record(raw: str) -> list[str] | None:
-    """Docker's, journald's, Airflow's and torch elastic's JSON."""
+    """Return the lines in a JSON record of Docker, journald, Airflow or torch elastic, or None."""
     try:
         record: Any = json.loads(raw)
         body = next(record[key] for key in _RECORD_KEYS if key in record)
@@ -98,7 +101,7 @@ def _record(raw: str) -> list[str] | None:
 
 
 def peel(text: str, hosts: Mapping[int, str] | None = None) -> list[Line]:
-    """Usually one line. Ranks that write at once glue theirs together, and those come apart here.
+    """Take off the prefixes, and part the lines that ranks glued together by writing at once.
 
     `hosts`, by process id, tells where a host's name begins when the line before it ends in a word.
     """
@@ -144,7 +147,7 @@ def _peel(text: str) -> Line:
 
 
 def _is_host(name: str) -> bool:
-    """Nothing marks `name: ` as a host. Cluster nodes have a number, and words like `step1` are known."""
+    """Guess whether `name: ` is a host. Cluster nodes have a number, and words like `step1` are known."""
     if _IPV4.fullmatch(name):
         return True
     return any(map(str.isdigit, name)) and (name[:3] == "gpu" or not _NOT_A_HOST.match(name))

@@ -28,6 +28,9 @@ _BARREN_COST = 100
 _PASTED = 1 << 17
 """A file of fewer bytes may have been copied from a terminal."""
 
+_TAIL = 100
+"""Lines at a block's end in which the program's own last words are sought."""
+
 _DIGITS = b"0123456789abcdef"
 _REDRAWN = b"\x01"
 _CACHE_BYTES = 32 << 20
@@ -52,13 +55,16 @@ class _Shape:
 
     @property
     def awake(self) -> bool:
+        """Whether lines of this shape are still looked at one by one."""
         return self.left > 0 and self.repeats <= _PATIENCE
 
     def told_of(self, kinds: set[Kind]) -> None:
+        """Count a line that held these kinds against the shape's allowance."""
         self.matters = not kinds <= _ROUTINE
         self.left -= 1 if self.matters else _BARREN_COST
 
     def is_news(self, line: bytes) -> bool:
+        """Return whether the line may say something that its shape has not said, and remember it."""
         if self.left <= 0:
             return False
         gist = _gist(line)
@@ -72,7 +78,7 @@ class _Shape:
 
 
 def _gist(line: bytes) -> bytes:
-    """An INFO line without what differs between a host's processes, channels and communicators."""
+    """Return an INFO line without what differs between a host's processes, channels and communicators."""
     head, info, message = line.partition(b" NCCL INFO ")
     if not info or len(message) > 2000 or message.find(b" NCCL ") >= 0:  # on bytes, `in` is much slower
         return b""
@@ -84,6 +90,8 @@ def _gist(line: bytes) -> bytes:
 
 
 class Scanner:
+    """Reads one job's files, one after another, and gathers their events in `log`."""
+
     def __init__(self) -> None:
         self.log = Log()
         self._dull: set[bytes] = set()
@@ -94,10 +102,12 @@ class Scanner:
         self._speaker: str | None = None
 
     def read(self, name: str, blocks: Iterable[bytes]) -> None:
+        """Read one file, given as blocks of whole lines."""
         self._file, self._speaker = name, None
         lines = 0
         for block in blocks:
-            lines = self._block(rejoin(block) if not lines and len(block) < _PASTED else block, lines)
+            may_be_pasted = not lines and len(block) < _PASTED
+            lines = self._block(rejoin(block) if may_be_pasted else block, lines)
             if self._cached > _CACHE_BYTES:
                 self._catch_up()
                 self._dull.clear()
@@ -113,9 +123,10 @@ class Scanner:
         self._shapes.clear()
 
     def _block(self, block: bytes, before: int) -> int:
+        """Read a block that follows `before` lines, and return the number of its last line."""
         block, shapes, numbers = _split(block, before)
         last = _last_places(shapes, set(shapes) - self._dull)
-        lines = _from(block, len(shapes), min([len(shapes) - 100, *last.values()]))
+        lines = _from(block, len(shapes), min([len(shapes) - _TAIL, *last.values()]))
         for key in last.keys() - self._shapes.keys():
             self._judge(key, lines[last[key]])
         known = {key: self._shapes[key] for key in last if key in self._shapes}
@@ -133,14 +144,14 @@ class Scanner:
                     shape.unread = None if at == last[shapes[at]] else shape.unread
                 elif shape.left <= 0:
                     awake.discard(shapes[at])
-        for at in reversed(range(max(0, len(shapes) - 100), len(shapes))):
+        for at in reversed(range(max(0, len(shapes) - _TAIL), len(shapes))):
             ours = shapes[at] in known or shapes[at].find(b"CCL") >= 0
             if not ours and self._output(lines[at], numbers[at]):
                 break
         return numbers[-1] - 1
 
     def _judge(self, key: bytes, raw: bytes) -> None:
-        """Candidates are chosen by words alone, so the answer holds for every line of the shape."""
+        """Decide from one line whether its shape can mean anything. Candidates go by words alone."""
         if any(map(messages.candidates, unwrap(_decode(raw)))):
             self._shapes[key] = _Shape()
             self._cached += 600 + len(raw)
@@ -157,7 +168,7 @@ class Scanner:
         return True
 
     def _line(self, raw: bytes, number: int) -> set[Kind]:
-        """Returns the kinds of event that the line held."""
+        """Add a line's events to the log, and return their kinds."""
         kinds = set()
         for printed in unwrap(_decode(raw)):
             for line in peel(printed, self._hosts):

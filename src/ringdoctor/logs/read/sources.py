@@ -29,6 +29,8 @@ _NOT_LOGS = re.compile(
 
 
 class Source(Struct):
+    """One file to read, or standard input."""
+
     name: str
     path: str | None
     """None for standard input."""
@@ -45,25 +47,27 @@ class Stream(Struct):
 
     @property
     def binary(self) -> bool:
+        """Whether its start holds too many control characters for text."""
         if encoding_of(self.start).startswith(("utf-16", "utf-32")):
             return False
-        sample = re.sub(
-            rb"\0+", b"\0", self.start.lstrip(b"\0")[:8192]
-        )  # a crash leaves runs of zeros in a log
+        # A crash leaves runs of zeros in a log.
+        sample = re.sub(rb"\0+", b"\0", self.start.lstrip(b"\0")[:8192])
         return len(sample) - len(sample.translate(None, _CONTROL)) > 0.04 * len(sample)
 
     def raw(self) -> Iterator[bytes]:
+        """Yield the blocks as they are, after decompression."""
         yield self.start
         while block := _read(self.file, self.damage):
             yield block
 
     def blocks(self) -> Iterator[bytes]:
-        """Whole lines. A carriage return counts as an end, so that a progress bar is never held in full."""
+        """Yield whole lines. A carriage return is an end too, so that no progress bar is held in full."""
         rest = b""
         for block in _as_utf8(self.raw(), encoding_of(self.start)):
             data = block if b"\n" in self.start else block.replace(b"\r", b"\n")
             end = data.rfind(b"\n") + 1
-            if end := data.rfind(b"\r", end, -1) + 1 or end:
+            end = max(end, data.rfind(b"\r", end, -1) + 1)
+            if end:
                 yield rest + memoryview(data)[:end]
                 rest = b""
             rest = shorten(rest + data[end:])
@@ -72,12 +76,13 @@ class Stream(Struct):
 
 
 def shorten(line: bytes) -> bytes:
+    """Return the line, without its middle if it is longer than `LONGEST_LINE`."""
     half = LONGEST_LINE // 2
     return line if len(line) <= LONGEST_LINE else line[:half] + b" " + line[1 - half :]
 
 
 def find(paths: Iterable[str | os.PathLike[str]]) -> list[Source]:
-    """Each file once. Folders are searched in depth, without following links to other folders."""
+    """Return each file once. Folders are searched in depth, without following links to other folders."""
     found: dict[str, Source] = {}
     for given in [os.fspath(path) for path in paths]:
         if given == "-":
@@ -113,6 +118,7 @@ def _natural(name: str) -> str:
 
 @contextmanager
 def opened(source: Source) -> Iterator[Stream]:
+    """Open a source, and unpack it if it is gzip, bzip2 or xz."""
     with ExitStack() as stack:
         file: Any = sys.stdin.buffer if source.path is None else stack.enter_context(open(source.path, "rb"))
         magic = file.peek(8) if hasattr(file, "peek") else b""
@@ -124,7 +130,7 @@ def opened(source: Source) -> Iterator[Stream]:
 
 
 def _read(file: Any, damage: list[str]) -> bytes:
-    """A block. Small reads keep what comes before the damage in an archive that was cut short."""
+    """Return a block. Small reads keep what comes before the damage in an archive that was cut short."""
     parts: list[bytes] = []
     wanted = BLOCK
     try:

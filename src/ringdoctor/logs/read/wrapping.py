@@ -31,7 +31,7 @@ def rejoin(block: bytes) -> bytes:
 
 
 def _may_go_on(line: str, after: str) -> bool:
-    """A padded line has ended, and one with a prefix of its own is a new one."""
+    """Return whether `after` may continue the line: not after padding, nor with a prefix of its own."""
     return (
         bool(after)
         and not line.endswith("  ")
@@ -40,7 +40,7 @@ def _may_go_on(line: str, after: str) -> bool:
 
 
 def _told(text: str) -> set[tuple[str, str]]:
-    """The exact kinds of trouble in a line, and the names of the values that come with each."""
+    """Return the exact kinds of trouble in a line, and the names of the values that come with each."""
     return {
         (kind, name)
         for printed in unwrap(text)

@@ -59,7 +59,9 @@ def _own_failure(own: list[RankFailure], logs: JobLogs) -> Blame:
 
 def _specific(explained: list[Finding], node: str) -> list[Finding]:
     """Keep the causes that say more than that a rank failed, such as a GPU that is out of memory."""
-    return [replace(finding, nodes=[node]) for finding in explained if not finding.id.startswith("job.")]
+    own = [replace(finding, nodes=[node]) for finding in explained if not finding.id.startswith("job.")]
+    # The rank that notices a mismatch need not be the one that differs, so that finding keeps its nodes.
+    return own + [finding for finding in explained if finding.id == "job.collective-mismatch"]
 
 
 def _broken_launcher(sample: JobSample, suspects: list[Suspect[RankFailure]]) -> RankSample | None:

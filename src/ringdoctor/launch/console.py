@@ -11,7 +11,7 @@ import click
 from ringdoctor.launch.outlet import Outlet
 from ringdoctor.model.findings import Report
 from ringdoctor.model.text import printable, printable_output
-from ringdoctor.report import render
+from ringdoctor.report.text import without_verdict
 
 
 class Console:
@@ -56,7 +56,7 @@ class Console:
 
     def show(self, report: Report) -> None:
         """Print findings while the job goes on, without the verdict of a whole report."""
-        text = render(self._prepare(report)).rpartition("\n\n")[0]
+        text = without_verdict(self._prepare(report))
         plain = os.environ.get("NO_COLOR") or not sys.stderr.isatty()
         self._put(sys.stderr, f"{click.unstyle(text) if plain else text}\n\n".encode(errors="replace"))
 

@@ -21,6 +21,12 @@ COLOURS = {
 
 
 def render(report: Report) -> str:
+    verdict = style(report.verdict, fg=COLOURS[report.verdict], bold=True)
+    return "\n\n".join(filter(None, [without_verdict(report), f"{verdict}: {phrases.headline(report)}"]))
+
+
+def without_verdict(report: Report) -> str:
+    """Return the report's text up to its last line, the verdict."""
     blocks = [finding_lines(finding, report) for finding in report.findings]
     for matrix in grid.worth_showing(report):
         lines = grid.lines(matrix, lambda cell: style(cell, fg="red", bold=True))
@@ -33,8 +39,6 @@ def render(report: Report) -> str:
         blocks.append([style("Not checked", bold=True), *(line for lines in skipped for line in lines)])
     if report.settings:
         blocks.append(_table(Table("Settings", [], phrases.settings_rows(report))))
-    verdict = style(report.verdict, fg=COLOURS[report.verdict], bold=True)
-    blocks.append([f"{verdict}: {phrases.headline(report)}"])
     return "\n\n".join("\n".join(block) for block in blocks)
 
 

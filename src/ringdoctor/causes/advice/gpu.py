@@ -9,6 +9,8 @@ ONE_RANK_EACH = (
     "Start no more ranks on a node than it has GPUs, and before the first collective call:\n"
     '  torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))'
 )
+SEE_EVERY_GPU = "See that CUDA_VISIBLE_DEVICES names all of the node's GPUs."
+WITHOUT_GPUS = "Without GPUs, use the gloo backend."
 OWN_IDENTITY = "If these logs come from different machines, give each its own host name or NCCL_HOSTID."
 MACHINE_ONCE = "List each machine once."
 GPU_ONCE = "Name each GPU once, and start as many ranks as there are GPUs."

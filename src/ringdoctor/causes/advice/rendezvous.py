@@ -31,6 +31,14 @@ def master_address(host: str | None = None) -> str:
     return f"Set --master-addr (or MASTER_ADDR) to an address of {node} that every node can reach."
 
 
+def master_in_a_script() -> str:
+    """Return how a launch script finds the master's address."""
+    return (
+        f"{master_address()} In a SLURM batch script:\n"
+        '  MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'
+    )
+
+
 def torchrun_flags(addr: str, port: int) -> str:
     """Return how to tell torchrun of a master that works."""
     return f"With torchrun, use `--master-addr {addr} --master-port {port}`."

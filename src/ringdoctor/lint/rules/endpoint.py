@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import PurePath
 
+from ringdoctor.causes import advice
 from ringdoctor.lint.facts import KUBEFLOW, Facts, Launch
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
@@ -15,10 +16,6 @@ from ringdoctor.rules.env.problem import Problem
 _LOOPBACK = re.compile(r"(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[?::1\]?)(?::.*)?")
 _INIT_METHOD = re.compile(r"--(?:dist[-_]url|init[-_]method)=tcp://(.*)")
 _NAMED_FOR_A_NODE = re.compile(r"(?i)(?:node|rank|machine|host)[-_]?[01](?!\d)|master|head")
-_FIRST_NODE = (
-    "Use an address of the first node. In a SLURM batch script:\n"
-    '  MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'
-)
 
 
 def _address(launch: Launch) -> Text | None:
@@ -72,7 +69,7 @@ class _Endpoints:
         if address and own_host and launch.tool in TOOLS:
             if several or launch.options.get("nnodes", Text()).s == NODE_COUNT:
                 summary = "Each task expands this to its own host, so every node waits at a different master."
-                problem = Problem("launch.endpoint", "error", summary, _FIRST_NODE)
+                problem = Problem("launch.endpoint", "error", summary, advice.rendezvous.master_in_a_script())
                 yield Remark(problem, address.start, (launch.at,))
         elif several and "standalone" in launch.options:
             summary = (
@@ -83,7 +80,9 @@ class _Endpoints:
         elif several and address and _LOOPBACK.fullmatch(address.s):
             summary = "The master's address is loopback, which leads to the master only on its own node."
             if severity := self._loopback_severity(launch):
-                problem = Problem("rendezvous.loopback", severity, summary, _FIRST_NODE)
+                problem = Problem(
+                    "rendezvous.loopback", severity, summary, advice.rendezvous.master_in_a_script()
+                )
                 yield Remark(problem, address.start, (launch.at,))
         elif several and not address and launch.tool == "torchrun" and not launch.has_hidden_options:
             yield from self._missing(launch)
@@ -132,7 +131,11 @@ def _disagreements(launch: Launch, address: Text | None) -> Iterator[Remark]:
     """Values that cannot bring several nodes to one place."""
     if address and address.s.partition(":")[0] == NODE_LIST:
         summary = "This is the list of all nodes, such as gpu[01-04], and no host has that name."
-        yield Remark(Problem("launch.endpoint", "error", summary, _FIRST_NODE), address.start, (launch.at,))
+        yield Remark(
+            Problem("launch.endpoint", "error", summary, advice.rendezvous.master_in_a_script()),
+            address.start,
+            (launch.at,),
+        )
     if launch.tool != "torchrun" or "standalone" in launch.options:
         return
     meeting = "master_port" if launch.static and "rdzv_endpoint" not in launch.options else "rdzv_endpoint"

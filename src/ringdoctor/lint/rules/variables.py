@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from ringdoctor.causes import advice
 from ringdoctor.lint.facts import Facts, Launch, Loss, LostBy, Setting
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.rules import losses
@@ -138,7 +139,7 @@ class _Surroundings:
             summary = (
                 f"{assignment(name, value)} turns InfiniBand and RoCE off, so nodes that have them use TCP."
             )
-            fix = "Remove it. NCCL falls back to TCP by itself where there is no RDMA adapter."
+            fix = advice.fix("rdma.disabled")
             mild = doubtful or self._likely_one_node or self._without_rdma or self._benchmark
             mild |= self._other_fabric and name == "NCCL_IB_DISABLE"
             yield Remark(Problem("rdma.disabled", "note" if mild else "warning", summary, fix), at)

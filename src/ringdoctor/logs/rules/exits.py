@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
-from ringdoctor.logs.wording import finding, first, who, word
+from ringdoctor.logs.wording import finding, first, who
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import sentence
@@ -117,8 +118,7 @@ def _deaths(job: LoggedJob) -> Iterator[Finding]:
             killed,
             f"{sentence(name)} was ended by SIGKILL, with no error of its own. Nearly always the kernel does "
             "that when main memory runs out. The log cannot rule out a person or a scheduler.",
-            "Confirm it on the node, then request more memory or use less:\n"
-            f"  {f'ssh {word(host)} ' if host else ''}dmesg -T | grep -i -E 'killed process|oom'",
+            advice.host.out_of_memory(host),
             nodes=[host],
         )
     elif crashed and is_distributed(job) and not log.has(Kind.WATCHDOG):

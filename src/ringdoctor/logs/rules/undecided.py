@@ -37,6 +37,8 @@ _GRAVE = (
 
 
 class Doubt(NamedTuple):
+    """What a log shows, the causes that it leaves open, and the next step."""
+
     seen: str
     likely: list[str]
     events: list[Event]
@@ -84,7 +86,10 @@ def outlived_start(job: LoggedJob) -> bool:
 
 
 def explain(job: LoggedJob, signs: list[Event], *, stuck: bool) -> Finding:
-    """`stuck` says that Flight Recorder dumps agree, and show a collective that never ended."""
+    """Report what a log without a cause shows, the likely causes, and how to tell them apart.
+
+    `stuck` says that Flight Recorder dumps agree, and show a collective that never ended.
+    """
     foreign = not is_distributed(job) and all(
         event.kind in (Kind.TRACEBACK, Kind.EXCEPTION) for event in signs
     )

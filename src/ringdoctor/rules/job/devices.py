@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import ranks_text
-
-_FIX = "Start at most one rank for each GPU of a node, and see that CUDA_VISIBLE_DEVICES names them all."
 
 
 def clashes(devices: Iterable[tuple[str, str | None]]) -> Iterator[Finding]:
@@ -24,7 +23,7 @@ def clashes(devices: Iterable[tuple[str, str | None]]) -> Iterator[Finding]:
             nodes=list(without),
             summary="The backend is NCCL, and some ranks ask for a GPU that torch does not see.",
             evidence=[Evidence(ranks_text(ranks), node) for node, ranks in without.items()],
-            fix=f"{_FIX} Without GPUs, use the gloo backend.",
+            fix=f"{advice.fix('gpu.invalid-ordinal')}\n{advice.gpu.SEE_EVERY_GPU} {advice.gpu.WITHOUT_GPUS}",
         )
     if shared := {place: ranks for place, ranks in users.items() if place[1] and len(ranks) > 1}:
         yield Finding(
@@ -33,5 +32,5 @@ def clashes(devices: Iterable[tuple[str, str | None]]) -> Iterator[Finding]:
             nodes=list(dict.fromkeys(node for node, _ in shared)),
             summary='Several ranks would use one GPU. NCCL would stop with "Duplicate GPU detected".',
             evidence=[Evidence(f"{ranks_text(r)}\tGPU {gpu}", node) for (node, gpu), r in shared.items()],
-            fix=_FIX,
+            fix=f"{advice.fix('gpu.duplicate')}\n{advice.gpu.SEE_EVERY_GPU}",
         )

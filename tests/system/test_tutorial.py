@@ -31,6 +31,7 @@ def as_pattern(shown):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(520)
 @pytest.mark.usefixtures("lab")
 def test_pasting_the_tutorial_prints_what_it_shows():
     need_module("torch")

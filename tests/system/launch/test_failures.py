@@ -17,7 +17,7 @@ CLOSED = "RuntimeError('[gloo/transport/tcp/pair.cc:553] Connection closed by pe
 
 
 @pytest.fixture
-def ranks(pair, run, tmp_path):
+def ranks(pair, run, tmp_path, monkeypatch):
     """Runs one program as rank 0 and another as rank 1, from the same moment. Its samples must replay."""
 
     def start(first, second, *options):
@@ -29,7 +29,8 @@ def ranks(pair, run, tmp_path):
         )
         report = report_of(done)
         if done.returncode:
-            replayed = replay(recordings.find(tmp_path / "logs"))
+            monkeypatch.chdir(tmp_path)  # evidence names files as the folder was named
+            replayed = replay(recordings.find("logs"))
             assert msgspec.json.decode(msgspec.json.encode(replayed.findings)) == report["findings"]
         return done.returncode, report
 

@@ -8,6 +8,7 @@ from ringdoctor import InputError
 from ringdoctor.api.replay import replay
 from ringdoctor.model import recordings
 from tests.support.cli import alarms, report_of, ringdoctor
+from tests.support.needs import ROOT
 from tests.support.samples import LOADING, rank, sample, store
 
 FROZEN = sample(rank(0, stack=0), rank(1, state="T"), stacks=[LOADING])
@@ -47,3 +48,16 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, old, new, said):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InputError, match=said):
         replay(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "summary"),
+    [
+        ("asleep", "The others are waiting for rank 1 on node02. It is at /home/me/job.py:11 in <module>."),
+        ("raised", "Rank 1 on node02 failed first: ValueError: batch 7 has no labels"),
+    ],
+)
+def test_samples_of_real_jobs_replay(name, summary):
+    """`run` stored these for torchrun and Gloo on two lab hosts. Only their paths were shortened."""
+    (finding,) = replay(ROOT / f"tests/data/samples/gloo-rank-{name}.samples.json").findings
+    assert (finding.nodes, finding.summary) == (["node02"], summary)

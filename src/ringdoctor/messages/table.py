@@ -5,10 +5,10 @@ repetition is bounded, so that time stays linear. Of the rows of one kind the fi
 row for one error number stands before the row for all others.
 """
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 from string import Template
 
 from ringdoctor.messages.fragments import FRAGMENTS
@@ -65,7 +65,9 @@ def every() -> list[Message]:
     """Return the whole table, in order."""
     messages: list[Message] = []
     for name in _FILES:
-        _heading, *rows = Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines()
+        # Importing pathlib would slow the start of `explain`.
+        with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
+            _heading, *rows = file.read().splitlines()
         for row in rows:
             kind, cause, pattern, source, versions, example = row.split("\t")
             if "${" in pattern:

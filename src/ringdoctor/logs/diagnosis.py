@@ -24,7 +24,8 @@ from ringdoctor.logs.rules import (
     undecided,
     versions,
 )
-from ringdoctor.logs.wording import quotes
+from ringdoctor.logs.rules.harmless import harmless
+from ringdoctor.logs.rules.wording import quotes
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import SEVERITIES, Finding, NotChecked, Report, verdict_of
 from ringdoctor.model.names import count
@@ -68,7 +69,7 @@ def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
     stopped_short = bool(job.hosts) and not job.worked and not causes and not undecided.outlived_start(job)
     if verdict == "unknown" or stopped_short:
         findings.insert(0, undecided.explain(job, signs, stuck=stuck))
-    findings += overview.harmless(job, findings)
+    findings += harmless(job, findings)
     return Report(
         verdict=verdict,
         findings=sorted(findings, key=lambda found: SEVERITIES.index(found.severity)),

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from ringdoctor.logs.job import STEPS, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import is_address
-from ringdoctor.logs.wording import quotes
 from ringdoctor.messages.kinds import Kind
-from ringdoctor.model.findings import Finding, Table
+from ringdoctor.model.findings import Table
 from ringdoctor.model.names import count, fold, group, ranges
 
 _REACHED = dict(zip(STEPS, ("began init", "finished init", "aborted", "closed"), strict=True))
@@ -44,22 +43,6 @@ def scope(job: LoggedJob) -> str:
     if job.nodes and 0 < len(job.named) < job.nodes:
         told += f" They hold NCCL's lines from {len(job.named)} of the job's {job.nodes} hosts."
     return told
-
-
-def harmless(job: LoggedJob, findings: list[Finding]) -> Iterator[Finding]:
-    """Yield a note on the lines that look alarming and had no part in the findings."""
-    log = job.log
-    events = log(Kind.HARMLESS)
-    fabric_blamed = any(found.id.startswith(("rdma.", "plugin.")) for found in findings)
-    lacks_no_fabric = job.spread is False or job.summary().network not in ("Socket", None)
-    if lacks_no_fabric and not fabric_blamed:
-        unneeded = log(Kind.NO_VERBS, Kind.NO_ADAPTER, Kind.PLUGIN_START, Kind.NO_PROVIDER, Kind.NO_PLUGIN)
-        events = unneeded + events
-    by_ending = {event.text[-40:].strip("0123456789 "): event for event in reversed(events)}
-    distinct = list(reversed(by_ending.values()))
-    if distinct:
-        summary = "These lines look alarming, and are common in jobs that work."
-        yield Finding(id="job.harmless", severity="note", summary=summary, evidence=quotes(distinct, 6))
 
 
 def names(job: LoggedJob) -> dict[str, list[str]]:

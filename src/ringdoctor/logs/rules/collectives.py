@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.read.ras import from_lines
-from ringdoctor.logs.wording import finding, first, who
+from ringdoctor.logs.rules.wording import finding, first, who
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import rank_list, sentence

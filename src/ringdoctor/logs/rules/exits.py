@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
-from ringdoctor.logs.wording import finding, first, who
+from ringdoctor.logs.rules.wording import finding, first, who
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import sentence

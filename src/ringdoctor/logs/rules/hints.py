@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ringdoctor.causes import advice
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.platform import platform_of
-from ringdoctor.logs.wording import finding, with_check
+from ringdoctor.logs.rules.wording import finding, with_check
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 

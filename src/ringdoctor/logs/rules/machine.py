@@ -8,7 +8,7 @@ from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.exits import killed_by
 from ringdoctor.logs.rules.platform import platform_of
-from ringdoctor.logs.wording import finding, first, who
+from ringdoctor.logs.rules.wording import finding, first, who
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import listing, sentence

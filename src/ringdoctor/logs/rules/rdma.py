@@ -7,7 +7,7 @@ from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.platform import platform_of
-from ringdoctor.logs.wording import exactly, finding, first, who, with_check
+from ringdoctor.logs.rules.wording import exactly, finding, first, who, with_check
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing, sentence

@@ -7,7 +7,7 @@ from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.addresses import is_loopback
-from ringdoctor.logs.wording import finding, first, who, with_check, word
+from ringdoctor.logs.rules.wording import finding, first, who, with_check, word
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import rank_list, sentence

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
-from ringdoctor.logs.wording import check_command, finding
+from ringdoctor.logs.rules.wording import check_command, finding
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Finding, NotChecked, Table

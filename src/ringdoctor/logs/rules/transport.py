@@ -8,7 +8,7 @@ from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import odd_interface
 from ringdoctor.logs.rules.platform import platform_of
-from ringdoctor.logs.wording import finding, first, with_check, word
+from ringdoctor.logs.rules.wording import finding, first, with_check, word
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding, Severity
 from ringdoctor.model.names import listing

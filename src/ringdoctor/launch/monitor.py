@@ -34,6 +34,7 @@ def catching(numbers: Sequence[signal.Signals], handle: Callable[[int], None]) -
 
 def watch(job: Supervisor) -> Outcome:
     """Follow the job to its end, make sure that its processes are gone, and diagnose a failure."""
+    job.cause_may_follow = lambda: _has_only_echoes(job)
     stalls = None
     if job.record.stall_timeout:
         from ringdoctor.launch.stall import StallDetector  # slow to import
@@ -58,6 +59,13 @@ def watch(job: Supervisor) -> Outcome:
         what = f"whether the job's processes on {fold(unconfirmed)} have ended"
         report.not_checked.append(NotChecked(what, "no confirmation came"))
     return Outcome(status, report, job.folder.path, failed=failed, unconfirmed=unconfirmed)
+
+
+def _has_only_echoes(job: Supervisor) -> bool:
+    from ringdoctor.launch.sampling import take_sample  # slow to import
+    from ringdoctor.rules.job.errors import only_echoes
+
+    return only_echoes(take_sample(job))
 
 
 def _status_and_report(job: Supervisor) -> tuple[int, Report]:

@@ -104,6 +104,8 @@ class Supervisor:
         self.collected: set[tuple[str, str]] = set()
         self.heard = time.monotonic()
         """When a rank last showed life."""
+        self.cause_may_follow: Callable[[], bool] = lambda: False
+        """Asked after a failure: whether the errors so far are only echoes of one yet to be printed."""
         self._errors_read_at = 0.0
         self._last_turn = time.monotonic()
         self._listened = 0.0
@@ -178,10 +180,7 @@ class Supervisor:
             return False
         if self.lost or now > failed_at + ECHO_SECONDS or not any(r.running for r in self.ranks.values()):
             return True
-        from ringdoctor.launch.sampling import take_sample  # slow to import
-        from ringdoctor.rules.job.errors import only_echoes
-
-        cause_may_follow = only_echoes(take_sample(self))
+        cause_may_follow = self.cause_may_follow()
         self._errors_read_at = time.monotonic()
         return not cause_may_follow
 

@@ -68,14 +68,15 @@ def own_errors(job: LoggedJob) -> Iterator[Finding]:
         error = _earliest(errors)
         alike = [event for event in errors if event.text[:40] == error.text[:40]]
         everywhere = (job.ranks or 0) > 1 and len({event.rank for event in alike} - {None}) == job.ranks
+        fix = _FIX
+        if error.kind == Kind.KERNEL_FAULT:
+            fix += "\nTo see which kernel it was:\n  export CUDA_LAUNCH_BLOCKING=1"
         yield finding(
             "job.rank-failed",
             [error, *alike],
             f"{'Every rank' if everywhere else sentence(who(alike))} failed with an error of its own: "
             f"{error.text[:200].rstrip('.')}.",
-            _FIX
-            + "\nTo see which kernel it was:\n  export CUDA_LAUNCH_BLOCKING=1"
-            * (error.kind == Kind.KERNEL_FAULT),
+            fix,
         )
     else:
         yield from _deaths(job)

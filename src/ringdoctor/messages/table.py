@@ -7,9 +7,8 @@ row for one error number stands before the row for all others.
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
-from string import Template
 
 from ringdoctor.messages.fragments import FRAGMENTS
 from ringdoctor.messages.kinds import Kind
@@ -25,6 +24,7 @@ UNKNOWN = "unknown"
 NO_CAUSE = frozenset({ECHO, HARMLESS, FACT, UNKNOWN})
 
 _FILES = ("nccl.tsv", "torch.tsv", "system.tsv", "progress.tsv")
+_FRAGMENT = re.compile(r"\$\{(\w+)\}")
 _TOKEN = re.compile(r"((?:[^\\\[(){|?*+.^$\d]|\\[^\w\\])+)|(\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\d*,?\d*\}|.)")
 
 
@@ -44,20 +44,18 @@ class Message:
     """The releases in which its fixed words were found. Empty where that is not known."""
     example: str
     """A line that it matches, without the host and process that NCCL puts first."""
+    phrases: list[str] = field(init=False)
+    """The plain text that every match holds, in lower case. Other lines never meet the pattern."""
+    anchor: str = field(init=False)
+    """The longest phrase."""
+
+    def __post_init__(self) -> None:
+        self.phrases = [phrase.lower() for phrase in _phrases(self.expression) if phrase]
+        self.anchor = max(self.phrases, key=len)
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         return re.compile(self.expression, re.IGNORECASE | re.ASCII)
-
-    @cached_property
-    def phrases(self) -> list[str]:
-        """The plain text that every match holds, in lower case. Other lines never meet the pattern."""
-        return [phrase.lower() for phrase in _phrases(self.expression) if phrase]
-
-    @cached_property
-    def anchor(self) -> str:
-        """The longest phrase."""
-        return max(self.phrases, key=len)
 
 
 @cache
@@ -70,8 +68,7 @@ def every() -> list[Message]:
             _heading, *rows = file.read().splitlines()
         for row in rows:
             kind, cause, pattern, source, versions, example = row.split("\t")
-            if "${" in pattern:
-                pattern = Template(pattern).safe_substitute(FRAGMENTS)
+            pattern = _FRAGMENT.sub(lambda named: FRAGMENTS[named[1]], pattern)
             messages.append(Message(len(messages), Kind(kind), cause, pattern, source, versions, example))
     return messages
 
@@ -80,13 +77,15 @@ def _phrases(expression: str) -> list[str]:
     """Return the runs of plain text, without digits, that stand outside every group."""
     phrases, depth = [""], 0
     for plain, token in _TOKEN.findall(expression):
+        if depth and token not in ("(", ")"):
+            continue
         if token == "(":
             depth += 1
         elif token == ")":
             depth -= 1
-        elif token == "|" and not depth:
+        elif token == "|":
             raise ValueError(f"an alternative outside a group: {expression}")
-        if plain and not depth:
+        if plain:
             phrases[-1] += plain.replace("\\", "")
         elif phrases[-1]:
             if token.startswith(("?", "*", "+", "{")):  # it repeats the last character, or leaves it out

@@ -1,8 +1,9 @@
 """Where a job runs, as far as that changes what its user should do."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ringdoctor.model.snapshot import Snapshot
+if TYPE_CHECKING:  # `explain` starts sooner without the model of a cluster
+    from ringdoctor.model.snapshot import Snapshot
 
 NO_CONTAINER = "host"
 Fabric = Literal["efa", "slingshot"]
@@ -23,7 +24,7 @@ class Platform(NamedTuple):
     fabric: Fabric | None = None
 
     @classmethod
-    def of_node(cls, snapshot: Snapshot, node: str) -> "Platform":
+    def of_node(cls, snapshot: "Snapshot", node: str) -> "Platform":
         """Return what a snapshot shows of one of its nodes."""
         facts = snapshot.facts[node]
         return cls(

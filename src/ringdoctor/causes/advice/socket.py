@@ -1,12 +1,17 @@
 """Advice on TCP between nodes: interfaces, firewalls and packet sizes."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ringdoctor.causes.advice.platform import Platform
 from ringdoctor.model.addresses import is_ipv6
-from ringdoctor.model.facts import Address
 from ringdoctor.model.names import fold, group, listing
+
+if TYPE_CHECKING:  # `explain` starts sooner without the model of a cluster
+    from ringdoctor.model.facts import Address
 
 _MOST_CASES = 6
 _PEER_SIDE = {"INPUT": "-s", "OUTPUT": "-d"}

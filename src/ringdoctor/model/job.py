@@ -18,7 +18,7 @@ _UNEVEN = re.compile(r"all_?to_?all|^scatter|^gather|^all_gather$|^reduce_scatte
 
 
 class Frame(NamedTuple):
-    """One call in a Python stack."""
+    """One call in a stack. A native one has its library for a file, and often 0 for a line."""
 
     function: str
     file: str
@@ -119,7 +119,81 @@ def shell_status(status: int | None) -> int:
     return status if status >= 0 else 128 - status
 
 
-class RankSample(Record, kw_only=True):
+class Wait(Record):
+    """What a process's main thread is blocked on, by the system call that it is in."""
+
+    kind: str
+    """`file`, `pipe`, `socket`, `lock` (on a file), `child`, `sleep`, `futex` or `poll`."""
+    target: str = ""
+    """The path, or a socket's peer as `address:port`."""
+    holder: int | None = None
+    """The process that holds the lock."""
+
+
+class Connection(Record, kw_only=True):
+    """One TCP connection of a rank."""
+
+    address: str
+    """Its own end."""
+    port: int = 0
+    peer: str
+    peer_port: int = 0
+    connecting: bool = False
+    """Its SYN has had no answer."""
+    unacknowledged: int = 0
+    """Bytes in the send queue."""
+    unread: int = 0
+    """Bytes in the receive queue."""
+    retries: int = 0
+    """Timeouts in a row, of data or of keep-alive probes, that the peer's kernel has not answered."""
+    retransmitted: int = 0
+    """Segments, since it was opened."""
+    received: int | None = None
+    """Bytes, since it was opened."""
+    last_receive: float | None = None
+    """Seconds since data last came."""
+
+
+class GpuUse(Record, kw_only=True):
+    """A GPU on which a rank has a context."""
+
+    index: int
+    busy: int | None = None
+    """The percentage of time in which a kernel ran. A collective that waits counts as one."""
+    memory_busy: int | None = None
+    """The percentage of time in which its memory was read or written."""
+    others: list[int] = []
+    """The processes on it that are no part of the job."""
+
+
+class Process(Record, kw_only=True):
+    """What /proc and py-spy show of a process. Stacks are places in `JobSample.stacks`."""
+
+    pid: int | None = None
+    """None until it has started."""
+    command: str = ""
+    """The kernel's short name for it, such as `python`, `pt_data_worker` or `cc1plus`."""
+    age: float | None = None
+    """Seconds since it started."""
+    state: str | None = None
+    """The kernel's letter for it, such as S or T. None where it was not inspected."""
+    waits_in: str = ""
+    """The kernel's wait channel."""
+    waits_for: Wait | None = None
+    cpu_seconds: float | None = None
+    """Of its main thread, since it started. Other threads poll even in a job that hangs."""
+    wakeups: int | None = None
+    """Its main thread's voluntary context switches, since it started."""
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+    """`rchar` and `wchar` of its main thread, since it started."""
+    stack: int | None = None
+    """Its main thread's Python calls."""
+    native: int | None = None
+    """The native calls inside the innermost Python one, where they were taken."""
+
+
+class RankSample(Process, kw_only=True):
     """One process of a job: whether it runs, where it stands, and how it ended."""
 
     node: str
@@ -127,14 +201,16 @@ class RankSample(Record, kw_only=True):
     """None for torchrun itself, and for an `--exec` command that starts several ranks."""
     label: str = "exec"
     """What stands for it without a number: `exec` or `torchrun`."""
-    pid: int | None = None
-    """None until it has started."""
-    state: str | None = None
-    """The kernel's letter for it, such as S or T. None where it was not inspected."""
-    waits_in: str = ""
-    """The kernel's wait channel."""
-    stack: int | None = None
-    """The place of its main thread's stack in `JobSample.stacks`."""
+    burst: list[int] = []
+    """Its main thread's stack at even intervals since the sample before, oldest first."""
+    children: list[Process] = []
+    """Its descendants, such as data-loader workers and compilers."""
+    connections: list[Connection] = []
+    gpus: list[GpuUse] = []
+    collectives: int | None = None
+    """How many it has launched in all, where RAS tells."""
+    gone: bool = False
+    """An earlier sample had it, and it has since ended in a way that is not known."""
     status: int | None = None
     """None while it runs, and negative for a signal."""
     ended: float = 0.0
@@ -149,7 +225,7 @@ class RankSample(Record, kw_only=True):
 
     @property
     def running(self) -> bool:
-        return self.pid is not None and self.status is None
+        return self.pid is not None and self.status is None and not self.gone
 
     @property
     def failed(self) -> bool:
@@ -166,6 +242,32 @@ class RankSample(Record, kw_only=True):
         return f"{who} on {self.node}"
 
 
+class PortSample(Record, kw_only=True):
+    """A network interface or an RDMA port, with its counters since boot."""
+
+    name: str
+    """Such as `eth0`, or `mlx5_0:1`."""
+    rdma: bool = False
+    up: bool = True
+    addresses: list[str] = []
+    sent: int | None = None
+    received: int | None = None
+    """Bytes."""
+    errors: dict[str, int] = {}
+    """By the kernel's name, such as `carrier_changes` or `local_ack_timeout_err`."""
+
+
+class NodeSample(Record, kw_only=True):
+    """What the ranks of one node share."""
+
+    pressure: dict[str, float] = {}
+    """For `cpu`, `memory` and `io`, the percentage of the last 10 s in which some task waited for it."""
+    ports: list[PortSample] = []
+    """Of RDMA ports, only those of devices that a rank has open."""
+    missing: dict[str, str] = {}
+    """The sources that were not there, such as `stacks`, with the reason and what would allow them."""
+
+
 class JobSample(Record, kw_only=True):
     """Everything that was seen of a job at one moment."""
 
@@ -175,6 +277,12 @@ class JobSample(Record, kw_only=True):
     """Each node's torchrun."""
     placement: dict[str, list[int]] = {}
     """The global ranks of each node."""
+    world_size: int | None = None
+    """How many ranks the job expects, by their environment."""
+    master: str = ""
+    """The rendezvous as `host:port`, by their environment."""
+    nodes: dict[str, NodeSample] = {}
+    """Every node that was inspected, even one without a rank."""
     silent_since: float | None = None
     """When a rank last printed. None where the job's output cannot be seen."""
     stacks: list[Stack] = []
@@ -194,19 +302,24 @@ class JobSample(Record, kw_only=True):
     not_checked: list[NotChecked] = []
 
     def __post_init__(self) -> None:
-        if any(rank.stack is not None and not 0 <= rank.stack < len(self.stacks) for rank in self.ranks):
+        places: set[int | None] = set()
+        for rank in [*self.ranks, *self.launchers]:
+            places.update(rank.burst)
+            for process in (rank, *rank.children):
+                places.update((process.stack, process.native))
+        if not places <= {None, *range(len(self.stacks))}:
             raise ValueError("a rank refers to a stack that is not there")
 
-    def stack_of(self, rank: RankSample) -> Stack | None:
-        return None if rank.stack is None else self.stacks[rank.stack]
+    def stack_of(self, process: Process) -> Stack | None:
+        return None if process.stack is None else self.stacks[process.stack]
 
 
 class Recording(Struct, kw_only=True):
-    """The samples of one stall or failure, oldest first, as a file holds them."""
+    """The samples of one stall, failure or `attach`, oldest first, as a file holds them."""
 
     format: Literal["ringdoctor-samples"] = "ringdoctor-samples"
     schema: int = SCHEMA
-    kind: Literal["stall", "failure"]
+    kind: Literal["stall", "failure", "attach"]
     job: JobSummary = field(default_factory=JobSummary)
     nodes: dict[str, list[str]] = {}
     """Every node with its other names, for `--redact`."""

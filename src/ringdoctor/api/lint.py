@@ -12,7 +12,7 @@ from ringdoctor.lint.limits import Refused
 from ringdoctor.lint.rewrites import left_out, patch, preview, proven
 from ringdoctor.lint.text.source import Source
 from ringdoctor.model.errors import InputError
-from ringdoctor.model.findings import NotChecked, Report, verdict_of
+from ringdoctor.model.findings import Claim, NotChecked, Report, judged
 from ringdoctor.model.names import count
 from ringdoctor.nccl.version import Version, parse
 from ringdoctor.options.declare import Unpack, validate
@@ -68,7 +68,7 @@ def examine(paths: Iterable[PathLike], **options: Unpack[LintOptions]) -> Outcom
         results = proven(source, judge(source, versions), versions)
         return [r for r in results if not unwanted & {r.finding.id, r.finding.id.partition(".")[0]}]
 
-    outcome = Outcome(report := Report(verdict="unknown"))
+    outcome = Outcome(report := Report())
     checked = 0
     for path, named in _candidates(paths, report.not_checked, search):
         try:
@@ -87,7 +87,8 @@ def examine(paths: Iterable[PathLike], **options: Unpack[LintOptions]) -> Outcom
             outcome.fixable += sum(bool(result.edits) for result in results)
             results = results_of(Source(source.name, data)) if fix else results
         report.findings += [result.finding for result in results]
-    report.verdict = verdict_of(report.findings, "healthy" if checked else "unknown")
+    report.claims = [Claim("the launch files", None if checked else "No launch file was found.")]
+    judged(report)
     report.findings = catalogue.root_cause_first(report.findings)
     report.details.append(f"Checked {count(checked, 'launch file')}.")
     _conclude(outcome, fix)

@@ -27,7 +27,7 @@ from ringdoctor.logs.rules import (
 from ringdoctor.logs.rules.harmless import harmless
 from ringdoctor.logs.rules.wording import quotes
 from ringdoctor.messages.kinds import Kind
-from ringdoctor.model.findings import SEVERITIES, Finding, NotChecked, Report, verdict_of
+from ringdoctor.model.findings import SEVERITIES, Claim, Finding, NotChecked, Report, verdict_of
 from ringdoctor.model.names import count
 from ringdoctor.rules.job import flight_recorder, ras
 
@@ -65,13 +65,15 @@ def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
     findings += slow
     stuck = any(dump.stuck for dump in inputs.dumps)
     went_well = not signs and not stuck and undecided.ended_well(job)
-    verdict = verdict_of(findings, "healthy" if went_well else "unknown")
+    claims = [Claim("the job's normal end")] if went_well else []
+    verdict = verdict_of(findings, claims)
     stopped_short = bool(job.hosts) and not job.worked and not causes and not undecided.outlived_start(job)
     if verdict == "unknown" or stopped_short:
         findings.insert(0, undecided.explain(job, signs, stuck=stuck))
     findings += harmless(job, findings)
     return Report(
         verdict=verdict,
+        claims=claims,
         findings=sorted(findings, key=lambda found: SEVERITIES.index(found.severity)),
         not_checked=[*skipped, *_gaps(job)],
         job=job.summary(),

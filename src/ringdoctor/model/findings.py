@@ -1,6 +1,6 @@
 """The result of every command. Encoded as JSON, `Report` is the public format."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
@@ -54,6 +54,14 @@ class NotChecked(Struct, frozen=True):
 
     what: str
     why: str
+
+
+class Claim(Struct, frozen=True):
+    """One thing that a command was asked to show, and that `healthy` therefore asserts."""
+
+    what: str
+    why_not: str | None = None
+    """A whole sentence on why it was not shown. None once it has been."""
 
 
 class JobSummary(Struct):
@@ -121,7 +129,11 @@ class Report(Struct, kw_only=True):
     """What a command found: the verdict, the causes, and the settings that cure them."""
 
     schema: int = 1
-    verdict: Verdict
+    verdict: Verdict = "unknown"
+    """Set by `judged`."""
+    claims: list[Claim] = []
+    caveats: list[str] = []
+    """Sentences for the last line that limit the verdict, such as that the job was not started."""
     findings: list[Finding] = []
     settings: Settings = {}
     verified: Verified | None = None
@@ -147,14 +159,33 @@ class Report(Struct, kw_only=True):
         """The errors that remain once `settings` are applied."""
         return [finding for finding in self.errors if not finding.fixed_by]
 
+    @property
+    def unproven(self) -> list[str]:
+        """For each claim that was not shown, the sentence that says why."""
+        return list(dict.fromkeys(claim.why_not for claim in self.claims if claim.why_not))
+
     def exit_status(self, *, strict: bool = False) -> int:
-        failing = ("error", "warning") if strict else ("error",)
-        return int(any(finding.severity in failing for finding in self.findings))
+        """Return 1 for an error. With `strict`, also for a warning or a claim that was not shown."""
+        if strict:
+            return int(bool(self.unproven) or any(finding.severity != "note" for finding in self.findings))
+        return int(bool(self.errors))
 
 
-def verdict_of(findings: Iterable[Finding], otherwise: Verdict = "healthy") -> Verdict:
-    """Faulty when anything is worse than a note."""
-    return "faulty" if any(finding.severity != "note" for finding in findings) else otherwise
+def verdict_of(findings: Iterable[Finding], claims: Sequence[Claim] = ()) -> Verdict:
+    """Return the verdict of any command, from what it found and what it was asked to show.
+
+    Anything worse than a note is `faulty`. `healthy` needs at least one claim, and all of them shown.
+    """
+    if any(finding.severity != "note" for finding in findings):
+        return "faulty"
+    all_shown = bool(claims) and not any(claim.why_not for claim in claims)
+    return "healthy" if all_shown else "unknown"
+
+
+def judged(report: Report) -> Report:
+    """Set the report's verdict from its findings and claims, and return the report."""
+    report.verdict = verdict_of(report.findings, report.claims)
+    return report
 
 
 def ignoring(report: Report, ids: Iterable[str]) -> Report:
@@ -163,7 +194,7 @@ def ignoring(report: Report, ids: Iterable[str]) -> Report:
     kept = [f for f in report.findings if not unwanted & {f.id, f.id.partition(".")[0]}]
     if len(kept) == len(report.findings):
         return report
-    verdict = verdict_of(kept) if report.verdict == "faulty" else report.verdict
+    verdict = verdict_of(kept, report.claims) if report.verdict == "faulty" else report.verdict
     blamed = {node for finding in kept if finding.id.startswith("perf.") for node in finding.nodes}
     exclude = [node for node in report.exclude if node in blamed]
     hidden = NotChecked(count(len(report.findings) - len(kept), "finding"), "hidden by --ignore")

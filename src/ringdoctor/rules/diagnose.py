@@ -4,6 +4,7 @@ from ringdoctor.analysis.reachability import Reach
 from ringdoctor.causes import catalogue
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import (
+    Claim,
     Finding,
     JobSummary,
     Matrix,
@@ -11,7 +12,7 @@ from ringdoctor.model.findings import (
     Report,
     Table,
     Verified,
-    verdict_of,
+    judged,
 )
 from ringdoctor.model.snapshot import Attempt, Snapshot
 from ringdoctor.nccl import devices, environment
@@ -33,7 +34,9 @@ def diagnose(snapshot: Snapshot) -> Report:
     findings = catalogue.root_cause_first(found)
     gaps = [*snapshot.skipped, *(result for result in results if isinstance(result, NotChecked))]
     report = Report(
-        verdict=verdict_of(findings, "healthy" if _paths_measured(snapshot) else "unknown"),
+        claims=[
+            Claim("the connections", None if _paths_measured(snapshot) else "Not every node was reached.")
+        ],
         findings=findings,
         settings=plan.settings,
         not_checked=list(dict.fromkeys(gaps)),
@@ -46,7 +49,7 @@ def diagnose(snapshot: Snapshot) -> Report:
     )
     perf.extend(report, context)
     report.verified = _verified(snapshot, context.attempt, report)
-    return report
+    return judged(report)
 
 
 def _paths_measured(snapshot: Snapshot) -> bool:

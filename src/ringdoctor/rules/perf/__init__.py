@@ -1,7 +1,7 @@
 """Judges what `bench` measured. It runs after the other rules, whose findings can explain a shortfall."""
 
 from ringdoctor.causes import catalogue
-from ringdoctor.model.findings import Evidence, Finding, NotChecked, Report, Table, verdict_of
+from ringdoctor.model.findings import Claim, Evidence, Finding, NotChecked, Report, Table
 from ringdoctor.rules.context import Result, RuleContext
 from ringdoctor.rules.perf import compare, figures, shortfall, slow, tuning
 from ringdoctor.rules.perf.expect import Expectations, gpu_models
@@ -14,8 +14,9 @@ def extend(report: Report, context: RuleContext) -> None:
     if bench is None:
         return
     if not (bench.transfers or bench.sweeps):
-        report.verdict = verdict_of(report.findings, "unknown")
+        report.claims.append(Claim("the bandwidth", "No bandwidth was measured."))
         return
+    report.claims.append(Claim("the bandwidth"))
     found, insides = Localisation(bench), Insides(bench, gpu_models(context.snapshot))
     expected = Expectations(context, bench)
     results: list[Result] = [
@@ -35,7 +36,6 @@ def extend(report: Report, context: RuleContext) -> None:
             report.findings.remove(echo)
             located.evidence.append(Evidence(echo.summary))
     report.findings = catalogue.root_cause_first([*report.findings, *findings])
-    report.verdict = verdict_of(report.findings, report.verdict)
     report.not_checked += [result for result in results if isinstance(result, NotChecked)]
     report.tables += [result for result in results if isinstance(result, Table)]
     report.details += [result for result in results if isinstance(result, str)]

@@ -5,7 +5,7 @@ import ast
 from tests.support.needs import ROOT
 
 PACKAGE = ROOT / "src/ringdoctor"
-RULE_PACKAGES = ("rules/", "logs/rules/", "lint/rules/")
+RULE_PACKAGES = ("rules/", "logs/rules/", "lint/rules/", "lint/judge.py")  # the last places lint's remarks
 
 
 def nodes():
@@ -32,6 +32,8 @@ def test_every_rule_and_public_class_has_a_docstring():
 
 
 def test_only_rules_make_findings():
-    makers = {path for path, node in NODES if isinstance(node, ast.Call) and ast.unparse(node.func) == "Finding"}
+    makers = {
+        path for path, node in NODES if isinstance(node, ast.Call) and ast.unparse(node.func) == "Finding"
+    }
     assert makers
     assert sorted(path for path in makers if not path.startswith(RULE_PACKAGES)) == []

@@ -98,6 +98,8 @@ class _Blank:
             except ImportError:
 
                 class Config(ray.train.torch.TorchConfig):  # type: ignore[misc,no-redef]
+                    """Stands in for `TorchConfig` where ringdoctor is not installed, and says so."""
+
                     @property
                     def backend_cls(self) -> type:
                         raise ImportError("ringdoctor must be installed where Ray Train's controller runs")

@@ -77,6 +77,8 @@ class RayChannel(RelayChannel):
 
     def _actor(self, node: Mapping[str, Any], target: Target, own: Mapping[str, Any]) -> Callable[..., Any]:
         class Worker:
+            """Holds a node's share of the GPUs in Ray, and relays its agent's lines."""
+
             def __init__(self) -> None:
                 # Ray lists GPUs in any order, and one local rank should mean one slot on every node.
                 listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")

@@ -26,7 +26,7 @@ from ringdoctor.logs.rules import (
 )
 from ringdoctor.logs.rules.harmless import harmless
 from ringdoctor.logs.rules.wording import quotes
-from ringdoctor.messages.kinds import Kind
+from ringdoctor.messages.kinds import COMMUNICATION, Kind
 from ringdoctor.model.findings import SEVERITIES, Claim, Finding, NotChecked, Report, verdict_of
 from ringdoctor.model.names import count
 from ringdoctor.rules.job import flight_recorder, ras
@@ -143,7 +143,7 @@ def _echoes(job: LoggedJob, cause: Finding) -> list[str]:
 def _gaps(job: LoggedJob) -> Iterator[NotChecked]:
     if job.log.files and not any(host.network for host in job.hosts.values()):
         yield NotChecked("NCCL's choice of network", "the log does not show it; NCCL_DEBUG=INFO prints it")
-    if job.started and not job.worked and not job.log.has(*exits.COMMUNICATION):
+    if job.started and not job.worked and not job.log.has(*COMMUNICATION):
         yield NotChecked("Whether a collective finished", "the log shows no training step and no orderly end")
     if job.log.sampled:
         yield NotChecked(

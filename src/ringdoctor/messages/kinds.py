@@ -229,3 +229,28 @@ LAST_RESORT = frozenset(
     }
 )
 """Kinds that a line has only when it names no more exact trouble."""
+
+
+CLOSED = (Kind.PEER_CLOSED, Kind.GLOO_CLOSED, Kind.STORE_CLOSED)
+TIMED_OUT = (
+    Kind.WATCHDOG,
+    Kind.STALL,
+    Kind.GLOO_TIMEOUT,
+    Kind.STORE_TIMEOUT,
+    Kind.ID_NEVER_CAME,
+    Kind.TRANSFER_TIMEOUT,
+)
+COMMUNICATION = (
+    *CLOSED,
+    *TIMED_OUT,
+    *(
+        Kind.NCCL_ERROR,
+        Kind.STORE_ERROR,
+        Kind.RENDEZVOUS_LOST,
+        Kind.GLOO_MESH,
+        Kind.GLOO_CONNECT,
+        Kind.STORE_UNREACHABLE,
+    ),
+    *(Kind.RANKS_MISSING, Kind.COMPLETION, Kind.BOOTSTRAP_GARBLED),
+)
+"""The kinds that report a failure to communicate, which a fault anywhere in the job can cause."""

@@ -54,6 +54,8 @@ class Transfer(Record):
 
 
 class Timing(Struct, array_like=True):
+    """Says how long one call of a collective took at one message size."""
+
     size: Count
     seconds: Annotated[float, Meta(ge=1e-12, le=1e9)]
 
@@ -88,6 +90,8 @@ class Trial(Record):
 
 
 class Tuning(Record):
+    """Records the settings that `--tune` tried on one network, and those that it had no time for."""
+
     network: str
     size: Count
     start: Rate = 0.0
@@ -115,6 +119,8 @@ class Digest(Record):
 
 
 class Bench(Record):
+    """Holds everything that one `bench` measured."""
+
     backend: Literal["nccl", "tcp"]
     options: Options
     ranks: dict[str, int] = {}

@@ -69,6 +69,8 @@ class Probe(Record):
 
 
 class Rendezvous(Record):
+    """Says where the ranks would meet, and which master each node was given."""
+
     host: str
     """The node that must run the store."""
     free_port: int
@@ -85,6 +87,8 @@ class Rendezvous(Record):
 
 
 class RankResult(Record):
+    """Says how far one rank of a test collective got, and what it logged."""
+
     node: str
     rank: int
     stage: str
@@ -108,6 +112,8 @@ class Attempt(Record):
 
 
 class Snapshot(Record, kw_only=True):
+    """Holds everything that one check measured, and no findings."""
+
     schema: int
     """Raised only when an older release would misread the file."""
     nodes: list[str]

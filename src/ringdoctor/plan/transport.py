@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from ringdoctor.analysis import fallback_cost
 from ringdoctor.analysis.fabric import Fabric, matters
 from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.findings import Settings
@@ -10,7 +11,7 @@ from ringdoctor.model.names import listing
 from ringdoctor.model.plan import Change, Plan
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl import environment
-from ringdoctor.nccl.rdma import cost, transport
+from ringdoctor.nccl.rdma import transport
 from ringdoctor.nccl.sockets import interfaces
 from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan import reenable_rdma
@@ -126,7 +127,7 @@ def finish_fallback(snapshot: Snapshot, reach: Reach, select: Selector, plan: Pl
             },
             f"For TCP, chose {listing(names.values())}: the fastest that every peer reached.",
         )
-    price = cost.of_tcp(snapshot, select, plan.settings)
+    price = fallback_cost.of_tcp(snapshot, select, plan.settings)
     plan.changes[FALLBACK].reason = f"Until it is repaired, this runs the job over TCP. {price}".strip()
 
 
@@ -147,8 +148,8 @@ def _faster_interfaces(
         if best is None:
             return {}
         names[node] = best.interface
-        before.append(cost.speed(facts, select(node, settings[node]).carriers) or 0)
-        after.append(cost.speed(facts, [best]) or 0)
+        before.append(fallback_cost.speed(facts, select(node, settings[node]).carriers) or 0)
+        after.append(fallback_cost.speed(facts, [best]) or 0)
     return names if names and min(after) > min(before) else {}
 
 

@@ -5,7 +5,6 @@ import json
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -21,6 +20,7 @@ from ringdoctor.model.bench import TUNABLE
 from ringdoctor.model.derivable import is_derivable
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.session import Session
+from tests.support.needs import ROOT
 
 HARMFUL = ["/missing/lib.so", "../../escaped", "LD_PRELOAD", "job.start", "plugins.load", "a\r\nSAVE\r\n"]
 ODD = [None, True, -1, 0, 7, 10**30, 1e308, float("nan"), "", "\ud800", [], {}, [[]], {"event": 1}]
@@ -129,7 +129,7 @@ def test_a_meeting_with_mutated_messages_ends_in_a_result_or_a_clear_error(tmp_p
 
 
 def test_members_accept_what_plans_derive():
-    paths = sorted((Path(__file__).parents[1] / "data" / "snapshots").rglob("*.json*"))
+    paths = sorted((ROOT / "tests/data/snapshots").rglob("*.json*"))
     reports = (diagnose(storage.load(path)) for path in paths)
     derived = {item for report in reports for values in report.settings.values() for item in values.items()}
     assert derived

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ringdoctor.logs.read.scan import Scanner
-from ringdoctor.logs.rules.exits import COMMUNICATION
+from ringdoctor.messages.kinds import COMMUNICATION
 from ringdoctor.model.job import ErrorChain, RaisedError
 from ringdoctor.model.secrets import without_secrets
 from ringdoctor.model.text import printable

@@ -6,33 +6,11 @@ from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.rules.wording import finding, first, who
-from ringdoctor.messages.kinds import Kind
+from ringdoctor.messages.kinds import CLOSED, COMMUNICATION, TIMED_OUT, Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import sentence
 from ringdoctor.rules.job.first_failure import Suspect, own_failures
 
-CLOSED = (Kind.PEER_CLOSED, Kind.GLOO_CLOSED, Kind.STORE_CLOSED)
-TIMED_OUT = (
-    Kind.WATCHDOG,
-    Kind.STALL,
-    Kind.GLOO_TIMEOUT,
-    Kind.STORE_TIMEOUT,
-    Kind.ID_NEVER_CAME,
-    Kind.TRANSFER_TIMEOUT,
-)
-COMMUNICATION = (
-    *CLOSED,
-    *TIMED_OUT,
-    *(
-        Kind.NCCL_ERROR,
-        Kind.STORE_ERROR,
-        Kind.RENDEZVOUS_LOST,
-        Kind.GLOO_MESH,
-        Kind.GLOO_CONNECT,
-        Kind.STORE_UNREACHABLE,
-    ),
-    *(Kind.RANKS_MISSING, Kind.COMPLETION, Kind.BOOTSTRAP_GARBLED),
-)
 ENDED = (Kind.EXIT, Kind.WRAPPER, Kind.CRASH, Kind.STOPPED, Kind.TIME_LIMIT, Kind.CANCELLED)
 
 _SIGNALS = {"4": "SIGILL", "6": "SIGABRT", "7": "SIGBUS", "8": "SIGFPE", "9": "SIGKILL", "11": "SIGSEGV"}

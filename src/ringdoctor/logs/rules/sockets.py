@@ -6,10 +6,9 @@ from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import is_address, is_loopback, near, odd_address, odd_interface
-from ringdoctor.logs.rules.exits import COMMUNICATION
 from ringdoctor.logs.rules.platform import platform_of
 from ringdoctor.logs.rules.wording import exactly, finding, first, who, with_check, word
-from ringdoctor.messages.kinds import Kind
+from ringdoctor.messages.kinds import COMMUNICATION, Kind
 from ringdoctor.model.findings import Finding, Severity
 from ringdoctor.model.names import group, sentence
 

@@ -6,10 +6,10 @@ from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
 from ringdoctor.logs.rules.addresses import odd_interface
 from ringdoctor.logs.rules.collectives import RECORDER
-from ringdoctor.logs.rules.exits import CLOSED, COMMUNICATION, ENDED, TIMED_OUT, is_distributed
+from ringdoctor.logs.rules.exits import ENDED, is_distributed
 from ringdoctor.logs.rules.sockets import failed_connections
 from ringdoctor.logs.rules.wording import check_command, finding, who
-from ringdoctor.messages.kinds import Kind
+from ringdoctor.messages.kinds import CLOSED, COMMUNICATION, TIMED_OUT, Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import rank_list, sentence
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
+from ringdoctor.analysis import fallback_cost
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Evidence, Finding, Severity
 from ringdoctor.model.names import fold, group
 from ringdoctor.nccl import environment
-from ringdoctor.nccl.rdma import cost
 from ringdoctor.nccl.rdma.transport import SOCKET
 from ringdoctor.rules.context import RuleContext
 
@@ -77,6 +77,6 @@ def on_tcp(context: RuleContext, finding: Finding, *topics: str) -> Finding:
     elif len(context.snapshot.nodes) == 1:
         finding.summary += " A job on several nodes would fall back to TCP."
     else:
-        price = cost.of_tcp(context.snapshot, context.select, context.settings)
+        price = fallback_cost.of_tcp(context.snapshot, context.select, context.settings)
         finding.summary += f" NCCL will use TCP, without a word. {price}".rstrip()
     return with_fix(context, finding, *topics)

@@ -27,6 +27,7 @@ def _addressing(view: View, port: Port) -> str:
 
 @rule
 def table(context: RuleContext) -> Iterator[Result]:
+    """Lists the RDMA ports and their roles, with equal nodes folded together."""
     fabric = context.enabled
 
     def kind(node: str) -> tuple[tuple[str, ...], ...]:

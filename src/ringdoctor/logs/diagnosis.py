@@ -26,7 +26,7 @@ from ringdoctor.logs.rules import (
 )
 from ringdoctor.logs.rules.harmless import harmless
 from ringdoctor.logs.rules.wording import quotes
-from ringdoctor.messages.kinds import COMMUNICATION, Kind
+from ringdoctor.messages.kinds import CLOSED, COMMUNICATION, TIMED_OUT, Kind
 from ringdoctor.model.findings import SEVERITIES, Claim, Finding, NotChecked, Report, verdict_of
 from ringdoctor.model.names import count
 from ringdoctor.rules.job import flight_recorder, ras
@@ -130,7 +130,7 @@ def _inferences(job: LoggedJob, inputs: Inputs) -> Iterator[Finding]:
 def _echoes(job: LoggedJob, cause: Finding) -> list[str]:
     """Quote two echoes in the cause's evidence, and return a sentence that counts them all."""
     quoted = {(item.file, item.line) for item in cause.evidence}
-    echoes = [e for e in job.log(*exits.CLOSED, *exits.TIMED_OUT) if (e.file, e.line) not in quoted]
+    echoes = [e for e in job.log(*CLOSED, *TIMED_OUT) if (e.file, e.line) not in quoted]
     if not echoes or cause.severity != "error":
         return []
     for item in quotes(echoes, 2):

@@ -23,6 +23,12 @@ class Interface(Record):
     """It is hardware, or a bond, VLAN or bridge over hardware."""
     usb: bool = False
     driver: str | None = None
+    carrier_changes: int | None = None
+    """How often its link went down or came up, since boot."""
+    lanes: int | None = None
+    """The width of its card's PCIe link."""
+    members: list[str] = []
+    """The interfaces in the bond that it is, or that it lies on."""
 
     @property
     def is_local_bridge(self) -> bool:

@@ -62,6 +62,8 @@ class Probe(Record):
     """The size of a full packet on this connection."""
     passes: int | None = None
     """When that was lost: the largest common size that arrived."""
+    round_trip: float | None = None
+    """The shortest that the kernel saw on this connection, in seconds."""
 
     @property
     def failed(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Iterable
 
 from ..runtime import files
 from ..runtime.threads import gather
-from . import netlink
+from . import counters, netlink
 
 MOST_ROUTES = 256
 RESOLVER_SECONDS = 6  # long enough for glibc to give up on one name server and try the next
@@ -22,7 +22,7 @@ def read() -> dict[str, Any]:
     for interface in interfaces:
         folder = f"/sys/class/net/{interface['name']}"
         if files.number(f"{folder}/ifindex") == interface["index"]:  # else /sys shows another namespace
-            interface.update(hardware(folder))
+            interface.update(hardware(folder), **_link_state(folder))
     ports = (files.word("/proc/sys/net/ipv4/ip_local_port_range") or "").split()
     return {
         "interfaces": interfaces,
@@ -42,6 +42,23 @@ def hardware(folder: str) -> dict[str, Any]:
         "usb": any("/usb" in device for device in devices),
         **({"driver": os.path.basename(os.path.realpath(driver))} if os.path.exists(driver) else {}),
     }
+
+
+def _link_state(folder: str) -> dict[str, Any]:
+    return {
+        "carrier_changes": counters.carrier_changes(folder),
+        "lanes": files.number(f"{folder}/device/current_link_width"),
+        "members": _bond_members(folder),
+    }
+
+
+def _bond_members(folder: str, depth: int = 0) -> list[str]:
+    """The members of a bond, or of the bond under a VLAN or bridge."""
+    members = files.word(f"{folder}/bonding/slaves")
+    if members is not None:
+        return members.split()
+    lower = [name for name in files.names(folder) if name.startswith("lower_") and depth < 4]
+    return [member for name in lower for member in _bond_members(f"{folder}/{name}", depth + 1)]
 
 
 def _devices(folder: str, depth: int = 0) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Dict, Optional, TypedDict
 
-from ..runtime.operation import Operation, SafeForPeers
+from ..runtime.operation import NoArguments, Operation, SafeForPeers
 
 
 class Collect(TypedDict):
@@ -31,5 +31,9 @@ COLLECT = Operation[Collect, Dict[str, Any]](
     "facts.collect", "facts.collect:collect", peers=SafeForPeers(names="hosts")
 )
 """Its result has the shape of `model.facts.Facts`."""
+READ_COUNTERS = Operation[NoArguments, Dict[str, Any]](
+    "counters.read", "facts.counters:serve", peers=SafeForPeers()
+)
+"""Its result has the shape of `model.counters.Counters`."""
 OPEN_DEVICES = Operation[OpenDevices, Optional[Dict[str, Any]]]("verbs.devices", "probes.verbs:devices")
 LOAD_PLUGIN = Operation[LoadPlugin, Dict[str, Any]]("plugins.load", "facts.plugins:load")

@@ -13,19 +13,9 @@ from ..runtime import files
 from ..runtime.child import call_once
 from ..runtime.core import Agent, describe
 from ..runtime.threads import gather
-from . import libraries, pci
+from . import counters, libraries, pci
 from .operations import OPEN_DEVICES, OpenDevices
 
-_COUNTERS = (
-    "symbol_error",
-    "link_downed",
-    "link_error_recovery",
-    "port_rcv_errors",
-    "port_rcv_constraint_errors",
-    "port_xmit_constraint_errors",
-    "port_xmit_discards",
-)
-_RETRIES = ("local_ack_timeout_err", "packet_seq_err", "retry_exceeded_err")
 _PEERMEM = {
     "nv_mem": "kernel/mm/memory_peers/nv_mem",
     "nv_mem_nc": "kernel/mm/memory_peers/nv_mem_nc",
@@ -148,8 +138,6 @@ def _port(adapter: str, number: int) -> dict[str, Any]:
         for name in files.names(f"{adapter}/device/net")
         if (files.number(f"{adapter}/device/net/{name}/dev_port") or 0) == number - 1
     ]
-    counters = [f"counters/{name}" for name in _COUNTERS] + [f"hw_counters/{name}" for name in _RETRIES]
-    errors = {os.path.basename(name): files.number(f"{folder}/{name}") for name in counters}
     guid = (layer != "Ethernet" and files.word(f"{folder}/gids/0")) or files.word(f"{adapter}/node_guid")
     return {
         "device": os.path.basename(adapter),
@@ -165,7 +153,7 @@ def _port(adapter: str, number: int) -> dict[str, Any]:
         "gids": gids,
         "pkeys": _pkeys(folder) if state != "DOWN" else None,
         "netdevs": list(dict.fromkeys(netdevs or filter(None, [files.word(f"{adapter}/parent")]))),
-        "errors": {name: value for name, value in errors.items() if value},
+        "errors": {name: value for name, value in counters.port_errors(folder).items() if value},
     }
 
 

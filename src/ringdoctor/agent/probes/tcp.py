@@ -22,6 +22,7 @@ from . import listener
 ANSWER_SECONDS = 8
 """Once the kernels have connected, a busy peer gets this long to speak."""
 _COMMON_MTUS = (1280, 1400, 1450, 1460, 1500, 2044, 4092, 8896, 8950, 9000)
+_MIN_RTT = struct.Struct("=148xI")  # of tcp_info
 _OUTCOMES = {
     errno.ECONNREFUSED: "refused",
     errno.ECONNRESET: "refused",
@@ -108,6 +109,7 @@ def _probe_port(token: str, target: dict[str, Any], patience: float) -> dict[str
             if not target.get("full_size"):
                 return {**result, "outcome": "ok"}
             result["packet"], passed = _send_full_packet(connection, 0.6 * patience)
+            result["round_trip"] = _shortest_round_trip(connection)
     except socket.timeout:
         return {**result, "outcome": "timeout"}
     except OSError as error:
@@ -196,6 +198,13 @@ def _largest_passing(token: str, target: dict[str, Any], lost: int) -> int | Non
 
 def _headers(connection: socket.socket) -> int:
     return 60 if connection.family == socket.AF_INET6 else 40
+
+
+def _shortest_round_trip(connection: socket.socket) -> float | None:
+    """In seconds, as the kernel timed it, so that a busy agent adds nothing. Linux tells it since 4.6."""
+    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _MIN_RTT.size)
+    (microseconds,) = _MIN_RTT.unpack(info.ljust(_MIN_RTT.size, b"\0"))
+    return microseconds / 1e6 if 0 < microseconds < 0xFFFFFFFF else None
 
 
 def _tcp_info(connection: socket.socket) -> bytes:

@@ -47,6 +47,7 @@ def main() -> None:
     if why := streams.lost_output():
         is_the_jobs = not _WITH_THE_JOBS_STATUS.isdisjoint(sys.argv[1:2])
         status = _fail(f"cannot write to stdout: {why}", status if is_the_jobs else InputError.exit_status)
+    gc.freeze()  # the collection at exit would take a tenth of a short command, and free nothing that matters
     sys.exit(status)
 
 

@@ -41,4 +41,4 @@ def line() -> bytes:
                 path = os.path.join(folder, name)
                 with open(path, encoding="utf-8") as file:
                     sources[os.path.relpath(path, package)[:-3]] = file.read()
-    return binascii.b2a_base64(zlib.compress(json.dumps(sources).encode()))
+    return binascii.b2a_base64(zlib.compress(json.dumps(sources).encode(), 1))  # higher levels cost 10 ms

@@ -57,9 +57,10 @@ class TorchConfig(ray.train.torch.TorchConfig):  # type: ignore[misc]
     caller_env: dict[str, str] = dataclasses.field(
         default_factory=lambda: variables.recorded(variables.travelling(os.environ)), repr=False
     )
+    strict: bool = False
 
     def __post_init__(self) -> None:
-        names = ("ignore", "collective", "require_rdma", "check_timeout", "save")
+        names = ("ignore", "collective", "require_rdma", "check_timeout", "save", "strict")
         self.ignore = list(validate(MemberOptions, {name: getattr(self, name) for name in names})["ignore"])
         validate(JobOptions, {"override": self.override, "force": self.force})
         if self.save is not None:
@@ -167,7 +168,9 @@ def _check(group: Any, config: TorchConfig, nodes: dict[str, list[int]], on_gpus
         ignore=config.ignore,
         override=config.override,
         force=config.force,
+        strict=config.strict,
         needs_all_nodes=True,
+        can_exclude=False,
         option_format="{}=True",
     )
     decision = decide_launch(snapshot, diagnose(snapshot), policy)

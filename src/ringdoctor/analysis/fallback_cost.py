@@ -6,6 +6,7 @@ from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.names import listing
 from ringdoctor.model.snapshot import Snapshot
+from ringdoctor.model.units import times_less
 from ringdoctor.nccl.rdma import transport
 from ringdoctor.nccl.sockets.interfaces import Endpoint
 from ringdoctor.nccl.sockets.selection import Selector
@@ -38,5 +39,4 @@ def of_tcp(snapshot: Snapshot, select: Selector, settings: Settings) -> str:
         return f"{offer}, and TCP reaches a fraction of that."
     if fabric < 1.5 * tcp:
         return f"{offer}, and {names} {tcp:,g} Gbit/s, of which TCP seldom reaches all."
-    times = f"{fabric / tcp:,.0f}" if fabric >= 10 * tcp else f"{fabric / tcp:.2g}"
-    return f"{offer}, and TCP on {names} at most {tcp:,g} Gbit/s: {times} times less."
+    return f"{offer}, and TCP on {names} at most {tcp:,g} Gbit/s: {times_less(fabric, tcp)}."

@@ -5,7 +5,7 @@ import ipaddress
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.text import read_text
@@ -113,3 +113,8 @@ def _is_address(text: str) -> bool:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(text).version == 6
     return False
+
+
+def named(given: str | Sequence[str] | None) -> list[str]:
+    """Return the hosts of an option that takes text or a list."""
+    return expand(given if isinstance(given, str) else ",".join(given or ()))

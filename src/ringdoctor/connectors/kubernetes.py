@@ -62,8 +62,9 @@ def _find(kubectl: list[str], target: Target, timeout: float) -> dict[str, Pod]:
     if named := target.host_names():
         for name in set(named) - set(pods):
             raise InputError(f"{name} is not among the live pods that match {selector!r}")
-        return {name: pods[name] for name in named}
-    return {name: pods[name] for name in sorted(pods, key=_by_number)}
+    chosen = named or sorted(pods, key=_by_number)
+    kept = target.without_excluded(chosen, lambda name: [pods[name]["spec"].get("nodeName", name)])
+    return {name: pods[name] for name in kept}
 
 
 def _by_number(name: str) -> str:

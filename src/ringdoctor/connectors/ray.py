@@ -142,5 +142,10 @@ def _nodes(target: Target) -> dict[str, Mapping[str, Any]]:
         known = {**dict(zip(addresses, alive, strict=True)), **nodes}
         if strangers := [name for name in named if name not in known]:
             raise InputError(f"{fold(strangers)} is not in the Ray cluster, which has {fold(nodes)}")
-        return {name: known[name] for name in named}
-    return {name: node for name, node in nodes.items() if node["Resources"].get("GPU")} or nodes
+        chosen = {name: known[name] for name in named}
+    else:
+        chosen = {name: node for name, node in nodes.items() if node["Resources"].get("GPU")} or nodes
+    kept = target.without_excluded(
+        chosen, lambda name: (chosen[name]["NodeManagerHostname"], chosen[name]["NodeManagerAddress"])
+    )
+    return {name: chosen[name] for name in kept}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ringdoctor.connectors import allocation, hosts, srun, tools
 from ringdoctor.connectors.channel import Channel
-from ringdoctor.connectors.target import Target, current_slurm_job
+from ringdoctor.connectors.target import Target, current_slurm_job, log
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.names import count, fold
 from ringdoctor.options.declare import changed
@@ -20,6 +20,11 @@ _SHARES_NODES = re.compile(r"-[cs]|--(cpus-per|oversubscribe|exclusive)")
 
 
 def connect(target: Target, timeout: float, progress: Callable[[str], None]) -> Channel:
+    if target.names_hosts and not target.asked_launchers():
+        log.warning(
+            "ringdoctor: with --exclude, and SLURM at hand, these hosts are reached through SLURM. "
+            "Add --slurm to say so, or --via 'ssh {host}' for ssh."
+        )
     extra = tools.words_of(target.options["srun_args"] or (), "--srun-args")
     job_id = current_slurm_job() if target.options["jobid"] is None else str(target.options["jobid"])
     if job_id and target.options["jobid"] is None and os.environ.get("SLURM_HET_SIZE", "1") != "1":
@@ -59,7 +64,7 @@ def _request(target: Target) -> list[str]:
         "job-name": "ringdoctor",
         "nodes": target.options["nodes"] or len(names),
         "nodelist": ",".join(names) or None,
-        "exclude": ",".join(hosts.expand(target.options["exclude"] or "")) or None,
+        "exclude": ",".join(hosts.named(target.options["exclude"])) or None,
         "time": target.options["time"] or usual_time,
         **{name: target.options.get(name) for name in ("partition", "account", "qos", "gres")},
     }
@@ -68,7 +73,7 @@ def _request(target: Target) -> list[str]:
 
 
 def _chosen(target: Target, job: allocation.SlurmJob) -> list[str]:
-    named, excluded = target.host_names(), set(hosts.expand(target.options["exclude"] or ""))
+    named, excluded = target.host_names(), set(hosts.named(target.options["exclude"]))
     if strangers := [name for name in named if name not in job.gpus]:
         raise InputError(f"{fold(strangers)} is not in job {job.id}, which has {fold(job.gpus)}")
     usable = [node for node in dict.fromkeys([*named, *job.gpus]) if node not in excluded]

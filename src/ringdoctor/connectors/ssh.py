@@ -15,9 +15,10 @@ from ringdoctor.model.text import printable
 def connect(target: Target, timeout: float, progress: Callable[[str], None]) -> Channel:
     launcher = target.launcher()
     if launcher == "local":
-        return CommandChannel("local", {printable(socket.gethostname()): []}, target.startup(), timeout)
+        (own,) = target.without_excluded([printable(socket.gethostname())])
+        return CommandChannel("local", {own: []}, target.startup(), timeout)
     names = hosts.read_file(os.environ["PBS_NODEFILE"]) if launcher == "pbs" else target.host_names()
-    prefixes = {name: _ssh(name, timeout, target.patience) for name in names}
+    prefixes = {name: _ssh(name, timeout, target.patience) for name in target.without_excluded(names)}
     return CommandChannel("ssh", prefixes, target.startup(), timeout)
 
 

@@ -1,9 +1,10 @@
 """Which nodes to reach, and under which launcher."""
 
+import logging
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ringdoctor.agent.facts import variables
@@ -11,8 +12,12 @@ from ringdoctor.connectors import hosts as host_lists
 from ringdoctor.connectors.channel import Channel
 from ringdoctor.connectors.startup import Startup
 from ringdoctor.model.errors import InputError
+from ringdoctor.model.names import fold
+from ringdoctor.model.text import printable
 from ringdoctor.options.declare import changed, part
 from ringdoctor.options.launchers import LAUNCHERS, TargetOptions
+
+log = logging.getLogger("ringdoctor")
 
 
 @dataclass(frozen=True)
@@ -48,12 +53,32 @@ class Target:
     def among_peers(self) -> bool:
         return self.options["peers"] or self.options["store"] is not None
 
+    @property
+    def names_hosts(self) -> bool:
+        return self.options["hosts"] is not None or self.options["hostfile"] is not None
+
+    def without_excluded(
+        self, nodes: Iterable[str], other_names: Callable[[str], Iterable[str]] = lambda node: ()
+    ) -> list[str]:
+        """Return the nodes that --exclude does not name, with or without a login or by another name."""
+        nodes, excluded = list(nodes), set(host_lists.named(self.options["exclude"]))
+        if not excluded:
+            return nodes
+        kept = [
+            node for node in nodes if excluded.isdisjoint([node, node.rpartition("@")[2], *other_names(node)])
+        ]
+        if not kept:
+            raise InputError(f"--exclude leaves no node of {fold(nodes)}")
+        if kept == nodes:
+            log.warning("ringdoctor: --exclude names none of %s", printable(fold(nodes)))
+        return kept
+
     def host_names(self) -> list[str]:
         """Return the hosts of --hosts and then of --hostfile, each once."""
         hosts, hostfile = self.options["hosts"], self.options["hostfile"]
         names = host_lists.read_file(hostfile) if hostfile is not None else []
         if hosts is not None:
-            given = host_lists.expand(hosts if isinstance(hosts, str) else ",".join(hosts))
+            given = host_lists.named(hosts)
             if not given:
                 raise InputError("--hosts names no hosts")
             names = given + names
@@ -66,20 +91,28 @@ class Target:
         python = None if self.options["python"] is None else str(self.options["python"])
         return Startup({**forwarded, **self.env}, self.options["setup"], python, directory)
 
-    def launcher(self) -> str:
-        """Return the launcher that the options ask for, else the one that this process runs under."""
+    def asked_launchers(self) -> dict[str, str]:
+        """Return the launchers that the options ask for, each with the first option that does."""
         asked: dict[str, str] = {}
         for name, launcher in LAUNCHERS.items():
             for given in changed(launcher.options, self.options):
                 if given.option.selects:
                     asked.setdefault(name, given.spelling)
+        return asked
+
+    def launcher(self) -> str:
+        """Return the launcher that the options ask for, else the one that this process runs under."""
+        asked = self.asked_launchers()
         if len(asked) > 1:
             raise InputError(f"{' and '.join(asked.values())} belong to different launchers. Choose one.")
         if asked:
             return next(iter(asked))
-        if self.options["hosts"] is not None or self.options["hostfile"] is not None:
-            return "ssh"
-        return _surrounding_launcher()
+        if self.options["exclude"] and self._slurm_can_serve():  # --exclude is SLURM's spelling too
+            return "slurm"
+        return "ssh" if self.names_hosts else _surrounding_launcher()
+
+    def _slurm_can_serve(self) -> bool:
+        return bool(shutil.which("srun") and (current_slurm_job() or self.names_hosts))
 
 
 def current_slurm_job() -> str | None:

@@ -18,5 +18,7 @@ def connect(target: Target, timeout: float, progress: Callable[[str], None]) -> 
         raise InputError("--via is empty")
     if len(names) > 1 and not any("{host}" in word for word in words):
         raise InputError("--via must contain {host}, or every host would be the same place")
-    prefixes = {name: [word.replace("{host}", name) for word in words] for name in names}
+    prefixes = {
+        name: [word.replace("{host}", name) for word in words] for name in target.without_excluded(names)
+    }
     return CommandChannel("via", prefixes, target.startup(), timeout)

@@ -45,6 +45,7 @@ class Preflight:
         own = validate(MemberOptions, options)
         self._save, check_timeout = own["save"], own["check_timeout"]
         self.ignore = list(own["ignore"])
+        self._force, self._strict = own["force"], own["strict"]
         self.env = dict(own["env"] or {})
         asked = {**own, "timeout": check_timeout, "master_from_env": bool(own["master_from_env"])}
         self._request = replace(request_of(_with_master(asked, self.env)), ahead_of_job=True)
@@ -69,7 +70,12 @@ class Preflight:
         policy = GatePolicy(
             ignore=self.ignore,
             override=True,
+            force=self._force,
+            strict=self._strict,
             fix_ignored=True,
+            needs_all_nodes=self._force,
+            can_exclude=False,
+            option_format="{}=True",
             master=MasterNeed.VERIFIED if needs_master else MasterNeed.NONE,
         )
         decision = decide_launch(snapshot, diagnose(snapshot), policy)
@@ -96,9 +102,11 @@ class Preflight:
 
 
 def _headline(refusal: Refusal, placement: Placement) -> str:
-    """Word a refusal for members, who have no `force` or `override` to be pointed to."""
+    """Word a refusal for members, whose values are always overridden."""
     if refusal.reason is RefusalReason.NO_MASTER:
         return f"No address of rank 0's node, {placement.node}, was reached by every member."
+    if refusal.reason in (RefusalReason.FEW_AT_FAULT, RefusalReason.SLOW):
+        return f"The job was not started: {refusal.text}"
     return f"The job cannot work on these nodes: {', '.join(refusal.names)}."
 
 

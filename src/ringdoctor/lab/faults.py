@@ -5,7 +5,7 @@ The kernel lists interfaces in the order they were made, and NCCL takes the firs
 """
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ringdoctor.lab.hosts import Host, tool
 
@@ -27,6 +27,19 @@ def container_bridge(host: Host, name: str = COMPOSE_BRIDGE, address: str = "172
 def management_usb(host: Host) -> None:
     """The link to a management controller, which has one address on every server of a make."""
     host.connect(None, "enx0a1b2c3d4e5f", "169.254.3.1/24")
+
+
+def link_speeds(host: Host, speeds: Mapping[str, int]) -> None:
+    """Make interfaces look like cards of these Mbit/s, by covering /sys/class/net. Traffic is not slowed."""
+    lines = ["mount -t tmpfs net /sys/class/net", "cd /sys/class/net"]
+    for name, speed in speeds.items():
+        folder, index = shlex.quote(name), host.shell(f"{tool('ip')} -o link show dev {shlex.quote(name)}")
+        lines += [
+            f"mkdir -p {folder}/device",
+            f"echo {int(index.partition(':')[0])} >{folder}/ifindex",
+            f"echo {speed} >{folder}/speed",
+        ]
+    host.shell(" && ".join(lines))
 
 
 def firewall(host: Host, ports: str = "32768-60999", action: str = "drop", *, stateful: bool = True) -> None:

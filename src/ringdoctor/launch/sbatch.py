@@ -53,7 +53,7 @@ def _directives(batch: BatchOptions, cluster: ClusterOptions, job: JobSpec | Non
         "account": cluster["account"],
         "qos": cluster["qos"],
         "constraint": batch["constraint"],
-        "exclude": ",".join(hosts.expand(cluster["exclude"] or "")) or None,
+        "exclude": ",".join(hosts.named(cluster["exclude"])) or None,
         "signal": signal and _signal(signal),
         "output": "%x-%j.out",
     }

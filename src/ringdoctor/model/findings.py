@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ringdoctor.model.exclusion import nodes_to_exclude
 from ringdoctor.model.names import count
 from ringdoctor.model.secrets import without_secrets
 
@@ -44,6 +45,10 @@ class Finding(Struct, kw_only=True):
     """The variables in the report's settings that cure it. Empty where settings cannot."""
     variables: list[str] = []
     """The variables whose values are at fault."""
+    cost: str = ""
+    """The speed that those settings give up, in a sentence. Empty where they give up none."""
+    exclude: list[str] = []
+    """The minority of nodes without which the job would not pay that cost."""
 
     def __post_init__(self) -> None:
         self.summary = without_secrets(self.summary)
@@ -148,7 +153,7 @@ class Report(Struct, kw_only=True):
     matrices: list[Matrix] = []
     curves: list[Curve] = []
     exclude: list[str] = []
-    """The nodes to leave out of a job, because `bench` found them slow or failing."""
+    """The nodes to leave out of a job, sorted. It comes from `nodes_to_exclude`."""
 
     @property
     def errors(self) -> list[Finding]:
@@ -195,7 +200,7 @@ def ignoring(report: Report, ids: Iterable[str]) -> Report:
     if len(kept) == len(report.findings):
         return report
     verdict = verdict_of(kept, report.claims) if report.verdict == "faulty" else report.verdict
-    blamed = {node for finding in kept if finding.id.startswith("perf.") for node in finding.nodes}
+    blamed = set(nodes_to_exclude(kept, report.nodes, probed=True))
     exclude = [node for node in report.exclude if node in blamed]
     hidden = NotChecked(count(len(report.findings) - len(kept), "finding"), "hidden by --ignore")
     return replace(

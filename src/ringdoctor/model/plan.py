@@ -13,6 +13,10 @@ class Change(Struct):
     settings: Settings
     reason: str
     """A sentence on what was chosen and why."""
+    cost: str = ""
+    """A sentence on the speed that it gives up, if any. `reason` says it too."""
+    at_fault: list[str] = []
+    """The nodes that make it necessary, where the plan knows them better than the findings."""
 
     @property
     def variables(self) -> list[str]:

@@ -39,3 +39,9 @@ def parse_size(value: int | str) -> int:
     if match is None:
         raise InputError(f"{value!r} is not a size. Write it like 512K, 64M or 8G.")
     return int(float(match[1]) * (1 << 10 * _PREFIXES.index(match[2] or "")))
+
+
+def times_less(fast: float, slow: float) -> str:
+    """Return the ratio of two rates in words: `100 times less`."""
+    ratio = fast / slow
+    return f"{ratio:,.0f} times less" if ratio >= 10 else f"{ratio:.2g} times less"

@@ -58,7 +58,7 @@ class JobOptions(StallOptions, GateOptions, total=False):
     exec: Annotated[bool, Option("Run any command once per node, without torchrun.")]
     no_python: Annotated[bool, Option("The ranks run a program, and not a Python script.")]
     override: Annotated[bool, Option("Replace values that you set and that are proven broken.")]
-    force: Annotated[bool, Option("Start in spite of errors that no setting fixes.")]
+    force: Annotated[bool, Option("Start in spite of errors that no setting fixes, or on a slower network.")]
     grace: Annotated[float, Option("Time to end after a signal.", "SECONDS", default=60, check=not_negative)]
     link_timeout: Annotated[
         float,

@@ -72,6 +72,9 @@ class SshOptions(TypedDict, total=False):
         str | os.PathLike[str] | None,
         Option("A file of hosts, in plain, MPI or DeepSpeed form.", "FILE", selects=False),
     ]
+    exclude: Annotated[
+        str | Sequence[str] | None, Option("Nodes to leave out, under any launcher.", "LIST", selects=False)
+    ]
 
 
 @launcher("via", connector="via")
@@ -115,7 +118,6 @@ class SlurmOptions(AllocationOptions, total=False):
     slurm: Annotated[bool, Option("The nodes of this SLURM allocation, or of a new one.")]
     jobid: Annotated[str | int | None, Option("SLURM: join this running job.", "ID")]
     nodes: Annotated[int | None, Option("SLURM: request this many nodes.", "N", check=between(1, MOST_HOSTS))]
-    exclude: Annotated[str | None, Option("SLURM: nodes to leave out.", "LIST")]
     srun_args: Annotated[
         str | Sequence[str] | None, Option("SLURM: more for srun: '--container-image=train.sqsh'.", "ARGS")
     ]

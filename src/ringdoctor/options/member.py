@@ -11,6 +11,10 @@ from ringdoctor.options.report import IgnoreOptions
 class MemberOptions(EnvOptions, ProbeOptions, SaveOptions, IgnoreOptions, total=False):
     """Lists the keywords of `join`."""
 
+    force: Annotated[
+        bool, Option("Go on in spite of errors that no setting fixes, or on a slower network.", flag=False)
+    ]
+    strict: Annotated[bool, Option("Raise on a warning too, and on a fix that costs speed.", flag=False)]
     check_timeout: Annotated[
         float | None,
         Option(

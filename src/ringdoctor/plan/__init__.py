@@ -7,7 +7,7 @@ from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model.plan import Change, Plan
 from ringdoctor.model.snapshot import Attempt, Snapshot
 from ringdoctor.nccl.sockets.selection import Selector
-from ringdoctor.plan import fallbacks, gloo, identity, interfaces, rendezvous, transport, tuning
+from ringdoctor.plan import fallbacks, gloo, identity, interfaces, link_speed, rendezvous, transport, tuning
 
 
 def make_plan(snapshot: Snapshot, reach: Reach | None = None, select: Selector | None = None) -> Plan:
@@ -62,6 +62,7 @@ def _plan(snapshot: Snapshot, reach: Reach, select: Selector, *, give_up_rdma: b
     for topic, step in steps.items():
         if change := step(snapshot, reach, plan):
             plan.changes[topic] = change
+    link_speed.add_cost(snapshot, reach, select, plan)
     transport.finish_fallback(snapshot, reach, select, plan)
     plan.master = rendezvous.choose(snapshot, reach, select, plan)
     if change := rendezvous.change(snapshot, plan):

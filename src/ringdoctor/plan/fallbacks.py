@@ -64,7 +64,7 @@ def steps(attempt: Attempt) -> Iterator[str]:
 def change(snapshot: Snapshot, step: str) -> Change:
     """Return the settings that take this step down on every node."""
     values, reason = _STEPS[step]
-    return Change({node: dict(values) for node in snapshot.alive}, reason)
+    return Change({node: dict(values) for node in snapshot.alive}, reason, cost=reason)
 
 
 def forced_gdr(snapshot: Snapshot, reach: Reach, plan: Plan) -> Change | None:

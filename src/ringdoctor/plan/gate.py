@@ -4,9 +4,10 @@
 """
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Finding, Master, Report, Settings, ignoring
 from ringdoctor.model.names import fold, listing
 from ringdoctor.model.plan import commands
@@ -33,13 +34,15 @@ class GatePolicy:
     override: bool = False
     """Replace values that the user set."""
     force: bool = False
-    """Start in spite of findings that no setting fixes."""
+    """Start in spite of findings that no setting fixes, and take the slow way."""
     strict: bool = False
-    """Warnings stop the job too."""
+    """Warnings stop the job too, and so does any fix that costs speed."""
     fix_ignored: bool = False
     """Apply the settings for ignored findings as well."""
     needs_all_nodes: bool = False
     """Refuse where a node did not answer. Otherwise the job starts without it."""
+    can_exclude: bool = True
+    """The user has `--exclude`. Ranks that are running already do not."""
     master: MasterNeed = MasterNeed.VERIFIED_UNLESS_WAIVED
     option_format: str = "--{}"
     """How this launcher's user writes an option."""
@@ -53,6 +56,10 @@ class RefusalReason(enum.Enum):
     UNFIXED = enum.auto()
     NO_MASTER = enum.auto()
     NODE_LOST = enum.auto()
+    FEW_AT_FAULT = enum.auto()
+    """A minority of the nodes would slow the whole job."""
+    SLOW = enum.auto()
+    """Only a slower way works, and the policy is strict."""
 
 
 @dataclass(frozen=True)
@@ -79,13 +86,11 @@ class LaunchDecision:
 
     @property
     def remaining(self) -> list[Finding]:
-        """The errors and warnings that the job will still have. Giving up RDMA cures none: it has a cost."""
-        cures = {name for values in self.settings.values() for name in values}
-        gave_up_rdma = any(values.get("NCCL_IB_DISABLE") == "1" for values in self.settings.values())
+        """The errors and warnings that the job will still have. A fix that costs speed cures none."""
+        applied = {name for values in self.settings.values() for name in values}
 
         def remains(finding: Finding) -> bool:
-            runs_without_rdma = gave_up_rdma and "NCCL_IB_DISABLE" in finding.fixed_by
-            return runs_without_rdma or cures.isdisjoint(finding.fixed_by)
+            return bool(finding.cost) or applied.isdisjoint(finding.fixed_by)
 
         return [
             finding for finding in self.report.findings if finding.severity != "note" and remains(finding)
@@ -97,7 +102,7 @@ def decide_launch(snapshot: Snapshot, diagnosis: Report, policy: GatePolicy) -> 
     report = ignoring(diagnosis, policy.ignore)
     severities = ("error", "warning") if policy.strict else ("error",)
     stopping = [finding for finding in report.findings if finding.severity in severities]
-    unwanted = set() if policy.fix_ignored else _cures(diagnosis.findings) - _cures(report.findings)
+    unwanted = set() if policy.fix_ignored else cures(diagnosis.findings) - cures(report.findings)
     settings, kept = _choose_settings(snapshot, report, unwanted, override=policy.override)
     master = _master(snapshot, report, settings)
 
@@ -107,8 +112,43 @@ def decide_launch(snapshot: Snapshot, diagnosis: Report, policy: GatePolicy) -> 
         MasterNeed.VERIFIED_UNLESS_WAIVED: master is not None and (report.master is not None or waived),
         MasterNeed.NONE: True,
     }[policy.master]
-    refusal = _refusal(snapshot, policy, stopping, kept, has_master=has_master)
+    refusal = refuse_slow_way(report, policy) or _refusal(
+        snapshot, policy, stopping, kept, has_master=has_master
+    )
     return LaunchDecision(report, settings, master, _messages(snapshot, report, settings), refusal)
+
+
+def refuse_slow_way(report: Report, policy: GatePolicy) -> Refusal | None:
+    """Return why the job may not take the settings that cost it speed, if it may not."""
+    costly = [finding for finding in report.findings if finding.cost and finding.severity != "note"]
+    if policy.force or not costly:
+        return None
+    option = policy.option_format.format
+    if avoidable := [finding for finding in costly if finding.exclude]:
+        guilty = sorted({node for finding in avoidable for node in finding.exclude})
+        way_out = f"Leave out {fold(report.exclude)}"
+        if policy.can_exclude:
+            way_out += f" with {advice.launcher.exclude_flag(report.exclude)}"
+        text = (
+            f"{fold(guilty)} would slow the whole job. {way_out}, or add {option('force')} to take the slow "
+            f"way. {avoidable[0].cost}"
+        )
+        return Refusal(RefusalReason.FEW_AT_FAULT, text, guilty)
+    if policy.strict:
+        ids = list(dict.fromkeys(finding.id for finding in costly))
+        text = f"the fix for {listing(ids)} costs speed, which {option('strict')} refuses. {costly[0].cost}"
+        return Refusal(RefusalReason.SLOW, text, ids)
+    return None
+
+
+def wanted_settings(diagnosis: Report, report: Report) -> Settings:
+    """Return the settings without those that cure only findings which `report` ignores."""
+    return without_variables(report.settings, cures(diagnosis.findings) - cures(report.findings))
+
+
+def without_variables(settings: Settings, names: Collection[str]) -> Settings:
+    kept = {node: {k: v for k, v in values.items() if k not in names} for node, values in settings.items()}
+    return {node: values for node, values in kept.items() if values}
 
 
 def _choose_settings(
@@ -131,7 +171,7 @@ def _refusal(
     snapshot: Snapshot, policy: GatePolicy, stopping: list[Finding], kept: list[str], *, has_master: bool
 ) -> Refusal | None:
     option = policy.option_format.format
-    if broken := [name for name in kept if name in _cures(stopping)]:
+    if broken := [name for name in kept if name in cures(stopping)]:
         text = (
             f"you set {listing(broken)}, and that value cannot work. Correct it, or add "
             f"{option('override')} to have it replaced."
@@ -150,7 +190,7 @@ def _refusal(
     return None
 
 
-def _cures(findings: Iterable[Finding]) -> set[str]:
+def cures(findings: Iterable[Finding]) -> set[str]:
     return {name for finding in findings for name in finding.fixed_by}
 
 

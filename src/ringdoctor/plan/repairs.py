@@ -8,6 +8,7 @@ from ringdoctor.model.addresses import subnet
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.plan import Change
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Gid, Port
+from ringdoctor.model.units import times_less
 from ringdoctor.nccl.rdma import addressing, topology, transport
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.plan.reenable_rdma import Values, hca_value, undo
@@ -18,7 +19,7 @@ Ports = dict[str, list[Port]]
 _MOST_PER_KIND = 5
 
 
-def _only(fabric: Fabric, wanted: Ports, reason: str) -> Iterator[Change]:
+def _only(fabric: Fabric, wanted: Ports, reason: str, cost: str = "") -> Iterator[Change]:
     """Yield the NCCL_IB_HCA that keeps each node to these ports, as one value for all where possible."""
     if not wanted or not all(wanted.values()):
         return
@@ -29,7 +30,7 @@ def _only(fabric: Fabric, wanted: Ports, reason: str) -> Iterator[Change]:
         for node, ports in wanted.items()
     ):
         values = dict.fromkeys(values, union)
-    yield Change({node: {"NCCL_IB_HCA": value} for node, value in values.items()}, reason)
+    yield Change({node: {"NCCL_IB_HCA": value} for node, value in values.items()}, reason, cost)
 
 
 def _rate(fabric: Fabric, wanted: Ports) -> float:
@@ -47,10 +48,12 @@ def _fastest_first(fabric: Fabric, choices: dict[str, Ports], sentence: str) -> 
     before = fabric.model.rate if fabric.model else 0
     rates = {what: _rate(fabric, wanted) for what, wanted in choices.items()}
     for what in sorted(choices, key=lambda what: -rates[what]):
-        cost = ""
+        reason, cost = f"{sentence.format(what)}.", ""
         if 0 < rates[what] < before:
-            cost = f": {rates[what]:,g} Gbit/s per node in place of {before:,g}"
-        yield from _only(fabric, choices[what], f"{sentence.format(what)}{cost}.")
+            loss = f"{rates[what]:,g} Gbit/s per node in place of {before:,g}"
+            reason = f"{sentence.format(what)}: {loss}. That is {times_less(before, rates[what])}."
+            cost = f"The job then has {loss}: {times_less(before, rates[what])}."
+        yield from _only(fabric, choices[what], reason, cost)
 
 
 def _live(fabric: Fabric) -> Ports:

@@ -109,6 +109,10 @@ def changes(snapshot: Snapshot, *, give_up: bool = False) -> dict[str, Change]:
 def finish_fallback(snapshot: Snapshot, reach: Reach, select: Selector, plan: Plan) -> None:
     """Move TCP to the fastest interface that works, and say what the step down costs."""
     if FALLBACK not in plan.changes:
+        if "net-demand" in plan.changes and _leaves_fabric_unused(snapshot, plan):
+            demand = plan.changes["net-demand"]
+            demand.cost = _cost_of_tcp(snapshot, select, plan)
+            demand.reason = f"{demand.reason} {demand.cost}"
         return
     if names := _faster_interfaces(snapshot, reach, select, plan.settings):
         union = set(names.values())
@@ -129,6 +133,16 @@ def finish_fallback(snapshot: Snapshot, reach: Reach, select: Selector, plan: Pl
         )
     price = fallback_cost.of_tcp(snapshot, select, plan.settings)
     plan.changes[FALLBACK].reason = f"Until it is repaired, this runs the job over TCP. {price}".strip()
+    plan.changes[FALLBACK].cost = _cost_of_tcp(snapshot, select, plan)
+
+
+def _cost_of_tcp(snapshot: Snapshot, select: Selector, plan: Plan) -> str:
+    return f"The job then runs over TCP. {fallback_cost.of_tcp(snapshot, select, plan.settings)}".strip()
+
+
+def _leaves_fabric_unused(snapshot: Snapshot, plan: Plan) -> bool:
+    views = Fabric(snapshot).changed(plan.settings).views.values()
+    return len(views) > 1 and any(not view.fast and (view.used or view.rdma.slingshot) for view in views)
 
 
 def _faster_interfaces(

@@ -49,6 +49,16 @@ def render_settings(
     return "env:" + ("".join(entries) or " []")
 
 
+def inexpressible(settings: Settings, facts: Mapping[str, Facts], format: str, name: str) -> bool:
+    """Return whether the format cannot give all these nodes their value of one variable."""
+    alone = {node: {name: values[name]} for node, values in settings.items() if name in values}
+    try:
+        render_settings(alone, facts, format)
+    except RingdoctorError:
+        return True
+    return False
+
+
 def _config_file(values: Values, nodes: Mapping[str, Facts]) -> str:
     if foreign := [name for name in values if not name.startswith("NCCL_")]:
         raise RingdoctorError(

@@ -87,7 +87,10 @@ class RuleContext:
             lines[_MOST_COMMANDS - 1 :] = ["# ... `ringdoctor env` prints the lines for every node"]
         fix = [*(f"  {line}" for line in lines), change.reason, finding.fix]
         return replace(
-            finding, fix="\n".join(filter(None, fix)), fixed_by=[*finding.fixed_by, *change.variables]
+            finding,
+            fix="\n".join(filter(None, fix)),
+            fixed_by=[*finding.fixed_by, *change.variables],
+            cost=f"{finding.cost} {change.cost}".strip(),
         )
 
 

@@ -20,6 +20,7 @@ from ringdoctor.nccl.rdma import transport
 from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan import make_plan
 from ringdoctor.rules import perf
+from ringdoctor.rules.choices import offer_choices
 from ringdoctor.rules.consequences import without_consequences
 from ringdoctor.rules.context import RuleContext, judge
 
@@ -48,6 +49,7 @@ def diagnose(snapshot: Snapshot) -> Report:
         matrices=[result for result in results if isinstance(result, Matrix)],
     )
     perf.extend(report, context)
+    offer_choices(report, context)
     report.verified = _verified(snapshot, context.attempt, report)
     return judged(report)
 

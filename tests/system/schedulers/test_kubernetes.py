@@ -103,3 +103,7 @@ def test_a_detached_job(call, cluster, tmp_path):
 def test_the_example_is_a_valid_manifest(cluster):
     done = cluster.run("kubectl", "apply", "--dry-run=server", "-f", ROOT / "examples" / "pods.yaml")
     assert done.returncode == 0, done.stderr
+
+
+def test_exclude_leaves_a_pod_out(call):
+    assert list(check(call, "app=sound", "--exclude", "sound-2")["nodes"]) == ["sound-10"]

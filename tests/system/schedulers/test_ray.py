@@ -159,3 +159,8 @@ def test_torch_config_fails_with_the_diagnosis(ray, tmp_path, version):
     finally:
         faults.remove_filters(ray.workers[1])
     assert (status, "no setting fixes socket.blocked" in output) == (1, True), output
+
+
+@pytest.mark.slow
+def test_exclude_leaves_a_node_out(ray):
+    assert list(report_of(call(ray, *CHECK, "--ray", "--exclude", "node01"))["nodes"]) == ["node02"]

@@ -263,3 +263,13 @@ def test_gpus_are_counted_whatever_their_type(resources, gpus):
         f"   NodeList=g[1-2]\n     Nodes=g[1-2] CPU_IDs=0-63 Mem=0 GRES={resources}\n"
     )
     assert allocation.parse("7", text) == ("7", {"g1": gpus, "g2": gpus})
+
+
+@pytest.mark.slow
+def test_hosts_with_exclude_reach_slurm_and_say_so(slurm, tmp_path):
+    job = slurm.submit(tmp_path, "#!/bin/sh\nsleep 600\n", *EIGHT_TASKS)
+    assert eventually(lambda: slurm.queue() == {job: "RUNNING"})
+    done = call(
+        slurm, *CHECK, "--hosts", "node[01-02]", "--exclude", "node01", env={"SLURM_JOB_ID": str(job)}
+    )
+    assert (list(report_of(done)["nodes"]), "through SLURM" in done.stderr) == (["node02"], True)

@@ -7,7 +7,7 @@ cause it has found, calls the function of that family's module. Indented lines a
 from collections.abc import Callable
 
 from ringdoctor.causes import catalogue
-from ringdoctor.causes.advice import gpu, host, plugin, rdma, rendezvous, socket
+from ringdoctor.causes.advice import gpu, host, launcher, plugin, rdma, rendezvous, socket
 from ringdoctor.causes.advice.platform import NO_CONTAINER, UNKNOWN, Platform
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "fix",
     "gpu",
     "host",
+    "launcher",
     "plugin",
     "rdma",
     "rendezvous",
@@ -34,6 +35,7 @@ _BY_CAUSE: dict[str, str | Callable[[Platform], str]] = {
     "host.oom-killed": host.out_of_memory(),
     "host.open-files": host.open_files(),
     "host.shm": host.shared_memory,
+    "nccl.known-bug": host.later_nccl(),
     "nccl.version-mismatch": host.same_nccl(),
     "node.unreachable": host.lost_nodes(),
     "plugin.failed": plugin.reported_error,

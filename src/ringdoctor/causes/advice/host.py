@@ -77,6 +77,15 @@ def same_nccl(like: Collection[str] = (), version: str | None = None) -> str:
     )
 
 
+def later_nccl(fixed: str | None = None, workaround: str | None = None) -> str:
+    """Return how to get past a release's fault: the release `fixed`, or an assignment that avoids it."""
+    release = f"NCCL {fixed} or later" if fixed else "a later NCCL"
+    text = (
+        f"Give every node {release}: a torch that comes with it, or that nvidia-nccl wheel beside your torch."
+    )
+    return f"{text} Until then:\n  export {workaround}" if workaround else text
+
+
 def lost_nodes(nodes: Collection[str] = ()) -> str:
     """Return what to do about nodes that do not answer, for no known reason."""
     return (

@@ -48,6 +48,14 @@ def cut_off(why: str, *, has_link: bool) -> str:
     return f"{why}. Check {part}."
 
 
+def idle_port(ports: Mapping[str, str], *, has_link: bool) -> str:
+    """Return the repair of each node's port that its peers use, and that has no address or no link."""
+    where = f"{listing(ports.values())} on {fold(ports)}"
+    if has_link:
+        return f"Give {where} an address on its peers' subnet, and no setting is needed."
+    return f"Check the cable and the switch port of {where}. With a link there, no setting is needed."
+
+
 def shadowed(interface: str, peer: str, address: str) -> str:
     """Return the repair of a local subnet that covers a peer's address."""
     return f"the subnet of {interface} hides {peer}'s address {address}. Give {interface} another subnet."

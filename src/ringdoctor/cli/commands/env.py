@@ -8,6 +8,7 @@ from ringdoctor.cli.flags import complete_path
 from ringdoctor.cli.output import Output, echo, progress, report_options
 from ringdoctor.cli.target import target_options
 from ringdoctor.model.errors import InputError
+from ringdoctor.model.text import printable
 
 if TYPE_CHECKING:
     from ringdoctor.connectors.target import Target
@@ -24,8 +25,13 @@ if TYPE_CHECKING:
     help="Use this snapshot, and measure nothing.",
 )
 @click.option("--node", metavar="NAME", help="Print the settings of this node alone.")
+@click.option(
+    "--force", is_flag=True, help="Print the settings even where they put the job on a slower network."
+)
 @report_options(["shell", "nccl.conf", "ray", "kubernetes", "json"])
-def command(target: "Target", request: "Request", path: str | None, node: str | None, output: Output) -> int:
+def command(
+    target: "Target", request: "Request", path: str | None, node: str | None, force: bool, output: Output
+) -> int:
     """Print the verified settings, and nothing when none are needed.
 
     The shell form is right on every node: eval "$(ringdoctor env --hosts ...)".
@@ -34,8 +40,10 @@ def command(target: "Target", request: "Request", path: str | None, node: str | 
     from ringdoctor.api.check import measure
     from ringdoctor.model import storage
     from ringdoctor.model.findings import ignoring
+    from ringdoctor.model.names import listing
+    from ringdoctor.plan import gate
     from ringdoctor.report import render
-    from ringdoctor.report.settings import render_settings
+    from ringdoctor.report.settings import inexpressible, render_settings
     from ringdoctor.rules.diagnose import diagnose
 
     if path is not None:
@@ -46,9 +54,22 @@ def command(target: "Target", request: "Request", path: str | None, node: str | 
             snapshot = measure(target, request, show)
     if node is not None and node not in snapshot.alive:
         raise InputError(f"--node {node} is not one of the nodes that answered")
-    report = ignoring(diagnose(snapshot), output.ignore)
+    diagnosis = diagnose(snapshot)
+    report = ignoring(diagnosis, output.ignore)
+    report.settings = gate.wanted_settings(diagnosis, report)
     report.tables, report.details = [], []
     echo(render(output.prepare(report)), err=True)  # --redact is for this part: the settings must stay usable
+    policy = gate.GatePolicy(force=force, strict=output.strict)
+    if refusal := gate.refuse_slow_way(output.prepare(report), policy):
+        echo(f"ringdoctor: no settings were printed: {printable(refusal.text)}", err=True)
+        return 1
+    nodes = {node: snapshot.alive[node]} if node else snapshot.alive
+    optional = set() if output.strict else gate.cures(report.findings) - gate.cures(report.errors)
+    omitted = sorted(name for name in optional if inexpressible(report.settings, nodes, output.format, name))
+    if omitted and (rest := gate.without_variables(report.settings, omitted)):
+        report.settings = rest
+        why = f"it cures only a warning, and the {output.format} format cannot express it"
+        echo(f"ringdoctor: left out {listing(omitted)}: {why}.", err=True)
     text = render_settings(report.settings, snapshot.alive, output.format, node)
     if text:
         click.echo(text)

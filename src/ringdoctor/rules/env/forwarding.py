@@ -1,9 +1,9 @@
 """The caller's variables, under launchers that leave them behind."""
 
-import json
 import re
 from collections.abc import Iterator
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import fold, listing
 from ringdoctor.model.secrets import HIDDEN
@@ -31,11 +31,7 @@ def not_forwarded(context: RuleContext) -> Iterator[Result]:
     if not lacking:
         return
     values = {name: given[name] for name in lacking}
-    if launcher == "ray":
-        fix = f"Put it in the job's runtime_env:\n  {json.dumps({'env_vars': values})}"
-    else:
-        entries = (f"\n  - {{name: {name}, value: {json.dumps(value)}}}" for name, value in values.items())
-        fix = f"Put it in the container's spec:\n  env:{''.join(entries)}"
+    fix = advice.launcher.job_variables(launcher, values)
     if HIDDEN in values.values():
         fix += f"\nIn place of {HIDDEN}, write the value that it has here."
     yield Finding(

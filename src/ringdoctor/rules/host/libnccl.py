@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from ringdoctor.causes import advice
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import fold, group, listing
-from ringdoctor.nccl.environment import version_on
+from ringdoctor.nccl.environment import effective, version_on
+from ringdoctor.nccl.known_bugs import KNOWN_BUGS
 from ringdoctor.rules.context import Result, RuleContext, rule
 
 
@@ -31,3 +32,24 @@ def version_mismatch(context: RuleContext) -> Iterator[Result]:
         evidence=[Evidence(f"{fold(nodes)}\t{version}\t{path}") for (version, path), nodes in files.items()],
         fix=advice.host.same_nccl(versions[usual], usual),
     )
+
+
+@rule
+def known_bugs(context: RuleContext) -> Iterator[Result]:
+    """Report nodes whose NCCL release has a known fault on their kind of machine."""
+    for bug in KNOWN_BUGS:
+        releases = {
+            node: facts.software.nccl
+            for node, facts in context.facts.items()
+            if facts.software.nccl and bug.first <= version_on(facts) < bug.fixed
+            if bug.matches(facts, effective(facts, context.settings.get(node)))
+        }
+        if releases:
+            yield Finding(
+                id="nccl.known-bug",
+                severity="warning",
+                nodes=list(releases),
+                summary=f"On {bug.machine}, NCCL {listing(releases.values())} {bug.effect}.",
+                evidence=[Evidence(f"Source: {bug.source}")],
+                fix=advice.host.later_nccl(".".join(map(str, bug.fixed)), bug.workaround),
+            )

@@ -39,4 +39,3 @@ def extend(report: Report, context: RuleContext) -> None:
     report.not_checked += [result for result in results if isinstance(result, NotChecked)]
     report.tables += [result for result in results if isinstance(result, Table)]
     report.details += [result for result in results if isinstance(result, str)]
-    report.exclude = slow.excluded(bench, found, insides)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.causes import advice
+from ringdoctor.model.exclusion import is_minority
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import group, listing
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Port
@@ -152,7 +153,8 @@ def fewer_than_peers(context: RuleContext) -> Iterator[Result]:
     uneven = any(fault.kind == "uneven" for fault in fabric.faults)
     fatal = uneven and bool(context.fabric.fast)
     remedies = list(_remedies(lacks))
-    if uneven and 2 * len(lacks) < len(fabric.views):
+    gets_slow_way = any(change.cost for change in context.plan.changes.values())  # which says so itself
+    if uneven and is_minority(lacks, fabric.views) and not gets_slow_way:
         remedies.append(advice.rdma.leave_out(lacks))
     finding = Finding(
         id="rdma.port-down",

@@ -84,10 +84,10 @@ def test_bridges_on_all_nodes_do_not_hide_the_one_cable(lab, env):
 def test_members_stop_too(lab, tmp_path):
     hosts = two_networks(lab, 3)
     unplug(hosts[2])
-    for result in results([Member(host, tmp_path / "plain") for host in hosts]):
+    for result in results([Member(host, f"file://{tmp_path}/plain") for host in hosts]):
         assert "node03 would slow the whole job" in str(result)
         assert "force=True" in str(result)
-    for result in formed([Member(host, tmp_path / "forced", force=True) for host in hosts]):
+    for result in formed([Member(host, f"file://{tmp_path}/forced", force=True) for host in hosts]):
         assert result["env"]["NCCL_SOCKET_IFNAME"] == "=mgmt0"
 
 

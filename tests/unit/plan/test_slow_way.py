@@ -16,7 +16,7 @@ from tests.unit.rules.rdma.test_plugins import OFI, efa
 
 WARNINGS = {
     "nvls": "WARN Failed to bind NVLink SHARP (NVLS) Multicast memory",
-    "p2p": "WARN failed to peer with device 1(=2000): 217 peer access is not supported between these two devices",
+    "p2p": "WARN failed to peer with device 1(=2000): 217 peer access is not supported",
 }
 
 

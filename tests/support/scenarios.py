@@ -192,7 +192,67 @@ def docker0_hides_a_routed_peer(lab):
 @fault
 def route_missing_on_one_of_two(lab):
     routed(lab, 2)[1].ip("route del 10.77.0.0/16")
-    return Expected("socket.wrong-interface", ["node02"], {}, advice="no route to 10.77.1.1")
+    return Expected("socket.no-route", ["node02"], {}, advice="replace 10.77.1.0/24 via GATEWAY dev eth0")
+
+
+def default_route_to_nowhere(host):
+    """Replace a routed host's route to its peers with a default route over a management network."""
+    router = host.lab.add_host("gateway")
+    del host.lab.hosts["gateway"]
+    router.connect("management", "eth0", "192.168.0.254/24")
+    host.connect("management", "eno1", "192.168.0.1/24")
+    host.ip("route del 10.77.0.0/16", "route add default via 192.168.0.254")
+    host.lab.ready()
+
+
+ON_ETH0 = ("--env", "NCCL_SOCKET_IFNAME=eth0")
+
+
+@fault
+def return_route_missing_under_rp_filter(lab):
+    second = routed(lab)[1]
+    default_route_to_nowhere(second)
+    faults.strict_reverse_path(second)
+    return Expected("socket.no-route", ["node02"], {}, ON_ETH0, "ip route replace 10.77.1.0/24")
+
+
+@fault
+def replies_leave_by_the_default_route(lab):
+    default_route_to_nowhere(routed(lab, 2)[0])
+    return Expected("socket.no-route", ["node01"], {}, ON_ETH0, "ip route replace 10.77.2.0/24")
+
+
+def two_sites(lab, *, routed_back):
+    """node01, and two nodes whose connections to it are masqueraded."""
+    hosts, router = lab.add_hosts(3), lab.add_host("router")
+    del lab.hosts["router"]
+    router.shell("echo 1 >/proc/sys/net/ipv4/ip_forward")
+    router.connect("outside", "eth0", "10.77.0.254/24")
+    router.connect("inside", "eth1", "192.168.0.254/24")
+    faults.masquerade(router, "eth0")
+    hosts[0].connect("outside", "eth0", "10.77.0.1/24")
+    hosts[0].ip(f"route add default via 10.77.0.{254 if routed_back else 253}")
+    if not routed_back:
+        upstream = lab.add_host("upstream")
+        del lab.hosts["upstream"]
+        upstream.connect("outside", "eth0", "10.77.0.253/24")
+    for number, host in enumerate(hosts[1:], 2):
+        host.connect("inside", "eth0", f"192.168.0.{number}/24")
+        host.ip("route add default via 192.168.0.254")
+    lab.ready()
+    return hosts
+
+
+@fault
+def two_nodes_behind_nat(lab):
+    two_sites(lab, routed_back=False)
+    return Expected("socket.nat", ALL[1:], {}, advice="one side of the NAT")
+
+
+@fault
+def firewall_behind_harmless_nat(lab):
+    faults.firewall(two_sites(lab, routed_back=True)[2])
+    return Expected("socket.blocked", ["node03"], {})
 
 
 @fault
@@ -322,3 +382,14 @@ def bridge_without_a_container(lab):
     for host in hosts:
         host.ip("link add br-0 type bridge", "address add 172.18.0.1/16 dev br-0")
     lab.wire(hosts)
+
+
+@healthy
+def nat_with_a_route_back(lab):
+    two_sites(lab, routed_back=True)
+
+
+@healthy
+def rp_filter_with_every_route(lab):
+    for host in routed(lab):
+        faults.strict_reverse_path(host)

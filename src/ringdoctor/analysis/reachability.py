@@ -2,13 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from ringdoctor.model.addresses import is_link_local, is_loopback, on_subnet
 from ringdoctor.model.snapshot import Probe, Snapshot
 
-Fault = Literal["wrong", "blocked", "mtu"]
-"""The address does not lead to the node; it does, and connections are filtered; large packets are lost."""
+Fault = Literal["wrong", "no-route", "nat", "blocked", "mtu"]
+"""The address does not lead to the node; a route is missing or asymmetric; the node is behind NAT;
+connections are filtered; large packets are lost."""
+_ASTRAY = ("wrong", "no-route", "nat")
+
+
+class MissingRoute(NamedTuple):
+    """Says that `node` needs a route to `address`, which is `peer`'s, through its own `interface`."""
+
+    node: str
+    address: str
+    peer: str
+    interface: str
 
 
 class Reach:
@@ -57,13 +69,13 @@ class Reach:
         key = node, tuple(addresses)
         if key not in self._costs:
             failed = [probe for address in key[1] for probe in self.failures(node, address)]
-            astray = {probe.source for probe in failed if self.fault(probe) == "wrong"}
+            astray = {probe.source for probe in failed if self.fault(probe) in _ASTRAY}
             internal = sum(self.is_internal(node, address) for address in {p.address for p in failed})
             self._costs[key] = len(astray), len({probe.source for probe in failed}), internal
         return self._costs[key]
 
     def fault(self, probe: Probe) -> Fault:
-        """Classify a failed probe as a wrong address, a filter or an MTU fault."""
+        """Classify a failed probe by what stopped it."""
         if id(probe) not in self._faults:
             self._faults[id(probe)] = probe, self._fault(probe)  # holding the probe keeps its id its own
         return self._faults[id(probe)][1]
@@ -71,12 +83,16 @@ class Reach:
     def _fault(self, probe: Probe) -> Fault:
         if probe.outcome == "stalled":
             return "mtu"
-        if self.is_own(probe) or self._is_down(probe.target, self._interface(probe)) or _no_path(probe):
+        if self.is_own(probe) or self._is_down(probe.target, self._interface(probe)):
             return "wrong"
         if self.is_shared(probe.target, probe.address) or self.is_shared(probe.source, probe.from_address):
             return "wrong"
-        back = self._between.get((probe.target, probe.source), [])
-        if any(_no_path(other) and other.address == probe.from_address for other in back):
+        if self.translated(probe):
+            return "nat"
+        if self.missing_route(probe):
+            return "no-route"
+        back = self._back(probe)
+        if _no_path(probe) or any(_no_path(other) and other.address == probe.from_address for other in back):
             return "wrong"  # whatever arrives, the answer has no way home
         on_the_same_link = probe.neighbour and probe.gateway is None
         answered_there = any(not other.failed and other.from_address == probe.address for other in back)
@@ -84,6 +100,60 @@ class Reach:
             return "blocked"
         # Beyond a router, a filter and a dead end look alike. A node's main address is no dead end.
         return "blocked" if self._is_main(probe) else "wrong"
+
+    def translated(self, probe: Probe) -> str | None:
+        """Return the address that the target appears under at the sender, if NAT is why the probe failed.
+
+        Rewriting alone harms nothing: NCCL ignores where a connection comes from.
+        """
+        on_the_same_link = probe.neighbour and probe.gateway is None
+        if probe.arrived or probe.outcome == "denied" or on_the_same_link:
+            return None
+        seen = (back.seen_as for back in self._back(probe) if back.from_address == probe.address)
+        public = next(filter(None, seen), None)
+        return None if (probe.source, public) in self._open_gateways else public
+
+    @cached_property
+    def _open_gateways(self) -> set[tuple[str, str | None]]:
+        """The senders that reach some node behind a rewritten address, each with that address."""
+        return {
+            (probe.target, probe.seen_as)
+            for probes in self._between.values()
+            for probe in probes
+            if probe.seen_as
+            if any(not back.failed and back.address == probe.from_address for back in self._back(probe))
+        }
+
+    def missing_route(self, probe: Probe) -> MissingRoute | None:
+        """Return the route whose absence made the probe fail, at either of its ends."""
+        if self._cannot_answer(probe):
+            return MissingRoute(probe.target, probe.from_address or "", probe.source, self._interface(probe))
+        for back in self._back(probe):
+            if back.from_address == probe.address and self._cannot_answer(back):
+                return MissingRoute(probe.source, probe.address, probe.target, self._interface(back))
+        return None
+
+    def _cannot_answer(self, probe: Probe) -> bool:
+        """Whether the target has no route to the sender, or one that makes the connection fail."""
+        way = probe.way_back
+        if way is None:
+            return False
+        reverse = (back for back in self._back(probe) if back.address == probe.from_address)
+        if any(back.neighbour is False and back.gateway is None for back in reverse):
+            return False  # a dead link or a local bridge has taken the route, and is itself the fault
+        if self._answers_astray(probe):
+            return True
+        # A sender that takes a detour speaks from an address that nobody needs a route to.
+        detour = any(self._answers_astray(back) for back in self._back(probe))
+        return way.via is None and probe.neighbour is not False and not detour
+
+    def _answers_astray(self, probe: Probe) -> bool:
+        """Whether the probe arrived, and rp_filter dropped it or the reply left by another interface."""
+        way = probe.way_back
+        return way is not None and (way.filtered or (probe.arrived and way.via != self._interface(probe)))
+
+    def _back(self, probe: Probe) -> list[Probe]:
+        return self._between.get((probe.target, probe.source), [])
 
     def is_own(self, probe: Probe) -> bool:
         """Whether the sender has the probed address itself, so that the connection never left it."""
@@ -143,9 +213,7 @@ class Reach:
 
     def _speaks_from(self, probe: Probe) -> bool:
         """Whether the target itself uses the probed address when it connects to the sender."""
-        return any(
-            back.from_address == probe.address for back in self._between.get((probe.target, probe.source), [])
-        )
+        return any(back.from_address == probe.address for back in self._back(probe))
 
     def _is_senders_fault(self, probe: Probe) -> bool:
         if probe.outcome == "denied" or self._is_down(probe.source, probe.via or ""):

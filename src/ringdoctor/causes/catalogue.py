@@ -15,6 +15,8 @@ _STAGES = (
     "launch",
     "socket.no-interface",
     "socket.wrong-interface",
+    "socket.no-route",
+    "socket.nat",
     "socket.blocked",
     "socket",
     "rendezvous",

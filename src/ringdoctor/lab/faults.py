@@ -92,3 +92,19 @@ def own_name_on_loopback(host: Host) -> None:
 def small_shared_memory(host: Host, size: str = "64m") -> None:
     """Shrink /dev/shm, by default to Docker's 64 MiB."""
     host.shell(f"mount -t tmpfs -o size={shlex.quote(size)} shm /dev/shm")
+
+
+def strict_reverse_path(host: Host) -> None:
+    """Drop packets that arrive on another interface than the route to their sender, as RHEL does."""
+    host.shell("echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter")
+
+
+def masquerade(router: Host, interface: str) -> None:
+    """Give the connections that leave a router by `interface` the router's own address."""
+    rules = f"""table ip lab_nat {{
+        chain out {{
+            type nat hook postrouting priority 100
+            oifname "{interface}" masquerade
+        }}
+    }}"""
+    router.shell(f"{shlex.quote(tool('nft'))} -f -", rules + "\n")

@@ -40,6 +40,16 @@ class Request(Record, kw_only=True):
     """Variables that `bench --tune` found to be faster. They join the plan."""
 
 
+class WayBack(Record):
+    """Describes the route on which a probe's target would answer it."""
+
+    via: str | None = None
+    """The interface, or None where there is no route."""
+    gateway: str | None = None
+    filtered: bool = False
+    """With this route rp_filter refuses the probe, and its count of dropped packets rose."""
+
+
 class Probe(Record):
     """One connection from `source` to an address of `target`."""
 
@@ -62,6 +72,10 @@ class Probe(Record):
     """The size of a full packet on this connection."""
     passes: int | None = None
     """When that was lost: the largest common size that arrived."""
+    seen_as: str | None = None
+    """The source address that the target saw, if it was rewritten on the way."""
+    way_back: WayBack | None = None
+    """After a probe that met silence: the target's route to the sender."""
     round_trip: float | None = None
     """The shortest that the kernel saw on this connection, in seconds."""
 

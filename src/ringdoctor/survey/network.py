@@ -13,7 +13,7 @@ from ringdoctor.analysis.reachability import Reach
 from ringdoctor.model import clock
 from ringdoctor.model.addresses import is_ipv6, is_link_local, is_loopback, needs_scope
 from ringdoctor.model.plan import Plan
-from ringdoctor.model.snapshot import Probe, Snapshot
+from ringdoctor.model.snapshot import Probe, Snapshot, WayBack
 from ringdoctor.nccl import environment
 from ringdoctor.nccl.sockets import interfaces
 from ringdoctor.nccl.sockets.selection import Selector
@@ -22,8 +22,11 @@ from ringdoctor.plan.rendezvous import best_address
 from ringdoctor.survey import pairs, rendezvous
 from ringdoctor.survey.session import Session
 
-# The kernel repeats a lost first packet after one second. A failure must outlast both rounds.
+# A failure must outlast both rounds.
 FIRST_PATIENCE, SECOND_PATIENCE = 1.3, 2.2
+# Silence is judged sooner, because a probe sends a first packet five times a second. The second wait outlasts
+# the kernel's own repeat after one second, whose failure shows an outgoing filter.
+FIRST_SILENCE, SECOND_SILENCE = 0.2, 1.2
 MOST_ALTERNATIVES = 24
 
 
@@ -89,16 +92,21 @@ class NetworkSurvey:
         spare = [
             path for node, s in selections.items() for path in self._to(node, (e.address for e in s.spares))
         ]
-        fresh = self._run([*needed, *spare], FIRST_PATIENCE)
+        fresh = self._run([*needed, *spare], FIRST_PATIENCE, silence=FIRST_SILENCE)
 
         again = [path for path in needed if path in fresh and self._done[path].outcome != "ok"]
+        again += [path for path in spare if path in fresh and self._done[path].outcome == "timeout"]
         reach = Reach(self._snapshot)
         alternatives = list(self._alternatives(reach)) if self._needs_alternatives(reach, select) else []
         if again or alternatives:
             self._session.progress("Confirming failures and probing the alternatives")
             further = self._follow_up([*needed, *alternatives], again)
-            self._run([*alternatives, *further], SECOND_PATIENCE, again=again)
+            # ARP asks only once a second, so a neighbour that has yet to answer needs the longer wait.
+            unresolved = any(self._done[path].neighbour is False for path in again)
+            silence = None if unresolved else SECOND_SILENCE
+            self._run([*alternatives, *further], SECOND_PATIENCE, again=again, silence=silence)
             self._find_lost_replies()
+            self._find_ways_back()
             reach = Reach(self._snapshot)
         self._run(list(self._to_own_master(reach, select)), SECOND_PATIENCE)
 
@@ -194,8 +202,13 @@ class NetworkSurvey:
             )
             yield from self._to(node, (entry.address for entry in usable[:MOST_ALTERNATIVES]))
 
-    def _run(self, paths: list[Path], patience: float, again: Iterable[Path] = ()) -> set[Path]:
-        """Probes the paths that are new and those in `again`, all at once, and returns them."""
+    def _run(
+        self, paths: list[Path], patience: float, again: Iterable[Path] = (), silence: float | None = None
+    ) -> set[Path]:
+        """Probes the paths that are new and those in `again`, all at once, and returns them.
+
+        `silence` is how long a connection may take to open, by default `patience`.
+        """
         live = set(self._live())
         wanted = dict.fromkeys([*(path for path in paths if path not in self._done), *again])
         by_source: dict[str, list[Path]] = {}
@@ -205,7 +218,10 @@ class NetworkSurvey:
         limit = self._timeout + 10 * patience
         args = {
             node: operations.SendProbes(
-                token=self._token, targets=list(map(self._target, own)), patience=patience, timeout=limit
+                token=self._token,
+                targets=[{**self._target(path), "connect_patience": silence or patience} for path in own],
+                patience=patience,
+                timeout=limit,
             )
             for node, own in by_source.items()
         }
@@ -237,3 +253,19 @@ class NetworkSurvey:
         half_open = {(node, address, port) for node, found in replies.items() for address, port in found}
         for probe in silent:
             probe.arrived = (probe.target, probe.from_address, probe.port) in half_open
+
+    def _find_ways_back(self) -> None:
+        silent: dict[str, list[Probe]] = {}
+        for probe in self._done.values():
+            routable = probe.from_address and not needs_scope(probe.address)
+            if probe.outcome in ("timeout", "unreachable") and routable and not probe.master:
+                silent.setdefault(probe.target, []).append(probe)
+        args = {
+            node: operations.AskWaysBack(
+                sources=[probe.from_address or "" for probe in probes], own=[p.address for p in probes]
+            )
+            for node, probes in silent.items()
+        }
+        for node, ways in self._session.ask(operations.WAYS_BACK, args, self._timeout).items():
+            for probe, way in zip(silent[node], ways, strict=True):
+                probe.way_back = msgspec.convert(way, WayBack) if way else None

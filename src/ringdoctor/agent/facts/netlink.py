@@ -69,12 +69,20 @@ def routes(names: dict[int, str]) -> Iterator[dict[str, Any]]:
             }
 
 
-def path_to(address: str, scope: int) -> dict[str, Any]:
-    """The interface, source address and gateway that the kernel uses to reach an address."""
+def path_to(address: str, scope: int, source: str | None = None) -> dict[str, Any]:
+    """The interface, source address and gateway that the kernel uses to reach an address.
+
+    A reply has a given `source`, which routing rules may send another way.
+    """
     family = family_of(address)
     packed = socket.inet_pton(family, address)
-    query = _ROUTE.pack(family, 8 * len(packed), 0, 0, 0, 0, 0, 0, 0) + struct.pack("=HH", 4 + len(packed), 1)
-    query += packed + (struct.pack("=HHI", 8, 4, scope) if scope else b"")
+    bits = 8 * len(packed)
+    query = _ROUTE.pack(family, bits, bits if source else 0, 0, 0, 0, 0, 0, 0)
+    query += struct.pack("=HH", 4 + len(packed), 1) + packed
+    if source:
+        query += struct.pack("=HH", 4 + len(packed), 2) + socket.inet_pton(family, source)
+    if scope:
+        query += struct.pack("=HHI", 8, 4, scope)
     for _, values in _ask(_GET_ROUTE, _ROUTE, query):
         return {
             "via": _text(os.fsencode(socket.if_indextoname(_number(values.get(4)) or 0))),

@@ -72,6 +72,13 @@ def _devices(folder: str, depth: int = 0) -> list[str]:
     return [device for member in members for device in _devices(f"{folder}/{member}", depth + 1)]
 
 
+def tcp_counter(name: str) -> int:
+    """One of the kernel's extended TCP counters, or 0 where it has none."""
+    lines = (files.read("/proc/net/netstat") or "").splitlines()
+    rows = [line.split() for line in lines if line.startswith("TcpExt")]
+    return int(dict(zip(*rows)).get(name, 0)) if len(rows) == 2 else 0
+
+
 def resolve(names: Iterable[str]) -> dict[str, list[str] | None]:
     """Each name's addresses in the resolver's order: empty when it has none, None when no answer came."""
     answers = gather({name: functools.partial(_addresses_of, name) for name in names}, RESOLVER_SECONDS)

@@ -1,8 +1,8 @@
 """Answers probes for the length of one check.
 
 A client sends the check's token. Only then does the listener answer, with a different token and its node's
-number, so that neither a stranger nor an echo passes for a peer. The client may then send a packet's worth
-of zeros that ends in a newline, which is acknowledged with one byte.
+number, so that neither a stranger nor an echo passes for a peer, and with the client's address as it arrived.
+The client may then send a packet's worth of zeros that ends in a newline, which one byte acknowledges.
 """
 
 from __future__ import annotations
@@ -19,15 +19,18 @@ import time
 from itertools import islice
 from typing import Any, Literal
 
+from ..facts import netlink, network
 from ..runtime import files
 from ..runtime.core import Agent
 from . import port_claim
-from .operations import Listening
+from .operations import Listening, WayBack
 
 LONGEST_LIFE = 3600
 _CONNECTION_SECONDS = 15
 _MOST_UNKNOWN = 256
 _SYN_RECEIVED = "03"
+_STRICT = 1
+_NO_ROUTE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EINVAL)  # none, `unreachable`, `blackhole`
 
 
 def greeting(token: str) -> bytes:
@@ -38,6 +41,12 @@ def answer(token: str) -> bytes:
     return f"ringdoctor! {token[len(token) // 2 :]} ".encode()
 
 
+def plain(address: str) -> str:
+    """A socket's address without its scope, and without the prefix that maps IPv4 into IPv6."""
+    address = address.partition("%")[0]
+    return address.rpartition(":")[2] if "." in address else address
+
+
 def bind(port: int = 0) -> socket.socket:
     """A listening socket on every address of both families, bound as torch's store binds its own."""
     both = socket.has_dualstack_ipv6()
@@ -46,7 +55,8 @@ def bind(port: int = 0) -> socket.socket:
 
 
 class _Client:
-    def __init__(self) -> None:
+    def __init__(self, address: str) -> None:
+        self.address = plain(address)
         self.heard = b""
         self.greeted = False
         self.deadline = time.monotonic() + _CONNECTION_SECONDS
@@ -57,7 +67,9 @@ class Listener:
 
     def __init__(self, token: str, number: int, servers: list[socket.socket]) -> None:
         self.ports = [server.getsockname()[1] for server in servers]
-        self._greeting, self._answer = greeting(token), answer(token) + b"%d\n" % number
+        self._greeting, self._answer = greeting(token), answer(token) + b"%d " % number
+        self.reverse_path_drops = network.tcp_counter("IPReversePathFilter")
+        """How many packets rp_filter had dropped when the listener started."""
         self._selector = selectors.PollSelector()
         self._unknown: dict[socket.socket, None] = {}
         """The clients that have yet to send the token, the oldest first."""
@@ -92,9 +104,9 @@ class Listener:
 
     def _accept(self, key: Any) -> None:
         with contextlib.suppress(OSError):
-            connection = key.fileobj.accept()[0]
+            connection, peer = key.fileobj.accept()
             connection.setblocking(False)
-            self._selector.register(connection, selectors.EVENT_READ, _Client())
+            self._selector.register(connection, selectors.EVENT_READ, _Client(peer[0]))
             self._unknown[connection] = None
 
     def _converse(self, key: Any) -> None:
@@ -111,7 +123,7 @@ class Listener:
             if hmac.compare_digest(client.heard, self._greeting):
                 client.greeted = True
                 self._unknown.pop(key.fileobj, None)
-                key.fileobj.send(self._answer)
+                key.fileobj.send(self._answer + client.address.encode() + b"\n")
                 return
         self._drop(key.fileobj)
 
@@ -174,6 +186,29 @@ def half_open(agent: Agent) -> list[tuple[str, int]]:
             if state == _SYN_RECEIVED and port in ports:
                 found.add((_address(remote.partition(":")[0]), port))
     return sorted(found)
+
+
+def ways_back(agent: Agent, sources: list[str], own: list[str]) -> list[WayBack | None]:
+    """How this node would answer each source, from the address at the same place in `own`."""
+    dropped = network.tcp_counter("IPReversePathFilter") > agent.held("listener").reverse_path_drops
+    holders = {e["address"]: e["interface"] for e in netlink.addresses(dict(socket.if_nameindex()))}
+
+    def way_back(source: str, address: str) -> WayBack | None:
+        if address not in holders:
+            return None
+        try:
+            path = netlink.path_to(source, 0, address)
+        except OSError as error:
+            if error.errno not in _NO_ROUTE:
+                return None
+            path = {}
+        modes = (files.number(f"/proc/sys/net/ipv4/conf/{n}/rp_filter") for n in ("all", holders[address]))
+        mode = 0 if ":" in address else max(each or 0 for each in modes)
+        asymmetric = path.get("via") != holders[address]
+        refuses = (mode == _STRICT and asymmetric) or (mode > 0 and not path)
+        return {"via": path.get("via"), "gateway": path.get("gateway"), "filtered": dropped and refuses}
+
+    return [way_back(source, address) for source, address in zip(sources, own)]
 
 
 def stop(agent: Agent) -> None:

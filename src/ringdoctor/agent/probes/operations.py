@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, List, Literal, Mapping, Tuple, TypedDict
+from typing import Any, Dict, List, Literal, Mapping, Optional, Tuple, TypedDict
 
 from ..runtime.operation import NoArguments, Operation, SafeForPeers
 
@@ -39,6 +39,21 @@ class SendProbes(TypedDict):
     timeout: float
 
 
+class AskWaysBack(TypedDict):
+    """Asks how a node would answer each of `sources`, from the matching one of its `own` addresses."""
+
+    sources: list[str]
+    own: list[str]
+
+
+class WayBack(TypedDict):
+    """Has the shape of `model.snapshot.WayBack`."""
+
+    via: str | None
+    gateway: str | None
+    filtered: bool
+
+
 class SendStreams(TypedDict):
     """Asks a node to send to the node `number` for `seconds`, in one stream per target."""
 
@@ -61,6 +76,11 @@ START_LISTENER = Operation[StartListener, Listening](
 )
 HALF_OPEN = Operation[NoArguments, List[Tuple[str, int]]](
     "listener.half_open", "probes.listener:half_open", peers=SafeForPeers()
+)
+WAYS_BACK = Operation[AskWaysBack, List[Optional[WayBack]]](
+    "listener.ways_back",
+    "probes.listener:ways_back",
+    peers=SafeForPeers(sources="addresses", own="addresses"),
 )
 STOP_LISTENER = Operation[NoArguments, None]("listener.stop", "probes.listener:stop", peers=SafeForPeers())
 SEND_PROBES = Operation[SendProbes, List[Dict[str, Any]]](

@@ -6,21 +6,23 @@ import contextlib
 import errno
 import fcntl
 import functools
+import os
 import resource
+import selectors
 import socket
 import struct
 import termios
 import time
 from typing import Any
 
-from ..facts import netlink
-from ..runtime import files
+from ..facts import netlink, network
 from ..runtime.core import Agent, describe
 from ..runtime.threads import gather
 from . import listener
 
 ANSWER_SECONDS = 8
 """Once the kernels have connected, a busy peer gets this long to speak."""
+_ATTEMPT_SECONDS = 0.2
 _COMMON_MTUS = (1280, 1400, 1450, 1460, 1500, 2044, 4092, 8896, 8950, 9000)
 _MIN_RTT = struct.Struct("=148xI")  # of tcp_info
 _OUTCOMES = {
@@ -41,7 +43,10 @@ _OUTCOMES = {
 def run(
     agent: Agent, token: str, targets: list[dict[str, Any]], patience: float, timeout: float
 ) -> list[dict[str, Any]]:
-    """One result per target, which has an address, a port, and a scope if the address is link-local."""
+    """One result per target, which has an address, a port, and a scope if the address is link-local.
+
+    A target's `connect_patience` replaces `patience` until the connection has opened.
+    """
 
     def probe(target: dict[str, Any]) -> dict[str, Any]:
         if not agent.may_probe(target["address"]):
@@ -50,7 +55,7 @@ def run(
 
     jobs = {index: functools.partial(probe, target) for index, target in enumerate(targets)}
     width = max(4, min(128, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4))
-    unsent = _unsent_packets()
+    unsent = network.tcp_counter("TCPRetransFail")
     results: list[Any] = [
         {"outcome": "untested", "detail": describe(result)} if isinstance(result, Exception) else result
         for result in gather(jobs, timeout, width).values()
@@ -68,19 +73,10 @@ def run(
         for result in results
         if result["outcome"] == "timeout" and result.get("neighbour") is not False
     ]
-    if silent and _unsent_packets() - unsent >= len(silent):
+    if silent and network.tcp_counter("TCPRetransFail") - unsent >= len(silent):
         for result in silent:
             result["outcome"] = "denied"
     return results
-
-
-def _unsent_packets() -> int:
-    rows = [
-        line.split()
-        for line in (files.read("/proc/net/netstat") or "").splitlines()
-        if line.startswith("TcpExt")
-    ]
-    return int(dict(zip(*rows)).get("TCPRetransFail", 0)) if len(rows) == 2 else 0
 
 
 def _probe(token: str, target: dict[str, Any], patience: float) -> dict[str, Any]:
@@ -100,9 +96,11 @@ def _probe_port(token: str, target: dict[str, Any], patience: float) -> dict[str
     with contextlib.suppress(OSError):
         result.update(netlink.path_to(target["address"], target.get("scope", 0)))
     try:
-        with connect(target, patience) as connection:
+        with connect(target, target.get("connect_patience", patience)) as connection:
             _limit_silence(connection, 2 * patience)
-            result["answered_by"] = greet(connection, token)
+            result["answered_by"], seen_as = _introduce(connection, token)
+            if seen_as and seen_as != listener.plain(connection.getsockname()[0]):
+                result["seen_as"] = seen_as
             _limit_silence(connection, 0)
             if result["answered_by"] is None:
                 return {**result, "outcome": "stranger"}
@@ -120,17 +118,47 @@ def _probe_port(token: str, target: dict[str, Any], patience: float) -> dict[str
 
 
 def connect(target: dict[str, Any], patience: float, mtu: int | None = None) -> socket.socket:
+    """Connect to the target. While it is silent, try afresh beside the first attempt.
+
+    The kernel repeats a lost first packet only after a second. Patience is counted in attempts, so a
+    process that is starved of CPU waits longer and sends no fewer.
+    """
+    attempts: list[socket.socket] = []
+    try:
+        for _ in range(max(1, round(patience / _ATTEMPT_SECONDS))):
+            if len(attempts) == 2:
+                attempts.pop().close()
+            attempts.append(_begin(target, mtu))
+            with selectors.PollSelector() as selector:
+                for attempt in attempts:
+                    selector.register(attempt, selectors.EVENT_WRITE, attempt)
+                ended = selector.select(_ATTEMPT_SECONDS)
+            if ended:
+                connection: socket.socket = ended[0][0].data
+                if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                    raise OSError(code, os.strerror(code))
+                connection.settimeout(patience)
+                attempts.remove(connection)
+                return connection
+        raise socket.timeout("timed out")
+    finally:
+        for attempt in attempts:
+            attempt.close()
+
+
+def _begin(target: dict[str, Any], mtu: int | None) -> socket.socket:
     family = netlink.family_of(target["address"])
     connection = socket.socket(family)
     try:
-        connection.settimeout(patience)
+        connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # End with a reset, so that no connection lingers on a port that the job is about to take.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         if mtu:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, mtu - _headers(connection))
         scope = (0, target.get("scope", 0)) if family == socket.AF_INET6 else ()
-        connection.connect((target["address"], target["port"], *scope))
+        with contextlib.suppress(BlockingIOError):
+            connection.connect((target["address"], target["port"], *scope))
     except BaseException:
         connection.close()
         raise
@@ -152,13 +180,20 @@ def _limit_silence(connection: socket.socket, seconds: float) -> None:
 
 def greet(connection: socket.socket, token: str) -> int | None:
     """The number of the node that answers, or None for anyone else."""
+    return _introduce(connection, token)[0]
+
+
+def _introduce(connection: socket.socket, token: str) -> tuple[int | None, str]:
+    """The number of the node that answers, and the address that it sees the connection come from."""
     connection.settimeout(ANSWER_SECONDS)
     connection.sendall(listener.greeting(token))
     expected = listener.answer(token)
     with connection.makefile("rb") as stream:
-        heard = stream.readline(len(expected) + 16)
-    number = heard[len(expected) :].strip()
-    return int(number) if heard.startswith(expected) and number.isdigit() else None
+        heard = stream.readline(len(expected) + 64)
+    number, _, seen_as = heard[len(expected) :].strip().partition(b" ")
+    if heard.startswith(expected) and number.isdigit():
+        return int(number), seen_as.decode(errors="replace")
+    return None, ""
 
 
 def _send_full_packet(connection: socket.socket, patience: float) -> tuple[int, bool]:

@@ -23,6 +23,7 @@ ArgumentKind = Literal[
     "host",
     "host and port",
     "hosts",
+    "addresses",
     "library",
     "nccl id",
     "numbers",

@@ -57,6 +57,8 @@ _BY_CAUSE: dict[str, str | Callable[[Platform], str]] = {
     "rendezvous.unresolvable": rendezvous.unresolvable(),
     "socket.blocked": socket.firewall,
     "socket.mtu": socket.black_hole(),
+    "socket.nat": socket.behind_nat(),
+    "socket.no-route": socket.add_routes(),
     "socket.no-interface": socket.no_interface(),
     "socket.wrong-interface": socket.name_interface(),
 }

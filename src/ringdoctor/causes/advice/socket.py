@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ringdoctor.causes.advice.platform import Platform
 from ringdoctor.model.addresses import is_ipv6
@@ -72,6 +72,44 @@ def dead_twin(dead: str, twin: str) -> str:
 def no_route(address: str) -> str:
     """Return the repair of a missing route."""
     return f"there is no route to {address}. Add one, or correct the netmask."
+
+
+class WantedRoute(NamedTuple):
+    """Describes a route to add, and one peer's address that it leads to."""
+
+    destination: str
+    gateway: str | None
+    interface: str
+    example: str
+
+
+def add_routes(wanted: Mapping[WantedRoute, Collection[str]] | None = None) -> str:
+    """Return the repair of missing or asymmetric routes, given the nodes that lack each."""
+    text = "The administrator must route each peer through the interface on which its packets arrive"
+    if not wanted:
+        return f"{text}."
+    lines = [f"{text}:"]
+    for route, nodes in list(wanted.items())[:_MOST_CASES]:
+        via = f" via {shlex.quote(route.gateway)}" if route.gateway else ""
+        lines.append(
+            f"  ip route replace {route.destination}{via} dev {shlex.quote(route.interface)}"
+            f"  # on {fold(nodes)}"
+        )
+    if len(wanted) > _MOST_CASES:
+        lines.append(f"  # ... and {len(wanted) - _MOST_CASES} more")
+    if any(route.gateway == "GATEWAY" for route in wanted):
+        lines.append("GATEWAY is the router on that interface's subnet.")
+    lines.append(f"To see the present route:\n  ip route get {shlex.quote(next(iter(wanted)).example)}")
+    return "\n".join(lines)
+
+
+def behind_nat(nodes: Collection[str] = ()) -> str:
+    """Return what to do about nodes whose addresses are rewritten on the way to their peers."""
+    return (
+        f"Run the job on one side of the NAT, or the administrator must give {fold(nodes) or 'the nodes'} "
+        "addresses that the others can route to, directly or through a tunnel such as WireGuard. Forwarding "
+        f"the master port is not enough. {_IN_CONTAINERS}"
+    )
 
 
 def shared_address(address: str, owners: int, *, in_container: bool) -> str:

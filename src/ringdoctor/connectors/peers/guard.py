@@ -48,6 +48,7 @@ class Guard:
             "token": _is_token,
             "host": lambda value: value == "" or self.knows(value),
             "hosts": lambda value: _is_list(value, self.knows),
+            "addresses": lambda value: _is_list(value, _is_word),  # looked up in the routes, never contacted
             "host and port": lambda value: _is_pair(value) and self.knows(value[0]) and _is_number(value[1]),
             "nccl id": self._is_nccl_id,
             "probe targets": lambda value: _is_list(value, _is_target),

@@ -31,6 +31,13 @@ def outcome(context: RuleContext, probe: Probe) -> str:
         return "the sender has that address itself"
     if len(owners := context.reach.owners(probe.address)) > 1 and context.reach.fault(probe) == "wrong":
         return f"that address is on {fold(owners)}"
+    if probe.way_back and context.reach.fault(probe) == "no-route":
+        if probe.way_back.filtered:
+            return "dropped by rp_filter"
+        if probe.way_back.via is None:
+            return "no route for the reply"
+        if probe.arrived:
+            return f"the reply leaves by {probe.way_back.via} and is lost"
     if probe.neighbour is False:
         return f"nobody answers on {probe.via}"
     return (

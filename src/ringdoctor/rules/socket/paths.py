@@ -1,7 +1,7 @@
-"""Addresses that NCCL or Gloo would use and that peers cannot: a wrong one, a firewall, a black hole."""
+"""Addresses of NCCL or Gloo that peers cannot use: a wrong one, routes, NAT, a firewall, MTU."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from ringdoctor.analysis.reachability import Fault
 from ringdoctor.causes import advice
@@ -56,6 +56,8 @@ def broken_paths(context: RuleContext) -> Iterator[Result]:
     """Report the addresses that NCCL or Gloo would use and that failed a probe, by kind of failure."""
     builders: dict[Fault, Callable[[RuleContext, _User, list[Probe], bool], Finding]] = {
         "wrong": _wrong_interface,
+        "no-route": _no_route,
+        "nat": _behind_nat,
         "blocked": _blocked,
         "mtu": _black_hole,
     }
@@ -127,6 +129,41 @@ def _wrong_interface(context: RuleContext, user: _User, failed: list[Probe], cur
         + _consequence(user, "while it starts" if at_start else "in its first collective"),
         evidence=[*failure_rows(context, failed, nodes), *variable_rows(context, user.variable, nodes)],
         fix="" if cured else repairs.for_dead_ends(context, failed, nodes),
+    )
+
+
+def _no_route(context: RuleContext, user: _User, failed: list[Probe], cured: bool) -> Finding:
+    routes = list(dict.fromkeys(filter(None, map(context.reach.missing_route, failed))))
+    lacking = {route.node for route in routes}
+    nodes = [node for node in context.networks if node in lacking]
+    first = next(route for route in routes if route.node == nodes[0])
+    peers = fold(dict.fromkeys(route.peer for route in routes if route.node == first.node))
+    summary = f"{first.node} has no route to {peers} through {first.interface}, which {user.name} will use"
+    if any(probe.way_back and probe.way_back.filtered for probe in failed if probe.target == first.node):
+        summary += ", so rp_filter drops what arrives there"
+    return Finding(
+        id="socket.no-route",
+        severity="error",
+        nodes=nodes,
+        summary=f"{summary}. {_consequence(user)}",
+        evidence=failure_rows(context, failed, nodes),
+        fix=advice.socket.beside_settings(repairs.for_routes(context, routes), cured=cured),
+    )
+
+
+def _behind_nat(context: RuleContext, user: _User, failed: list[Probe], cured: bool) -> Finding:
+    hidden = {probe.target for probe in failed}
+    nodes = [node for node in context.networks if node in hidden]
+    public = listing(filter(None, map(context.reach.translated, failed)))
+    return Finding(
+        id="socket.nat",
+        severity="error",
+        nodes=nodes,
+        summary=f"NAT hides {fold(nodes)}: connections from there arrive as {public}, and "
+        f"{fold(dict.fromkeys(probe.source for probe in failed))} cannot connect back to the addresses that "
+        f"{user.name} announces. {_consequence(user)}",
+        evidence=failure_rows(context, failed, nodes),
+        fix=advice.socket.beside_settings(advice.socket.behind_nat(nodes), cured=cured),
     )
 
 
@@ -204,9 +241,7 @@ def unreachable_spares(context: RuleContext) -> Iterator[Result]:
         for e in context.select(node).spares
         for p in context.reach.failures(node, e.address)
     ]
-    if not failed or any(
-        _failures(context, _NCCL, fault, planned=False) for fault in ("wrong", "blocked", "mtu")
-    ):
+    if not failed or any(_failures(context, _NCCL, fault, planned=False) for fault in get_args(Fault)):
         return
     nodes = list(dict.fromkeys(probe.target for probe in failed))
     names = listing(name_of(context.networks[probe.target], probe.address) for probe in failed)

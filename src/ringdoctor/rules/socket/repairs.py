@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Iterator
 
+from ringdoctor.analysis.reachability import MissingRoute
 from ringdoctor.causes import advice
 from ringdoctor.model.addresses import is_ipv6, is_loopback, needs_scope, on_subnet, subnet
 from ringdoctor.model.facts import Address
@@ -64,6 +65,34 @@ def _stray_first_address(context: RuleContext, probe: Probe) -> str | None:
     if not later or near_sender(first):
         return None
     return advice.socket.stray_address(first, later[0].address)
+
+
+def for_routes(context: RuleContext, missing: list[MissingRoute]) -> str:
+    """Return the advice on missing routes, with each peer's subnet and a gateway that the node knows."""
+    wanted: dict[advice.socket.WantedRoute, dict[str, None]] = {}
+    for route in missing:
+        network, theirs = context.networks[route.node], context.networks[route.peer].owner(route.address)
+        own = [entry for entry in network.addresses if entry.interface == route.interface]
+        gateways = (
+            each.gateway
+            for each in network.routes
+            if each.interface == route.interface and each.gateway
+            if is_ipv6(each.gateway) == is_ipv6(route.address)
+        )
+        if theirs is None or any(on_subnet(route.address, entry) for entry in own):
+            destination = route.address
+        else:
+            destination = str(subnet(theirs.address, theirs.prefix))
+        is_neighbour = any(
+            probe.address == entry.address and probe.from_address == route.address and not probe.gateway
+            for entry in own
+            for probe in context.reach.failures(route.node, entry.address)
+        )
+        gateway = None if is_neighbour else next(gateways, "GATEWAY")
+        key = advice.socket.WantedRoute(destination, gateway, route.interface, route.address)
+        same = next((known for known in wanted if known[:3] == key[:3]), key)
+        wanted.setdefault(same, {})[route.node] = None
+    return advice.socket.add_routes(wanted)
 
 
 def filtered_chains(failed: list[Probe], nodes: list[str]) -> list[str]:

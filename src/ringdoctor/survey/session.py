@@ -24,6 +24,10 @@ class Call(Generic[Result]):
     errors: dict[str, str] = field(default_factory=dict)
 
 
+Wait = Callable[[Call[Any], float], object]
+"""Waits for a call's answers for at most so many seconds, as `Session.wait` does."""
+
+
 class Session:
     """Asks the agents on a channel to run operations, and keeps track of the nodes that are lost."""
 
@@ -43,6 +47,21 @@ class Session:
         for node in args:
             if node in call.waiting:
                 self.channel.send(node, {"id": number, "op": operation.name, "args": args[node]})
+        return call
+
+    @property
+    def can_broadcast(self) -> bool:
+        """Whether every message passes every node, as under srun. A large one is then best sent only once."""
+        return hasattr(self.channel, "send_to_all")
+
+    def broadcast(
+        self, operation: Operation[Arguments, Result], args: Arguments, nodes: list[str]
+    ) -> Call[Result]:
+        """Start `operation` on every node with one message, and collect the answers of `nodes`."""
+        number, call = next(self._ids), Call(operation, set(nodes) - self.lost.keys())
+        self._calls[number] = call
+        channel: Any = self.channel
+        channel.send_to_all({"id": number, "op": operation.name, "args": args})
         return call
 
     def poll(self, timeout: float) -> bool:

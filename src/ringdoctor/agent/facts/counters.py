@@ -38,6 +38,7 @@ _PORT_ERRORS = (
     "hw_counters/packet_seq_err",
     "hw_counters/retry_exceeded_err",
 )
+PORT_ERROR_NAMES = tuple(path.rpartition("/")[2] for path in _PORT_ERRORS)
 _PORT_TRAFFIC = (
     "counters/port_xmit_data",
     "counters/port_rcv_data",

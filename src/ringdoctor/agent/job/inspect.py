@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import glob
-import json
 import os
 import shutil
-import socket
-import subprocess
-import sys
-import time
 from typing import Any, Callable
 
 from ..runtime import files
@@ -19,10 +13,12 @@ from ..runtime.core import Agent, describe
 from ..runtime.threads import gather
 from . import process_tree
 from . import spool as spools
+from .observe import stacks
+from .observe.dumps import request_dumps
+from .observe.ras import ask as ask_ras
 from .operations import Inspected, InspectedProcess
 
 SECONDS = 15
-_DUMP_SECONDS = 8
 
 
 def processes(agent: Agent, pids: list[int], ras: str | None) -> Inspected:
@@ -48,7 +44,7 @@ def _inspect(
     for name, pid in pids.items():
         tasks[name] = functools.partial(_stack, agent, pid)
     if ras:
-        tasks["ras"] = functools.partial(_ask_ras, ras)
+        tasks["ras"] = functools.partial(ask_ras, ras, "VERBOSE STATUS\n", SECONDS - 1)
     found = gather(tasks, SECONDS)
     for name, process in seen.items():
         if isinstance(found[name], Exception):
@@ -70,25 +66,7 @@ def _state(pid: int) -> InspectedProcess:
 
 def _stack(agent: Agent, pid: int) -> list[list[Any]]:
     """Return the main thread's function, file and line, innermost first."""
-    path = os.pathsep.join([os.path.dirname(sys.executable), agent.environ.get("PATH", "")])
-    program = shutil.which("py-spy", path=path)
-    if program is None:
-        raise RuntimeError("py-spy is not installed (pip install py-spy)")
-    argv = [program, "dump", "--nonblocking", "--json", "--pid", str(pid)]
-    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS - 1)
-    if done.returncode:
-        raise RuntimeError("py-spy: " + done.stderr.decode(errors="replace").strip().partition("\n")[0])
-    threads = json.loads(done.stdout)
-    main = next((one for one in threads if one.get("thread_name") == "MainThread"), threads[-1])
-    return [[frame["name"], frame["filename"], frame["line"]] for frame in main["frames"][:100]]
-
-
-def _ask_ras(address: str) -> str:
-    host, _, port = address.rpartition(":")
-    with socket.create_connection((host.strip("[]") or "localhost", int(port)), SECONDS - 1) as link:
-        link.sendall(b"VERBOSE STATUS\n")
-        with link.makefile("rb") as answer:
-            return answer.read(4 << 20).decode(errors="replace")
+    return [list(frame) for frame in stacks.read(agent, pid).stacks[-1]]
 
 
 def _dump(spool: str, env: dict[str, Any], numbers: list[int], folder: str) -> None:
@@ -102,43 +80,3 @@ def _dump(spool: str, env: dict[str, Any], numbers: list[int], folder: str) -> N
         shutil.copy(path, os.path.join(own, folder, f"flight-recorder-{number}"))
     for path in glob.glob(os.path.join(glob.escape(own), "flight-recorder-*")):
         os.unlink(path)  # if the job recovers, these must not pass for its last state
-
-
-def request_dumps(env: dict[str, Any], numbers: list[int]) -> dict[int, str] | None:
-    """Ask these ranks for a Flight Recorder dump, and return the files that come, by rank.
-
-    `env` is the ranks' environment. Returns None where that names no pipe or no file.
-    """
-    prefix = env.get("TORCH_FR_DUMP_TEMP_FILE") or env.get("TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
-    stem = env.get("TORCH_NCCL_DEBUG_INFO_PIPE_FILE")
-    if not (prefix and stem):
-        return None
-    before = {number: _version(f"{prefix}{number}") for number in numbers}
-    asked = [number for number in numbers if _poke(f"{stem}{number}.pipe")]
-    deadline, seen = time.monotonic() + _DUMP_SECONDS, before
-    written: list[int] = []
-    while asked and time.monotonic() < deadline:
-        time.sleep(0.3)
-        earlier, seen = seen, {number: _version(f"{prefix}{number}") for number in numbers}
-        written = [number for number in asked if seen[number] not in (before[number], None)]
-        if written == asked and seen == earlier:
-            break
-    return {number: f"{prefix}{number}" for number in written}
-
-
-def _version(path: str) -> tuple[int, int] | None:
-    with contextlib.suppress(OSError):
-        status = os.stat(path)
-        return (status.st_mtime_ns, status.st_size) if status.st_size else None
-    return None
-
-
-def _poke(path: str) -> bool:
-    try:
-        pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
-    except OSError:
-        return False
-    try:
-        return os.write(pipe, b"1\n") > 0
-    finally:
-        os.close(pipe)

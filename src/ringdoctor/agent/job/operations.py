@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, List, Literal, TypedDict, Union
+from typing import Any, Dict, List, Literal, TypedDict, Union
 
 from ..runtime.operation import NoArguments, Operation
 
@@ -99,6 +99,88 @@ class Inspected(TypedDict):
     ras: str | None
 
 
+class Discover(TypedDict):
+    """Asks for the user's jobs. `own_slurm_job` leaves out those of other SLURM jobs than the agent's."""
+
+    own_slurm_job: bool
+
+
+class Member(TypedDict):
+    """Describes a rank, or the launcher that starts a node's ranks."""
+
+    pid: int
+    state: str
+    is_rank: bool
+    label: str
+    job: str
+    """`NAME@HOST`. The name is the same on every node, and the rendezvous's host may be spelled two ways."""
+    master: str
+    slurm_job: str | None
+    command: str
+    number: int | None
+    local_rank: int | None
+    world_size: int | None
+    expects: list[int]
+    """The ranks that a launcher will start, where its options tell."""
+
+
+class Discovered(TypedDict):
+    """Holds the ranks and launchers of every job on a node."""
+
+    hostname: str
+    members: list[Member]
+
+
+class Selection(TypedDict, total=False):
+    """Chooses a node's ranks: by their `Member.job`, or those among the processes `roots` and below."""
+
+    jobs: list[str]
+    roots: list[int]
+
+
+class Observe(TypedDict):
+    """Asks for a sample of the chosen ranks, whose stacks are read for `seconds`, or with 0 once."""
+
+    selection: Selection
+    seconds: int
+    ras: str | None
+    """What to ask RAS, on the one node that does."""
+    dumps: bool
+
+
+class Observed(TypedDict):
+    """Holds a node's part of a sample, in the shapes of `model.job`. Stacks are places in `stacks`."""
+
+    ranks: list[dict[str, Any]]
+    launchers: list[dict[str, Any]]
+    members: list[Member]
+    stacks: list[Any]
+    node: dict[str, Any]
+    ras: str | None
+    dumps: dict[str, str]
+    """By rank, compressed and in base64."""
+
+
+class Offer(TypedDict):
+    """Names the controller's py-spy."""
+
+    path: str
+    size: int
+
+
+class Offered(TypedDict):
+    """Says whether a node has the controller's py-spy, and its architecture."""
+
+    has_it: bool
+    machine: str
+
+
+class Install(TypedDict):
+    """Brings py-spy, compressed and in base64."""
+
+    packed: str
+
+
 Journal = Union[str, Literal[False], None]
 """Packed entries. False when a full disk hides the rest, and None when no more will come."""
 
@@ -112,3 +194,8 @@ REMOVE = Operation[InSpool, None]("job.remove", "job.control:remove")
 END = Operation[End, List[int]]("job_remains.end", "job.remains:end")
 EXAMINE = Operation[Examine, Inspected]("job_stall.examine", "job.inspect:examine")
 INSPECT = Operation[Inspect, Inspected]("job.inspect", "job.inspect:processes")
+DISCOVER = Operation[Discover, Discovered]("job.discover", "job.observe.discovery:discover")
+OBSERVE = Operation[Observe, Observed]("job.observe", "job.observe.sample:observe")
+OFFER_PY_SPY = Operation[Offer, Offered]("job.offer_py_spy", "job.observe.stacks:offer")
+INSTALL_PY_SPY = Operation[Install, bool]("job.install_py_spy", "job.observe.stacks:install")
+GPU_USE = Operation[NoArguments, List[Dict[str, Any]]]("job.gpu_use", "job.observe.gpus:read")

@@ -1,8 +1,9 @@
 """The status that NCCL's RAS service reports (`ncclras`, or `STATUS` on its port), as text or JSON."""
 
+import contextlib
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -80,6 +81,16 @@ def _from_json(content: Any, file: str | None) -> RasStatus:
         Evidence(f"no answer from {_ranks_of([one])}", file=file) for one in status.missing[:8]
     ]
     return status
+
+
+def launched_by_process(text: str) -> Counter[tuple[str, int]]:
+    """Return how many collectives each process has launched in all, by address and pid. Only JSON tells."""
+    launched: Counter[tuple[str, int]] = Counter()
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+        for communicator in json.JSONDecoder().raw_decode(text.lstrip())[0]["communicators"]:
+            for rank in communicator["ranks"]:
+                launched[str(rank["host"]), int(rank["pid"])] += sum(rank["collective_counts"].values())
+    return launched
 
 
 def _ranks_of(processes: list[RasProcess]) -> str:

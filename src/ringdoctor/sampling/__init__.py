@@ -1,0 +1,1 @@
+"""Finds a running job on the nodes of a session, and takes samples of it. `rules/job` judges them."""

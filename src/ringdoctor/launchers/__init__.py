@@ -1,0 +1,1 @@
+"""The command lines of launchers, as their own parsers read them. Pure functions over data."""

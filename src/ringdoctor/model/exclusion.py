@@ -42,12 +42,14 @@ def nodes_to_exclude(findings: Iterable[_Finding], nodes: Collection[str], *, pr
 
     `probed` says that the findings come from a check. A log shows who complained of the network, which need
     not be who is at fault. A fault that every node has excludes none, because no choice of nodes avoids it.
+    A broken GPU is the exception, as it is always its own node's.
     """
     excluded: set[str] = set()
     for finding in findings:
         excluded.update(finding.exclude)
         spares_a_node = not set(finding.nodes) >= set(nodes)
-        if spares_a_node and _stays_with_its_nodes(finding, probed=probed):
+        is_avoidable = spares_a_node or finding.id == "gpu.hardware"
+        if is_avoidable and _stays_with_its_nodes(finding, probed=probed):
             excluded.update(finding.nodes)
     return sorted(excluded)
 

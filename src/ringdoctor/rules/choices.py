@@ -10,6 +10,7 @@ from ringdoctor.rules.context import RuleContext
 
 def offer_choices(report: Report, context: RuleContext) -> None:
     """Fill in `exclude`, put what keeps the job's speed first in each fix, and word it for the launcher."""
+    report.findings = _without_echoes(report.findings)
     for change in context.plan.changes.values():
         costly = [finding for finding in report.findings if change.cost and change.cost in finding.cost]
         guilty = change.at_fault or list(dict.fromkeys(node for one in costly for node in one.nodes))
@@ -21,6 +22,16 @@ def offer_choices(report: Report, context: RuleContext) -> None:
             _idle_ports_first(context, finding)
         finding.fix = advice.launcher.in_its_terms(context.snapshot.launcher, finding.fix)
     report.exclude = nodes_to_exclude(report.findings, context.snapshot.nodes, probed=True)
+
+
+def _without_echoes(findings: list[Finding]) -> list[Finding]:
+    """Drop the failed paths of nodes that lack the named interface, where one costly setting cures both."""
+    lacking = [(one.nodes, one.fixed_by) for one in findings if one.id == "socket.no-interface" and one.cost]
+    return [
+        one
+        for one in findings
+        if one.id != "socket.wrong-interface" or (one.nodes, one.fixed_by) not in lacking
+    ]
 
 
 def _leave_out_first(context: RuleContext, finding: Finding, guilty: list[str]) -> None:

@@ -29,11 +29,13 @@ def started(done, value):
     return done.returncode, done.stdout.count(f"] started {value}")
 
 
+@pytest.mark.slow
 def test_a_sound_fabric_starts_under_strict(lab, run):
     two_networks(lab, 3)
     assert started(run("--strict", *SHOW), "unset") == (0, 3)
 
 
+@pytest.mark.slow
 def test_one_cable_out_stops_the_launch(lab, run):
     unplug(two_networks(lab)[2])
     done = run(*SHOW)
@@ -68,6 +70,9 @@ def test_a_port_with_no_address_is_to_get_one(lab, tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     done = ringdoctor("env", "--snapshot", tmp_path / "saved", "--force")
     assert (done.returncode, done.stdout) == (0, "export NCCL_SOCKET_IFNAME='=mgmt0'\n")
+    assert alarms(check(lab, "--env", "NCCL_SOCKET_IFNAME=fab0")) == [("socket.no-interface", ["node04"])]
+    rest = check(lab, "--exclude", "node04")
+    assert (len(rest["nodes"]), alarms(rest), rest["exclude"]) == (4, [], [])
 
 
 @pytest.mark.slow

@@ -1,11 +1,13 @@
 """Fixes that cost speed: who is excluded, and what the gate and `env` make of them."""
 
 import json
+from itertools import permutations
 
 import pytest
 
 from ringdoctor.model import storage
 from ringdoctor.model.findings import ignoring
+from ringdoctor.model.snapshot import Probe
 from ringdoctor.plan import next_step_down
 from ringdoctor.plan.gate import GatePolicy, RefusalReason, decide_launch
 from ringdoctor.rules.diagnose import diagnose
@@ -122,6 +124,8 @@ def under_ray():
     for facts in nodes:
         facts.resolved = {facts.hostname: ["127.0.1.1"]}
     snapshot = snapshots.cluster(*nodes)
+    for source, target in permutations(snapshot.nodes):
+        snapshot.probes.append(Probe(source, target, "127.0.1.1", 40000, "refused"))
     snapshot.launcher = "ray"
     return snapshot
 
@@ -138,6 +142,10 @@ def test_a_fix_is_in_the_launchers_terms(under_ray, launcher, line):
     under_ray.launcher = launcher
     fix = diagnose(under_ray).errors[0].fix
     assert (line in fix.split("\n"), "export" in fix) == (True, launcher == "ssh")
+
+
+def test_values_that_differ_by_node_point_to_torch_config(under_ray):
+    assert "ringdoctor.ray.TorchConfig" in diagnose(under_ray).findings[1].fix
 
 
 def test_a_gloo_warning_does_not_hold_back_nccls_value(under_ray, tmp_path):

@@ -12,6 +12,7 @@ _PAGES = os.path.join(os.path.dirname(__file__), "pages")
 # The order in which a starting job meets its faults. An earlier one hides the later ones.
 _STAGES = (
     "node.unreachable",
+    "node.setup-failed",
     "launch",
     "socket.no-interface",
     "socket.wrong-interface",
@@ -36,8 +37,8 @@ _STAGES = (
 )
 
 # Causes that leave the other nodes fit for a collective. One that failed for no known reason is what further
-# attempts are there to cure or to localise.
-_NOT_BLOCKING = ("node.unreachable", "job.collective-failed")
+# attempts are there to cure or to localise. Gloo needs no GPU, and a failed --setup may have been harmless.
+_NOT_BLOCKING = ("node.unreachable", "node.setup-failed", "gpu.missing", "job.collective-failed")
 
 
 class Cause(NamedTuple):

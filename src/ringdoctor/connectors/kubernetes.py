@@ -39,6 +39,7 @@ class KubernetesChannel(CommandChannel):
         super().__init__("kubernetes", prefixes, target.startup(forward=False), timeout)
         self.nodes = list(pods)
         self.service_names = {name: _service_name(pod) for name, pod in pods.items()}
+        self.granted_gpus = {name: _gpus(pod, containers[name]) for name, pod in pods.items()}
         self._inbox.extend((name, Lost(why)) for name, why in absent.items())
 
 
@@ -85,6 +86,14 @@ def _container(pod: Pod, wanted: str | None) -> str:
     ]
     preferred = [wanted, pod["metadata"].get("annotations", {}).get(_DEFAULT_CONTAINER), *with_gpus]
     return str(next(name for name in [*preferred, *containers] if name in containers))
+
+
+def _gpus(pod: Pod, name: str) -> int:
+    """How many of NVIDIA's or AMD's GPUs the container was given."""
+    container = next(one for one in pod["spec"]["containers"] if one["name"] == name)
+    limits = container.get("resources", {}).get("limits", {})
+    numbers = [str(limits.get(key, "")) for key in ("nvidia.com/gpu", "amd.com/gpu")]
+    return sum(int(number) for number in numbers if number.isdecimal())
 
 
 def _not_running(pod: Pod, container: str) -> str | None:

@@ -38,7 +38,9 @@ class RayChannel(RelayChannel):
         try:
             own = self._attach(target, timeout)
             wanted = {**ray.get_runtime_context().runtime_env, **own}
-            workers = {name: self._actor(node, target, own) for name, node in _nodes(target).items()}
+            nodes = _nodes(target)
+            self.granted_gpus = {name: int(node["Resources"].get("GPU", 0)) for name, node in nodes.items()}
+            workers = {name: self._actor(node, target, own) for name, node in nodes.items()}
         except BaseException:
             self._cleanup.close()
             raise

@@ -47,6 +47,8 @@ def connect(target: Target, timeout: float, progress: Callable[[str], None]) -> 
         if any(word.startswith("--container") for word in extra):
             timeout = max(timeout, IMAGE_SECONDS)
         channel = srun.start(nodes, options, target.startup(), timeout)
+        if not _asks_for_gpus(extra):
+            channel.granted_gpus = job.gpus
         channel.on_close = stack.pop_all().close
     return channel
 
@@ -83,10 +85,14 @@ def _chosen(target: Target, job: allocation.SlurmJob) -> list[str]:
     return usable[:wanted]
 
 
+def _asks_for_gpus(srun_args: list[str]) -> bool:
+    return any(word.startswith(("--gres=", "--gpus", "-G")) for word in srun_args)
+
+
 def _gpus(job: allocation.SlurmJob, nodes: list[str], extra: list[str]) -> list[str]:
     """A step inherits --gpus-per-task from its job, so it has to ask for the node's share by number."""
     shares = {job.gpus[node] for node in nodes}
-    if shares == {0} or any(word.startswith(("--gres=", "--gpus", "-G")) for word in extra):
+    if shares == {0} or _asks_for_gpus(extra):
         return []
     if len(shares) > 1:
         spread = ", ".join(f"{job.gpus[node]} on {node}" for node in nodes[:8])

@@ -59,6 +59,7 @@ class SrunChannel:
         """The step leaves out the `absent` nodes, which are lost for the reasons given there."""
         self.nodes, nodes = list(nodes), [node for node in nodes if node not in absent]
         self.not_launched: dict[str, str] = {}
+        self.granted_gpus: dict[str, int] = {}
         self.on_close: Callable[[], None] = lambda: None
         self._starting, self._alive = set(nodes), set(nodes)
         self._node_of: dict[bytes, str] = {}

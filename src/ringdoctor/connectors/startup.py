@@ -1,46 +1,12 @@
 """The shell script that puts a node into the job's environment and starts the agent there."""
 
-import re
 import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ringdoctor.agent.runtime import bundle
-
-# A shell that nobody logged in to has neither function, and loading a whole profile would reset the PATH.
-_SHELL_FUNCTIONS = {
-    r"\b(module|ml)\b": """command -v module >/dev/null ||
-  for f in /etc/profile.d/*modules.sh /etc/profile.d/*lmod.sh; do [ -r "$f" ] && . "$f"; done""",
-    r"\bconda\s+activate\b": """for f in conda "$CONDA_EXE" ~/miniforge3/bin/conda ~/miniconda3/bin/conda \\
-  ~/anaconda3/bin/conda /opt/conda/bin/conda; do
-  command -v "$f" >/dev/null && eval "$("$f" shell.posix hook)" && break
-done""",
-}
-
-# Nothing is sent before the agent is ready, so this read ends only when the controller has gone.
-# Under some prefixes the shell leads no process group, and its descendants are ended one by one.
-_RUN_SETUP = """exec 3<&0
-(
-  end() {{
-    set -- "$1" $(cat /proc/"$1"/task/*/children)
-    kill -9 "$1"; shift
-    for child; do [ "$child" = "$guard" ] || end "$child"; done
-  }}
-  read -r guard _ </proc/self/stat
-  read -r _ <&3
-  kill -9 -- -$$ || end $$
-) >/dev/null 2>&1 &
-ringdoctor_guard=$!
-trap 'kill $ringdoctor_guard 2>/dev/null' EXIT
-ringdoctor_before=$(command -v python3)
-{{
-{functions}
-eval {setup}
-}} </dev/null 3<&- >&2 || {{ echo "--setup failed with status $?" >&2; exit 1; }}
-set +eu
-kill $ringdoctor_guard; wait $ringdoctor_guard 2>/dev/null; exec 3<&-
-[ "$ringdoctor_before" = "$(command -v python3)" ] || ringdoctor_python=python3"""
+from ringdoctor.connectors.setup_script import run_setup
 
 
 @dataclass(frozen=True)
@@ -62,8 +28,7 @@ class Startup:
         if self.directory:
             lines.append(f"cd {shlex.quote(self.directory)} 2>/dev/null")
         if self.setup:
-            functions = [code for use, code in _SHELL_FUNCTIONS.items() if re.search(use, self.setup)]
-            lines.append(_RUN_SETUP.format(functions="\n".join(functions), setup=shlex.quote(self.setup)))
+            lines.append(run_setup(self.setup, self.env))
         if self.python:
             home, slash, rest = self.python.partition("/")
             path = f"~/{shlex.quote(rest)}" if home == "~" and slash else shlex.quote(self.python)
@@ -71,11 +36,15 @@ class Startup:
         lines += [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
         _, *options, _, _ = bundle.command("", "")
         lines += [
-            'command -v "$ringdoctor_python" >/dev/null ||',
-            '  { echo "there is no $ringdoctor_python; name the interpreter with --python" >&2; exit 127; }',
+            'command -v "$ringdoctor_python" >/dev/null || {',
+            """  [ -z "$ringdoctor_failures" ] || echo --setup failed with status \\
+    $(printf %s "$ringdoctor_failures" | tr '\\036\\037*?' ' ') >&2""",
+            '  echo "there is no $ringdoctor_python; name the interpreter with --python" >&2; exit 127; }',
             f'exec "$ringdoctor_python" {shlex.join(options)} {address} {role}',
         ]
         body = shlex.quote("\n".join(lines))
-        # People write --setup for bash. Without one, any shell will do.
-        shell = '"$(command -v bash || echo /bin/sh)"' if self.setup else "/bin/sh"
+        # People write --setup for bash, and images such as NVIDIA's set their paths in the file that BASH_ENV
+        # names, which only bash reads. Otherwise any shell will do.
+        bash = "command -v bash" if self.setup else '[ -n "$BASH_ENV" ] && command -v bash'
+        shell = f'"$({bash} || echo /bin/sh)"'
         return f"exec {shell} -c {body}\n"

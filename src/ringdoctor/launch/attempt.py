@@ -28,7 +28,7 @@ from ringdoctor.launch.run_folder import SCHEMA, SNAPSHOT, RunFolder, RunRecord
 from ringdoctor.launch.supervisor import Result, Supervisor
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.errors import InputError, RingdoctorError
-from ringdoctor.model.findings import Master, Report
+from ringdoctor.model.findings import Master, Report, not_started
 from ringdoctor.model.names import count, fold, group
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.model.text import printable
@@ -96,7 +96,9 @@ class Attempt:
         if isinstance(checked, Refused):
             if checked.why:
                 self._console.say(f"the job was not started: {checked.why}")
-            return Outcome(1, checked.report, self.folder.path, launched=False, failed=True)
+            report = not_started(checked.report)
+            self.folder.save_report(report)
+            return Outcome(1, report, self.folder.path, launched=False, failed=True)
         record = self._save_record(checked)
         self._announce(checked, record)
         signals: deque[int] = deque()

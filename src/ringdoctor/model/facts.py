@@ -4,6 +4,7 @@ from msgspec import field
 
 from ringdoctor.model.rdma import Pci, Plugin, Rdma, Topology
 from ringdoctor.model.record import Record as Record
+from ringdoctor.model.secrets import without_secrets
 
 
 class Interface(Record):
@@ -170,6 +171,17 @@ class Gpus(Record):
             self.fault = "version-mismatch" if self.status == 18 else "unavailable"
 
 
+class SetupFailure(Record):
+    """Describes a command of `--setup` that failed."""
+
+    command: str
+    status: int
+    said: str = ""
+
+    def __post_init__(self) -> None:
+        self.command, self.said = without_secrets(self.command), without_secrets(self.said)
+
+
 class Facts(Record):
     """Holds all that one node says about itself."""
 
@@ -202,6 +214,11 @@ class Facts(Record):
     topology: Topology | None = None
     unread: dict[str, str] = {}
     """The parts that could not be read, and why."""
+    setup_failures: list[SetupFailure] = []
+    granted_gpus: int | None = None
+    """How many GPUs the scheduler gave the job here. None where no scheduler says."""
+    other_gpus: str | None = None
+    """The maker of GPUs that are there and cannot be listed: AMD, or NVIDIA where NVML is absent."""
 
     def shares_network_with(self, other: "Facts") -> bool:
         """Whether the two are one machine as far as sockets go, like containers on the host's network."""

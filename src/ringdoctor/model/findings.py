@@ -138,7 +138,7 @@ class Report(Struct, kw_only=True):
     """Set by `judged`."""
     claims: list[Claim] = []
     caveats: list[str] = []
-    """Sentences for the last line that limit the verdict, such as that the job was not started."""
+    """Sentences for the last line that limit the verdict, such as that there was only one machine."""
     findings: list[Finding] = []
     settings: Settings = {}
     verified: Verified | None = None
@@ -191,6 +191,12 @@ def judged(report: Report) -> Report:
     """Set the report's verdict from its findings and claims, and return the report."""
     report.verdict = verdict_of(report.findings, report.claims)
     return report
+
+
+def not_started(report: Report) -> Report:
+    """Return the report of a check after which the job was not started."""
+    refused = Claim("the job's start", "The job was not started.")
+    return judged(replace(report, claims=list(dict.fromkeys([*report.claims, refused]))))
 
 
 def ignoring(report: Report, ids: Iterable[str]) -> Report:

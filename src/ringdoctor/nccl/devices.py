@@ -46,6 +46,11 @@ def is_busy(gpu: Gpu) -> bool:
     return bool(gpu.processes) or (gpu.memory_used or 0) > _IDLE_MEMORY
 
 
+def uses_mig(facts: Facts) -> bool:
+    """Says whether the job is given MIG instances in place of whole GPUs."""
+    return "MIG-" in facts.env.get("CUDA_VISIBLE_DEVICES", "")
+
+
 def ranks_on(snapshot: Snapshot, node: str) -> int:
     """How many ranks the job is expected to run there: as placed or asked, else one per GPU, else one."""
     request = snapshot.request

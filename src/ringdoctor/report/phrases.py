@@ -19,15 +19,16 @@ def proof(report: Report) -> str:
 
 
 def headline(report: Report) -> str:
-    """Return the sentences after the verdict: the count of findings, and what was verified."""
+    """Return the sentences after the verdict: the count of findings, and what was shown or was not."""
     tally = Counter(finding.severity for finding in report.findings)
     found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
     sentences = [f"{found or 'no findings'}."]
-    if report.settings and not report.unfixed:
-        sentences.append("The job will work with the settings above.")
-    if report.verified and not report.unfixed:
-        sentences.append(f"Verified by {proof(report)}.")
-    return " ".join(sentences)
+    if not report.unfixed and not report.unproven:
+        if report.settings and report.claims:
+            sentences.append("The job will work with the settings above.")
+        if report.verified:
+            sentences.append(f"Verified by {proof(report)}.")
+    return one_line(" ".join([*sentences, *report.unproven, *report.caveats]))
 
 
 def job_facts(report: Report) -> list[str]:

@@ -4,7 +4,6 @@ from ringdoctor.analysis.reachability import Reach
 from ringdoctor.causes import catalogue
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import (
-    Claim,
     Finding,
     JobSummary,
     Matrix,
@@ -21,6 +20,7 @@ from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan import make_plan
 from ringdoctor.rules import perf
 from ringdoctor.rules.choices import offer_choices
+from ringdoctor.rules.claims import caveats, claims, paths_measured
 from ringdoctor.rules.consequences import without_consequences
 from ringdoctor.rules.context import RuleContext, judge
 
@@ -35,9 +35,8 @@ def diagnose(snapshot: Snapshot) -> Report:
     findings = catalogue.root_cause_first(found)
     gaps = [*snapshot.skipped, *(result for result in results if isinstance(result, NotChecked))]
     report = Report(
-        claims=[
-            Claim("the connections", None if _paths_measured(snapshot) else "Not every node was reached.")
-        ],
+        claims=claims(snapshot, context.attempt),
+        caveats=caveats(snapshot),
         findings=findings,
         settings=plan.settings,
         not_checked=list(dict.fromkeys(gaps)),
@@ -54,19 +53,14 @@ def diagnose(snapshot: Snapshot) -> Report:
     return judged(report)
 
 
-def _paths_measured(snapshot: Snapshot) -> bool:
-    reached = {probe.target for probe in snapshot.probes if probe.outcome == "ok" and not probe.master}
-    passed = any(attempt.passed for attempt in snapshot.attempts)
-    return passed or (bool(reached) and reached >= set(snapshot.alive))
-
-
 def _verified(snapshot: Snapshot, attempt: Attempt | None, report: Report) -> Verified | None:
     """What proves that the nodes that answered work with the report's settings."""
     if any(finding.id != "node.unreachable" for finding in report.unfixed):
         return None
     if attempt:
         return attempt.backend if attempt.passed else None
-    return "probes" if _paths_measured(snapshot) else None
+    has_peers = len(snapshot.alive) > 1
+    return "probes" if has_peers and paths_measured(snapshot) else None
 
 
 def _job(snapshot: Snapshot, attempt: Attempt | None) -> JobSummary:

@@ -1,12 +1,12 @@
 """Which collective can verify this cluster, on which GPUs, and why none can."""
 
+from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import NotChecked
-from ringdoctor.model.names import fold
+from ringdoctor.model.names import fold, group
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl import devices
+from ringdoctor.rules.claims import ANY_COLLECTIVE, GLOO_COLLECTIVE, NCCL_COLLECTIVE
 from ringdoctor.survey.ranks import Layout
-
-NCCL_COLLECTIVE = "an NCCL collective"
 
 
 def choose_layout(snapshot: Snapshot) -> tuple[Layout | None, list[NotChecked]]:
@@ -16,7 +16,7 @@ def choose_layout(snapshot: Snapshot) -> tuple[Layout | None, list[NotChecked]]:
     if not alive:
         return None, []
     if request.collective == "none":
-        return None, [NotChecked("a collective", "--collective none was given")]
+        return None, [NotChecked(ANY_COLLECTIVE, "--collective none was given")]
     free, skipped = _free_gpus(snapshot)
     gpus = {node: free[node] for node in alive if node in free}
     no_torch = [node for node, facts in alive.items() if not facts.software.torch]
@@ -28,14 +28,26 @@ def choose_layout(snapshot: Snapshot) -> tuple[Layout | None, list[NotChecked]]:
             return Layout("nccl", True, gpus), skipped
         why = f"the Python on {fold(no_cuda)} has no CUDA build of torch. --python names the job's"
     else:
-        why = f"no free NVIDIA GPU on {fold(node for node in alive if node not in gpus)}"
+        lacking = group((node for node in alive if node not in gpus), lambda node: _why_no_gpu(alive[node]))
+        why = ", and ".join(reason.format(fold(nodes)) for reason, nodes in lacking.items())
     skipped.append(NotChecked(NCCL_COLLECTIVE, why))
     if request.collective == "nccl" or (request.collective == "auto" and request.ahead_of_job):
         return None, skipped
     if no_torch:
         why = f"the Python on {fold(no_torch)} has no torch. --python names the job's"
-        return None, [*skipped, NotChecked("a Gloo collective", why)]
+        return None, [*skipped, NotChecked(GLOO_COLLECTIVE, why)]
     return Layout("gloo", True, {node: [None] for node in alive}), skipped
+
+
+def _why_no_gpu(facts: Facts) -> str:
+    """Return why no rank can use a GPU on this node, with `{}` for its name."""
+    if devices.visible(facts):
+        return "the GPUs on {} are in use"
+    if facts.other_gpus == "AMD" or facts.software.rocm:
+        return "ringdoctor cannot run RCCL on the AMD GPUs of {}"
+    if facts.other_gpus or "gpus" in facts.unread:
+        return "the GPUs on {} could not be read"
+    return "no free NVIDIA GPU on {}"
 
 
 def _free_gpus(snapshot: Snapshot) -> tuple[dict[str, list[int | None]], list[NotChecked]]:

@@ -41,6 +41,9 @@ def survey(session: Session, request: Request, nodes: Sequence[str] | None = Non
     args = Collect(names=[request.master_addr] if request.master_addr else [], timeout=request.timeout)
     replies = session.ask(COLLECT, dict.fromkeys(snapshot.nodes, args), request.timeout + _RESOLVER_SECONDS)
     snapshot.facts = {node: _facts(reply) for node, reply in replies.items()}
+    for node, granted in getattr(session.channel, "granted_gpus", {}).items():
+        if node in snapshot.facts and snapshot.facts[node].granted_gpus is None:
+            snapshot.facts[node].granted_gpus = granted
 
     network = NetworkSurvey(session, snapshot)
     network.listen()

@@ -8,13 +8,16 @@ from typing import Any, Callable
 from ..runtime import files
 from ..runtime.core import Agent, describe
 from ..runtime.threads import gather
-from . import gpus, host, network, pci, plugins, rdma, software, variables
+from . import gpus, host, network, pci, plugins, rdma, setup, software, variables
 
 
 def collect(agent: Agent, names: list[str], timeout: float) -> dict[str, Any]:
     """`names` are resolved here, along with the node's own and those in the job's variables."""
     facts = host.identity(agent.environ)
     facts["env"] = variables.recorded(agent.environ)
+    facts["setup_failures"] = setup.failures(agent.environ)
+    facts["granted_gpus"] = gpus.granted(agent.environ)
+    facts["other_gpus"] = gpus.of_other_vendor(agent.environ)
     root = agent.environ.get("NCCL_COMM_ID", "").rpartition(":")[0].strip("[]")
     wanted = {facts["hostname"], agent.environ.get("MASTER_ADDR", ""), root, *names} - {""}
     parts: dict[str, Callable[[], Any]] = {

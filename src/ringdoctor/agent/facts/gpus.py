@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import Any
+from typing import Any, Mapping
 
 from ..gpu.operations import ReadGpus
-from ..gpu.vendors import VENDORS, GpuVendor
+from ..gpu.vendors import NVIDIA, VENDORS, GpuVendor
 from ..runtime import files
 from ..runtime.child import call_once
 from ..runtime.core import Agent
@@ -21,6 +21,21 @@ def read(agent: Agent, timeout: float, has_fabric: bool) -> dict[str, Any] | Non
         library = libraries.find(vendor.management_library, agent.environ)
         if library is not None:
             return {**_read(agent, vendor, timeout, has_fabric), "nvml_path": os.path.realpath(library)}
+    return None
+
+
+def granted(environ: Mapping[str, str]) -> int | None:
+    """Returns how many GPUs SLURM gave this step on this node, if it says so."""
+    number = environ.get("SLURM_GPUS_ON_NODE", "")
+    return int(number[:9]) if number.isdecimal() else None
+
+
+def of_other_vendor(environ: Mapping[str, str]) -> str | None:
+    """Returns the maker of GPUs that the node offers and `read` cannot list."""
+    if os.path.exists("/dev/kfd"):
+        return "AMD"
+    if os.path.exists("/dev/nvidiactl") and not libraries.find(NVIDIA.management_library, environ):
+        return "NVIDIA" if libraries.find(NVIDIA.driver_library, environ) else None
     return None
 
 

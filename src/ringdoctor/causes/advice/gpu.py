@@ -48,6 +48,23 @@ def hardware(platform: Platform, nodes: Collection[str] = ()) -> str:
     return f"{text}, after reading:\n  nvidia-smi -q -d ECC,ROW_REMAPPER; dmesg -T | grep -i xid"
 
 
+def missing(platform: Platform) -> str:
+    """Return what to do where a node does not show the GPUs that it should have."""
+    look = "nvidia-smi; dmesg -T | grep -i -e nvrm -e xid"
+    on_host = f"If the host itself shows none, leave it out, and have its driver looked at:\n  {look}"
+    if platform.in_pod:
+        return f"See that the pod uses the GPU runtime, as with `runtimeClassName: nvidia`. {on_host}"
+    flags = {
+        "docker": "`docker run --gpus all`",
+        "podman": "`podman run --device nvidia.com/gpu=all`",
+        "apptainer": "`apptainer exec --nv`",
+        "enroot": "NVIDIA_VISIBLE_DEVICES=all",
+    }
+    if platform.container in flags:
+        return f"Pass the GPUs into the container, with {flags[platform.container]}. {on_host}"
+    return f"Leave the node out of the job, and have the administrator look at its driver:\n  {look}"
+
+
 def old_driver(platform: Platform, supported: int | None = None) -> str:
     """Return how to fit torch to a driver that supports CUDA up to the major version `supported`."""
     if platform.gpu_vendor == "amd":

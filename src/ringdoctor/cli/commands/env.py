@@ -75,4 +75,4 @@ def command(
         click.echo(text)
     remaining = [finding for finding in report.findings if not finding.fixed_by]
     failing = ("error", "warning") if output.strict else ("error",)
-    return int(report.verdict == "unknown" or any(finding.severity in failing for finding in remaining))
+    return int(bool(report.unproven) or any(finding.severity in failing for finding in remaining))

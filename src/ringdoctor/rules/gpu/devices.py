@@ -125,8 +125,6 @@ def driver_too_old(context: RuleContext) -> Iterator[Result]:
 @rule
 def partitioned(context: RuleContext) -> Iterator[Result]:
     """Note that MIG instances are not examined."""
-    nodes = [
-        node for node, facts in context.facts.items() if "MIG-" in facts.env.get("CUDA_VISIBLE_DEVICES", "")
-    ]
+    nodes = [node for node, facts in context.facts.items() if devices.uses_mig(facts)]
     if nodes:
         yield NotChecked(f"the GPUs on {fold(nodes)}", "they are MIG instances")

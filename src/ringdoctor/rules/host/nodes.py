@@ -9,13 +9,14 @@ from ringdoctor.model.findings import Evidence, Finding, NotChecked, Severity, T
 from ringdoctor.model.names import count, fold, group, listing
 from ringdoctor.nccl import devices
 from ringdoctor.rules.context import Result, RuleContext, rule
+from ringdoctor.rules.gpu.missing import missing_on
+from ringdoctor.rules.host.setup import lost_in_setup
 
 _ADVICE = {
     r"Permission denied(?: \(|, please)|[Pp]assword|passphrase": advice.host.NO_PROMPTS,
     r"Host key verification|IDENTIFICATION HAS CHANGED": advice.host.HOST_KEY,
     r"Could not resolve": advice.host.SPELLING,
     r"--python|needs Python|exec: |no Python frame": advice.host.NAME_PYTHON,
-    r"--setup failed": advice.host.TRY_SETUP,
     r"without starting the agent": advice.host.PASS_STDIN,
     r"no answer within|stopped answering": advice.host.RAISE_TIMEOUT,
 }
@@ -35,9 +36,12 @@ _PARTS = {
 @rule
 def unreachable(context: RuleContext) -> Iterator[Result]:
     """Report the nodes on which the agent did not start, or stopped answering."""
-    lost = {
-        node: context.snapshot.lost[node] for node in context.snapshot.nodes if node in context.snapshot.lost
-    }
+    snapshot = context.snapshot
+    silent = [node for node in snapshot.nodes if node in snapshot.lost]
+    if silent:
+        yield NotChecked(f"everything on {fold(silent)}", "no answer")
+    in_setup = lost_in_setup(snapshot)
+    lost = {node: snapshot.lost[node] for node in silent if node not in in_setup}
     if not lost:
         return
     steps = [text for sign, text in _ADVICE.items() if any(re.search(sign, why) for why in lost.values())]
@@ -50,7 +54,6 @@ def unreachable(context: RuleContext) -> Iterator[Result]:
         evidence=[Evidence(why, node) for node, why in lost.items()],
         fix=" ".join(steps) or advice.host.lost_nodes(lost),
     )
-    yield NotChecked(f"everything on {fold(lost)}", "no answer")
 
 
 @rule
@@ -92,13 +95,16 @@ _COMPARED: dict[str, tuple[Callable[[Facts], str | None], Callable[[Facts], obje
 
 
 def _differences(context: RuleContext) -> Iterator[tuple[Severity, str, dict[str, list[str]]]]:
+    without_gpus = missing_on(context.snapshot)
     for what, (shown, essential) in _COMPARED.items():
-        # A part that could not be read, or a driver that does not start, is reported as that.
+        # An unread part, a driver that does not start and a failed --setup are reported as that.
         part = "gpus" if what in ("driver", "GPUs") else "software"
         known = {
             node: facts
             for node, facts in context.facts.items()
             if part not in facts.unread
+            and not facts.setup_failures
+            and not (part == "gpus" and node in without_gpus)
             and (what != "adapter firmware" or shown(facts))
             and not (part == "gpus" and facts.gpus and facts.gpus.fault == "version-mismatch")
         }

@@ -1,7 +1,7 @@
 """Snapshots made by hand, for hardware that a lab does not have."""
 
 from ringdoctor.model.facts import Address, Facts, Gpu, Gpus, Interface, Network, Software
-from ringdoctor.model.snapshot import Probe, Rendezvous, Snapshot
+from ringdoctor.model.snapshot import Probe, Rendezvous, Request, Snapshot
 
 ETH0 = {"eth0": {"physical": True, "speed": 25_000}}
 
@@ -23,7 +23,7 @@ def node(number, cards=ETH0, gpus=2, **fields):
     return Facts(**{**defaults, **fields})
 
 
-def cluster(*nodes, dead=()):
+def cluster(*nodes, dead=(), collective="none"):
     """Every address has been probed from every other node. Those on the cards in `dead` lead nowhere."""
     facts = {f"node{number:02}": each for number, each in enumerate(nodes, 1)}
     probes = [
@@ -34,5 +34,10 @@ def cluster(*nodes, dead=()):
         if source != target
     ]
     return Snapshot(
-        schema=1, nodes=list(facts), facts=facts, probes=probes, rendezvous=Rendezvous("node01", 40000)
+        schema=1,
+        nodes=list(facts),
+        facts=facts,
+        probes=probes,
+        rendezvous=Rendezvous("node01", 40000),
+        request=Request(collective=collective),
     )

@@ -31,6 +31,8 @@ class SlurmJob(NamedTuple):
     id: str
     gpus: dict[str, int]
     """Every node in SLURM's order, with the number of its GPUs that are meant for the job."""
+    asked_for_gpus: bool = False
+    """Otherwise it holds its GPUs only because it has whole nodes."""
 
 
 def describe(job: str, timeout: float) -> SlurmJob:
@@ -61,7 +63,8 @@ def parse(job: str, text: str) -> SlurmJob:
     for nodes, resources in _SHARE.findall(record):
         held = sum(map(int, _GPUS.findall(resources)))
         gpus.update(dict.fromkeys(hosts.expand(nodes), min(held, asked or held)))
-    return SlurmJob(_value(record, "JobId"), gpus)
+    asked_for_gpus = re.search(r"\bTresPer\w+=\S*gpu", record) is not None
+    return SlurmJob(_value(record, "JobId"), gpus, asked_for_gpus)
 
 
 class Allocation:

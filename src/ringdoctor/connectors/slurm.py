@@ -48,7 +48,7 @@ def connect(target: Target, timeout: float, progress: Callable[[str], None]) -> 
             timeout = max(timeout, IMAGE_SECONDS)
         channel = srun.start(nodes, options, target.startup(), timeout)
         if not _asks_for_gpus(extra):
-            channel.granted_gpus = job.gpus
+            channel.granted_gpus, channel.gpus_optional = job.gpus, not job.asked_for_gpus
         channel.on_close = stack.pop_all().close
     return channel
 

@@ -60,6 +60,7 @@ class SrunChannel:
         self.nodes, nodes = list(nodes), [node for node in nodes if node not in absent]
         self.not_launched: dict[str, str] = {}
         self.granted_gpus: dict[str, int] = {}
+        self.gpus_optional = False
         self.on_close: Callable[[], None] = lambda: None
         self._starting, self._alive = set(nodes), set(nodes)
         self._node_of: dict[bytes, str] = {}

@@ -217,6 +217,8 @@ class Facts(Record):
     setup_failures: list[SetupFailure] = []
     granted_gpus: int | None = None
     """How many GPUs the scheduler gave the job here. None where no scheduler says."""
+    gpus_optional: bool = False
+    """Nobody asked for those: they came with the whole node."""
     other_gpus: str | None = None
     """The maker of GPUs that are there and cannot be listed: AMD, or NVIDIA where NVML is absent."""
 

@@ -41,9 +41,10 @@ def survey(session: Session, request: Request, nodes: Sequence[str] | None = Non
     args = Collect(names=[request.master_addr] if request.master_addr else [], timeout=request.timeout)
     replies = session.ask(COLLECT, dict.fromkeys(snapshot.nodes, args), request.timeout + _RESOLVER_SECONDS)
     snapshot.facts = {node: _facts(reply) for node, reply in replies.items()}
-    for node, granted in getattr(session.channel, "granted_gpus", {}).items():
-        if node in snapshot.facts and snapshot.facts[node].granted_gpus is None:
-            snapshot.facts[node].granted_gpus = granted
+    for node, facts in snapshot.facts.items():
+        facts.gpus_optional = getattr(session.channel, "gpus_optional", False)
+        if facts.granted_gpus is None:
+            facts.granted_gpus = getattr(session.channel, "granted_gpus", {}).get(node)
 
     network = NetworkSurvey(session, snapshot)
     network.listen()

@@ -78,7 +78,6 @@ def test_bad_nodes_are_one_finding_and_the_rest_are_checked(lab):
 @pytest.mark.parametrize(
     ("args", "sign"),
     [
-        (["--setup", f"{ONLY_NODE02} false"], "--setup failed"),
         (["--setup", f"{ONLY_NODE02} sleep 300", "--timeout", "5"], "no answer"),
         (["--setup", f"{ONLY_NODE02} PATH=/nowhere", "--python", "python3"], "there is no python3"),
     ],
@@ -87,6 +86,24 @@ def test_a_node_that_cannot_start(lab, args, sign):
     hosts = plain(lab)
     report = check(lab, *args)
     assert alarms(report) == [("node.unreachable", ["node02"])]
+    assert sign in report["findings"][0]["evidence"][0]["text"]
+    assert eventually(lambda: not processes(hosts[1])), processes(hosts[1])
+
+
+@pytest.mark.parametrize(
+    ("setup", "sign"),
+    [
+        (
+            "no-such-tool load cuda/13; true",
+            "no-such-tool load cuda/13\tstatus 127\tno-such-tool: command not found",
+        ),
+        ("{ echo no data; exit 3; }", "--setup failed with status 3: no data"),
+    ],
+)
+def test_a_failed_setup_is_named_with_its_words(lab, setup, sign):
+    hosts = plain(lab)
+    report = check(lab, "--setup", f"{ONLY_NODE02} {setup}")
+    assert alarms(report) == [("node.setup-failed", ["node02"])]
     assert sign in report["findings"][0]["evidence"][0]["text"]
     assert eventually(lambda: not processes(hosts[1])), processes(hosts[1])
 

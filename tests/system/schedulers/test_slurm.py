@@ -118,13 +118,17 @@ def test_bad_requests(slurm, args, message):
 
 
 @pytest.mark.parametrize(
-    ("setup", "why"), [("echo no such module; false", "no such module"), ("kill -9 $$", "Killed")]
+    ("setup", "cause", "why"),
+    [
+        ("echo no such module; exit 1", "node.setup-failed", "no such module"),
+        ("kill -9 $$", "node.unreachable", "Killed"),
+    ],
 )
-def test_one_dead_task_does_not_take_the_rest_down(slurm, setup, why):
+def test_one_dead_task_does_not_take_the_rest_down(slurm, setup, cause, why):
     only_there = f'if [ "$SLURMD_NODENAME" = node02 ]; then {setup}; else sleep 1; fi'
     done = in_salloc(slurm, *CHECK, "--setup", only_there, env={"SLURM_KILL_BAD_EXIT": "1"})
     report = report_of(done)
-    assert (alarms(report), report["job"]["hosts"]) == ([("node.unreachable", ["node02"])], 1)
+    assert (alarms(report), report["job"]["hosts"]) == ([(cause, ["node02"])], 1)
     assert why in done.stdout
 
 

@@ -126,6 +126,6 @@ def test_advice_leaves_out_other_vendors_and_fabrics():
         assert "EFA" not in advice.fix(cause, Platform(fabric="slingshot"))
 
 
-def test_only_a_lost_node_and_an_unexplained_failure_let_verification_go_on():
+def test_only_causes_that_leave_a_collective_possible_let_verification_go_on():
     passable = [cause for cause in catalogue.ids() if not catalogue.blocks_verification(cause)]
-    assert passable == ["job.collective-failed", "node.unreachable"]
+    assert passable == ["gpu.missing", "job.collective-failed", "node.setup-failed", "node.unreachable"]

@@ -50,6 +50,10 @@ def hardware(platform: Platform, nodes: Collection[str] = ()) -> str:
 
 def missing(platform: Platform) -> str:
     """Return what to do where a node does not show the GPUs that it should have."""
+    if platform.gpu_vendor == "amd":
+        return (
+            "See that the job may open /dev/kfd and /dev/dri, and that the host shows its GPUs:\n  rocm-smi"
+        )
     look = "nvidia-smi; dmesg -T | grep -i -e nvrm -e xid"
     on_host = f"If the host itself shows none, leave it out, and have its driver looked at:\n  {look}"
     if platform.in_pod:

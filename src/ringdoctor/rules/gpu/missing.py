@@ -16,8 +16,11 @@ def _shortfall(snapshot: Snapshot, node: str) -> str | None:
     gpus, granted = facts.gpus, facts.granted_gpus
     if facts.other_gpus or "gpus" in facts.unread:
         return None
+    # Ray's count is whatever `ray start` was told, and people make it up to try their code on CPUs.
+    may_be_made_up = snapshot.launcher == "ray" and snapshot.request.collective == "none"
+    needed = 0 if facts.gpus_optional or may_be_made_up else granted or 0
     if gpus is None:
-        return f"{count(granted, 'GPU')} granted\tthere is no GPU driver library" if granted else None
+        return f"{count(needed, 'GPU')} granted\tthere is no GPU driver library" if needed else None
     if gpus.fault == "version-mismatch" or any(gpu.fault == "broken" for gpu in gpus.devices):
         return None
     if gpus.fault:
@@ -29,8 +32,8 @@ def _shortfall(snapshot: Snapshot, node: str) -> str | None:
     usable = sum(not gpu.fault for gpu in gpus.devices)
     # Ray, Kubernetes and MIG can hand out one GPU several times over.
     counts_whole_gpus = snapshot.launcher == "slurm" and not devices.uses_mig(facts)
-    if granted and usable < (granted if counts_whole_gpus else 1):
-        return f"{count(granted, 'GPU')} granted\tthe driver shows {usable or 'none'}"
+    if needed and usable < (needed if counts_whole_gpus else 1):
+        return f"{count(needed, 'GPU')} granted\tthe driver shows {usable or 'none'}"
     return None
 
 

@@ -23,7 +23,7 @@ def node(number, cards=ETH0, gpus=2, **fields):
     return Facts(**{**defaults, **fields})
 
 
-def cluster(*nodes, dead=(), collective="none"):
+def cluster(*nodes, dead=(), collective="auto"):
     """Every address has been probed from every other node. Those on the cards in `dead` lead nowhere."""
     facts = {f"node{number:02}": each for number, each in enumerate(nodes, 1)}
     probes = [

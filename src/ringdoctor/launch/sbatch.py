@@ -29,6 +29,8 @@ def script(batch: BatchOptions, cluster: ClusterOptions, job: JobSpec | None) ->
         words.append("--require-rdma")
     if job:
         words += ["--", *job.command]
+    elif batch["gpus_per_node"] or "gpu" in (cluster["gres"] or ""):
+        words += ["--collective=nccl", "--strict"]  # or the job would pass although NCCL never ran
     return "\n".join([*lines, f"exec {shlex.join(words)}", ""])
 
 

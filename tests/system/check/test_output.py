@@ -100,7 +100,7 @@ def test_names_stay_text(saved, tmp_path):
 
 
 def test_exit_status_strict_and_ignore(saved):
-    path = saved(cluster(node(1), node(2, shm=SharedMemory(64 << 20, 64 << 20))))
+    path = saved(cluster(node(1), node(2, shm=SharedMemory(64 << 20, 64 << 20)), collective="none"))
     assert ringdoctor("report", path).returncode == 0
     assert ringdoctor("report", path, "--strict").returncode == 1
     done = ringdoctor("report", path, "--strict", "--ignore", "host.shm", "--format", "json")

@@ -16,6 +16,7 @@ from tests.support.needs import ROOT, need_module
 from tests.support.raycluster import Ray
 
 pytestmark = pytest.mark.timeout(600)
+NO_REAL_GPUS = "--ignore=gpu.missing"  # the workers declare GPUs that they do not have
 CHECK = ["check", "--collective", "none", "--format", "json"]
 EXAMPLE = ROOT / "examples" / "ray_train.py"
 
@@ -55,8 +56,13 @@ def test_one_agent_per_gpu_node_with_the_runtime_env(ray, tmp_path):
 
 
 @pytest.mark.slow
+def test_declared_gpus_that_no_worker_shows(ray):
+    report = report_of(call(ray, "check", "--collective", "nccl", "--format", "json", "--ray"))
+    assert alarms(report) == [("gpu.missing", BOTH)]
+
+
 def test_bench(ray):
-    assert_benched_both_ways(call, ray, "bench", "--ray")
+    assert_benched_both_ways(call, ray, "bench", NO_REAL_GPUS, "--ray")
 
 
 def test_a_fault_and_a_variable_that_stays_behind(ray):
@@ -80,7 +86,7 @@ def test_run_in_the_jobs_working_dir(ray, tmp_path):
     (tmp_path / "code").mkdir()
     write(tmp_path / "code", "echo $GLOO_SOCKET_IFNAME $CUDA_VISIBLE_DEVICES; seq 100000 >&2", "job")
     runtime_env = json.dumps({"working_dir": str(tmp_path / "code")})
-    done = call(ray, "run", "--runtime-env", runtime_env, "--exec", "sh", "job", cwd=tmp_path)
+    done = call(ray, "run", NO_REAL_GPUS, "--runtime-env", runtime_env, "--exec", "sh", "job", cwd=tmp_path)
     assert sorted(done.stdout.splitlines()) == ["[node01 rank0] enp5s0 0,1", "[node02 rank1] eno1 0,1"], (
         done.stderr[-2000:]
     )
@@ -90,7 +96,7 @@ def test_run_in_the_jobs_working_dir(ray, tmp_path):
 @pytest.mark.slow
 def test_run_trains_ddp(ray, tmp_path):
     break_names(ray)
-    done = call(ray, "run", "--ray", "--", DDP, cwd=tmp_path)
+    done = call(ray, "run", NO_REAL_GPUS, "--ray", "--", DDP, cwd=tmp_path)
     assert (done.returncode, done.stdout.count("of 2 trained")) == (0, 2), done.stderr
 
 

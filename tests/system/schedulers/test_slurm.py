@@ -16,9 +16,10 @@ from tests.support.needs import ROOT, need_module
 from tests.support.slurm import CPUS, GPUS, Slurm
 from tests.support.sshd import start_sshd
 
-CHECK = ["check", "--collective", "none", "--format", "json"]
+NO_REAL_GPUS = "--ignore=gpu.missing"  # the cluster hands out device files with nothing behind them
+CHECK = ["check", "--collective", "none", "--format", "json", NO_REAL_GPUS]
 EIGHT_TASKS = ["--nodes=2", "--ntasks-per-node=8", "--gpus-per-task=1"]
-SHARE = ["run", "--exec", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES on $SLURM_CPUS_ON_NODE"]
+SHARE = ["run", NO_REAL_GPUS, "--exec", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES on $SLURM_CPUS_ON_NODE"]
 WHOLE = f"] {','.join(map(str, range(GPUS)))} on {CPUS}\n"
 
 
@@ -95,7 +96,7 @@ def test_requesting_an_allocation_with_extra_srun_arguments(slurm, tmp_path):
     request = ["--nodes", 1, "--partition", "debug", "--exclude", "node01", "--gres", "gpu:2", "--time", 5]
     request += ["--account", "lab", "--srun-args", "--export=ALL,PASSED=through"]
     show = "echo $SLURM_JOB_PARTITION $PASSED $(squeue -ho '%a %l %b')"
-    done = call(slurm, "run", *request, "--exec", "sh", "-c", show, cwd=tmp_path)
+    done = call(slurm, "run", NO_REAL_GPUS, *request, "--exec", "sh", "-c", show, cwd=tmp_path)
     assert (
         done.stdout.replace("gres:", "").replace("gres/", "")
         == "[node02 rank0] debug through lab 5:00 gpu:2\n"
@@ -244,7 +245,17 @@ def test_ddp_under_sbatch_fails_there_without_ringdoctor(slurm, tmp_path):
 def test_the_smoke_test_that_sbatch_prints(slurm, tmp_path):
     script = ringdoctor("sbatch", "--gpus-per-node", 8).stdout
     status, output = slurm.finish(tmp_path, slurm.submit(tmp_path, script))
-    assert (status, "Verified by a Gloo all-reduce on 2 nodes" in output) == (0, True), output
+    assert (status, "error  gpu.missing  node[01-02]" in output) == (1, True), output
+
+
+def test_granted_gpus_that_no_node_shows(slurm):
+    check = ["check", "--nodes", 2, "--collective", "nccl", "--strict", "--format", "json"]
+    done = call(slurm, *check, "--gres", "gpu:4")
+    assert (done.returncode, alarms(report_of(done))) == (1, [("gpu.missing", BOTH)])
+    assert "4 GPUs granted" in done.stdout
+    unasked = call(slurm, *check)
+    report = report_of(unasked)
+    assert (unasked.returncode, alarms(report), report["verdict"]) == (1, [], "unknown")
 
 
 def test_pbs_nodefile(lab, tmp_path):

@@ -80,7 +80,7 @@ def test_patch_levels_are_a_note_and_gpu_counts_a_warning():
     patched = node(3)
     patched.gpus.driver = "580.178.04"
     assert found(cluster(node(1), node(2), patched)) == [("node.differs", "note", ["node03"])]
-    assert diagnose(cluster(node(1), node(2), patched)).verdict == "healthy"
+    assert diagnose(cluster(node(1), node(2), patched, collective="none")).verdict == "healthy"
     assert found(cluster(node(1, gpus=1), node(2), node(3))) == [("node.differs", "warning", ["node01"])]
 
 

@@ -80,7 +80,13 @@ class Attempt:
             return Refused(report)
         snapshot = survey(self._session, self._connection.request, self.nodes)
         self.folder.write(self.folder.path / SNAPSHOT, msgspec.json.encode(snapshot) + b"\n")
-        policy = GatePolicy(ignore=job.ignore, override=job.override, force=job.force, strict=job.strict)
+        policy = GatePolicy(
+            ignore=job.ignore,
+            override=job.override,
+            force=job.force,
+            strict=job.strict,
+            needs_proof=job.strict,
+        )
         decision = decide_launch(snapshot, diagnose(snapshot), policy)
         self.folder.save_report(decision.report)
         if decision.refusal:

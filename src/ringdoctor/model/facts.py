@@ -215,6 +215,8 @@ class Facts(Record):
     unread: dict[str, str] = {}
     """The parts that could not be read, and why."""
     setup_failures: list[SetupFailure] = []
+    running_ranks: int = 0
+    """How many ranks of the user's jobs were running here."""
     granted_gpus: int | None = None
     """How many GPUs the scheduler gave the job here. None where no scheduler says."""
     gpus_optional: bool = False

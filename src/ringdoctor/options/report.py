@@ -28,7 +28,7 @@ class IgnoreOptions(TypedDict, total=False):
 class GateOptions(IgnoreOptions, total=False):
     """Chooses the findings that count as a failure."""
 
-    strict: Annotated[bool, Option("Exit with 1 on a warning too.")]
+    strict: Annotated[bool, Option("Exit with 1 on a warning too, and on what was asked for and not shown.")]
 
 
 class OutputOptions(GateOptions, total=False):

@@ -37,6 +37,8 @@ class GatePolicy:
     """Start in spite of findings that no setting fixes, and take the slow way."""
     strict: bool = False
     """Warnings stop the job too, and so does any fix that costs speed."""
+    needs_proof: bool = False
+    """Refuse where the check could not show all that it was asked to."""
     fix_ignored: bool = False
     """Apply the settings for ignored findings as well."""
     needs_all_nodes: bool = False
@@ -56,6 +58,7 @@ class RefusalReason(enum.Enum):
     UNFIXED = enum.auto()
     NO_MASTER = enum.auto()
     NODE_LOST = enum.auto()
+    UNPROVEN = enum.auto()
     FEW_AT_FAULT = enum.auto()
     """A minority of the nodes would slow the whole job."""
     SLOW = enum.auto()
@@ -115,6 +118,11 @@ def decide_launch(snapshot: Snapshot, diagnosis: Report, policy: GatePolicy) -> 
     refusal = refuse_slow_way(report, policy) or _refusal(
         snapshot, policy, stopping, kept, has_master=has_master
     )
+    if refusal is None and policy.needs_proof and report.unproven and not policy.force:
+        strict, force = (policy.option_format.format(name) for name in ("strict", "force"))
+        refusal = Refusal(
+            RefusalReason.UNPROVEN, f"{strict} needs a complete check. {force} starts the job anyway."
+        )
     return LaunchDecision(report, settings, master, _messages(snapshot, report, settings), refusal)
 
 

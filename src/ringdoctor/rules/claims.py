@@ -59,11 +59,11 @@ def caveats(snapshot: Snapshot) -> list[str]:
     if len(snapshot.nodes) == 1 and snapshot.alive:
         said.append("This is one machine, so no network between nodes was tested.")
     busy = [node for node, facts in snapshot.alive.items() if _runs_a_job(facts)]
-    is_inside_the_job = bool(snapshot.request.placed)
+    is_inside_the_job = bool(snapshot.request.placed) or snapshot.launcher == "peers"
     if busy and not is_inside_the_job:
         said.append(f"A job is running on {fold(busy)}, and was not examined: use `ringdoctor attach`.")
     return said
 
 
 def _runs_a_job(facts: Facts) -> bool:
-    return any(devices.is_busy(gpu) for gpu in devices.visible(facts))
+    return bool(facts.running_ranks) or any(devices.is_busy(gpu) for gpu in devices.visible(facts))

@@ -22,6 +22,7 @@ from ringdoctor.survey.verify import Verifier
 from ringdoctor.survey.writes import WriteSurvey
 
 _RESOLVER_SECONDS = 10
+_DISCOVERY_SECONDS = 5
 
 
 def survey(session: Session, request: Request, nodes: Sequence[str] | None = None) -> Snapshot:
@@ -45,6 +46,7 @@ def survey(session: Session, request: Request, nodes: Sequence[str] | None = Non
         facts.gpus_optional = getattr(session.channel, "gpus_optional", False)
         if facts.granted_gpus is None:
             facts.granted_gpus = getattr(session.channel, "granted_gpus", {}).get(node)
+    _count_running_ranks(session, snapshot, [node for node in replies if replies[node].get("may_run_ranks")])
 
     network = NetworkSurvey(session, snapshot)
     network.listen()
@@ -59,6 +61,20 @@ def survey(session: Session, request: Request, nodes: Sequence[str] | None = Non
         node: without_secrets(why) for node, why in session.lost.items() if node in snapshot.nodes
     }
     return snapshot
+
+
+def _count_running_ranks(session: Session, snapshot: Snapshot, nodes: list[str]) -> None:
+    """Note the jobs that run beside the check. A node that cannot tell is not lost for that."""
+    is_part_of_a_job = (
+        snapshot.request.ahead_of_job or snapshot.request.placed or snapshot.launcher == "peers"
+    )
+    if not nodes or is_part_of_a_job:
+        return
+    from ringdoctor.agent.job.operations import DISCOVER, Discover  # few checks need it
+
+    call = session.submit(DISCOVER, dict.fromkeys(nodes, Discover(own_slurm_job=False)))
+    for node, found in session.wait(call, _DISCOVERY_SECONDS).results.items():
+        snapshot.facts[node].running_ranks = sum(member["is_rank"] for member in found["members"])
 
 
 def _facts(reply: object) -> Facts:

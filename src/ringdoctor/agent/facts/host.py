@@ -26,7 +26,16 @@ def identity(environ: Mapping[str, str]) -> dict[str, Any]:
         "container": _container(environ),
         "python": "{}.{}.{}".format(*sys.version_info),
         "python_path": sys.executable,
+        "may_run_ranks": _some_process_has_a_rank(),
     }
+
+
+def _some_process_has_a_rank() -> bool:
+    """A cheap sign that it is worth looking for running jobs. Every launcher sets one such variable."""
+    environments = (
+        files.read(f"/proc/{pid}/environ") or "" for pid in files.names("/proc") if pid.isdecimal()
+    )
+    return any("RANK=" in text for text in environments)
 
 
 def _container(environ: Mapping[str, str]) -> str | None:

@@ -125,12 +125,13 @@ exec {ringdoctor_out}>&- {ringdoctor_words}<&- {ringdoctor_live}<&-
 exec {ringdoctor_note}>&- {ringdoctor_notes}<&- {ringdoctor_err}>&-
 """
 
-# Without bash or a temporary file, only the status of the last command is known.
+# Without bash or room for a temporary file, only the status of the last command is known.
 _RUN = """ringdoctor_before=$(command -v python3)
 {{ :
 {functions}
 }} </dev/null 3<&- >&2
-if [ -n "$BASH_VERSION" ] && ringdoctor_file=$(mktemp 2>/dev/null); then
+if [ -n "$BASH_VERSION" ] && ringdoctor_file=$(mktemp 2>/dev/null) &&
+  {{ echo 2>/dev/null >"$ringdoctor_file" || ! rm -f "$ringdoctor_file"; }}; then
   ringdoctor_setup={setup}'
 :' ringdoctor_required={required}
   eval {traced}

@@ -47,7 +47,8 @@ def test_strict_run_needs_the_collective_that_was_asked_for(lab, tmp_path):
     done = ringdoctor(*run, tmp_path / "refused", "--strict", "true")
     assert (done.returncode, last_line(done)) == (
         1,
-        "unknown: no findings. No NCCL collective ran: no free NVIDIA GPU on node[01-02]. The job was not started.",
+        "unknown: no findings. No NCCL collective ran: no free NVIDIA GPU on node[01-02]. "
+        "The job was not started.",
     )
     assert last_line(ringdoctor("explain", tmp_path / "refused")) == last_line(done)
     assert ringdoctor(*run, tmp_path / "started", "true").returncode == 0

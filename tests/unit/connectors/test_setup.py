@@ -103,6 +103,11 @@ def test_a_setup_that_exits_says_why(start, setup):
     assert (seen, len(last), "absent: " in last[0]) == ({}, 1, True)
 
 
+def test_without_a_temporary_folder_the_last_status_still_counts(start):
+    assert start(". good.sh", TMPDIR="/absent")[1]["FOUND"] == "yes"
+    assert "--setup failed with status 1" in start("cd absent", TMPDIR="/absent")[0].stderr
+
+
 def test_the_file_that_bash_env_names_is_read(start, tmp_path):
     assert start(None, BASH_ENV=str(tmp_path / "good.sh"))[1]["FOUND"] == "yes"
     assert "FOUND" not in start(None)[1]

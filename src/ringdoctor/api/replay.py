@@ -1,4 +1,4 @@
-"""Judges the stored samples of a stall or a failure. A live job's failure takes the same way."""
+"""Judges the stored samples of a job. A live job's failure takes the same way."""
 
 import contextlib
 import os
@@ -9,10 +9,10 @@ import msgspec
 from ringdoctor.api.explain import explain
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
-from ringdoctor.model.findings import Finding, Report
+from ringdoctor.model.findings import Finding, JobSummary, Report
 from ringdoctor.model.job import SCHEMA, RankSample, Recording
 from ringdoctor.model.text import read_text
-from ringdoctor.rules.job import failure, stall
+from ringdoctor.rules.job import failure, running, stall
 
 
 class FolderLogs:
@@ -55,12 +55,16 @@ def replay(path: Path) -> Report:
     if recording.kind == "failure":
         blame = failure.judge(latest, FolderLogs(path.parent, latest.launchers))
         report = Report(verdict="faulty", findings=blame.findings)
+    elif recording.kind == "attach":
+        report = running.judge(recording.samples)
     else:
         moved = Report(verdict="unknown", details=["The job moved between these samples."])
         report = stall.judge(recording.samples) or moved
-    report.job = recording.job
-    report.nodes = {rank.node: [] for rank in latest.ranks} | recording.nodes
-    report.details.append(f"This is the {recording.kind} that {path.name} recorded.")
+    if recording.job != JobSummary():
+        report.job = recording.job
+    report.nodes |= {rank.node: [] for rank in latest.ranks} | recording.nodes
+    what = "job" if recording.kind == "attach" else recording.kind
+    report.details.append(f"This is the {what} that {path.name} recorded.")
     return report
 
 

@@ -13,6 +13,7 @@ from ringdoctor.model.secrets import without_secrets
 Severity = Literal["error", "warning", "note"]
 Verdict = Literal["healthy", "faulty", "unknown"]
 Verified = Literal["nccl", "gloo", "probes"]
+JobState = Literal["starting", "stuck", "waiting", "busy", "idle", "slowed", "moving", "unclear"]
 Settings = dict[str, dict[str, str | None]]
 """Node, then variable, then value. None means: unset it."""
 
@@ -87,6 +88,17 @@ class Table(Struct):
     rows: list[list[str]]
 
 
+class StackGroup(Struct):
+    """The ranks of a running job that have the same stack."""
+
+    ranks: list[int]
+    nodes: list[str]
+    frames: list[str]
+    """Outermost first, each as `train.py:7 in load`."""
+    own: str
+    """The innermost frame of the user's own code."""
+
+
 class Matrix(Struct):
     """What was measured between nodes. A pair that is missing from `values` was not measured."""
 
@@ -149,6 +161,10 @@ class Report(Struct, kw_only=True):
     """Every node by the name the user gave, with its other names. `--redact` replaces them all."""
     details: list[str] = []
     """Sentences on what was measured and chosen."""
+    state: JobState | None = None
+    """What a running job was doing."""
+    stacks: list[StackGroup] = []
+    """The smallest group first."""
     tables: list[Table] = []
     matrices: list[Matrix] = []
     curves: list[Curve] = []

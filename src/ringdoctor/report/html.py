@@ -7,7 +7,7 @@ import jinja2
 from ringdoctor.model.findings import Report, Table
 from ringdoctor.model.names import fold
 from ringdoctor.model.text import printable
-from ringdoctor.report import phrases
+from ringdoctor.report import phrases, stack_tree
 from ringdoctor.report.chart import Chart
 from ringdoctor.report.heatmap import FAILED, LEVELS, HeatMap
 
@@ -33,6 +33,7 @@ def render(report: Report) -> str:
         maps=[HeatMap(matrix, blamed) for matrix in report.matrices],
         charts=[Chart(curves) for curves in scopes if curves],
         tables=[*([settings] if settings.rows else []), *report.tables],
+        stacks=stack_tree.merge(report.stacks, blamed) if report.stacks else None,
         levels=LEVELS,
         failed=FAILED,
         most_evidence=_MOST_EVIDENCE,

@@ -25,7 +25,7 @@ _ADDRESSES = (
 _FOLDED = r"(?P<folded>(?<![\w.-])(?:[\w.-]{1,64}\[[\d,-]{1,4096}\])+[\w.-]{0,200})"
 # Values under these keys come from a fixed vocabulary, which a node's name may happen to share.
 _VOCABULARY = {"id", "severity", "verdict", "verified", "outcome", "backend", "stage", "kind", "launcher"}
-_VOCABULARY |= {"scope", "ops"}
+_VOCABULARY |= {"scope", "ops", "state"}
 
 
 class Redactor:

@@ -33,9 +33,9 @@ def without_verdict(report: Report) -> str:
         blocks.append([style(matrix.title, bold=True), *(f"  {line}" for line in lines)])
     blocks += [_table(table) for table in report.tables]
     if report.details:
-        blocks.append([line for detail in report.details for line in _wrap(detail, "", "  ")])
+        blocks.append([line for detail in report.details for line in wrap(detail, "", "  ")])
     if report.not_checked:
-        skipped = [_wrap(f"{item.what}: {item.why}", "  ", "    ") for item in report.not_checked]
+        skipped = [wrap(f"{item.what}: {item.why}", "  ", "    ") for item in report.not_checked]
         blocks.append([style("Not checked", bold=True), *(line for lines in skipped for line in lines)])
     if report.settings:
         blocks.append(_table(Table("Settings", [], phrases.settings_rows(report))))
@@ -45,13 +45,13 @@ def without_verdict(report: Report) -> str:
 def finding_lines(finding: Finding, report: Report) -> list[str]:
     severity = style(finding.severity, fg=COLOURS[finding.severity], bold=True)
     lines = [f"{severity}  {style(finding.id, bold=True)}  {one_line(fold(finding.nodes))}".rstrip()]
-    lines += _wrap(finding.summary, "  ", "  ")
+    lines += wrap(finding.summary, "  ", "  ")
     lines += [f"    {line}" for line in phrases.evidence_lines(finding)]
     if finding.fix:
         lines.append("  " + style(phrases.fix_label(finding, report), fg="green"))
         for paste, part in phrases.fix_parts(finding.fix):
             for line in part:
-                lines += [f"      {style(line, bold=True)}"] if paste else _wrap(line, "    ", "    ")
+                lines += [f"      {style(line, bold=True)}"] if paste else wrap(line, "    ", "    ")
     return lines
 
 
@@ -60,7 +60,8 @@ def _table(table: Table) -> list[str]:
     return [style(one_line(table.title), bold=True), *(f"  {line}" for line in phrases.aligned(rows))]
 
 
-def _wrap(text: str, first: str, rest: str) -> list[str]:
+def wrap(text: str, first: str, rest: str) -> list[str]:
+    """Return the text as lines that fit the terminal, the first and the others with these indents."""
     width = min(100, max(40, shutil.get_terminal_size((100, 24)).columns))
     return textwrap.wrap(
         one_line(text),

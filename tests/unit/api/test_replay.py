@@ -53,7 +53,11 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, old, new, said):
 @pytest.mark.parametrize(
     ("name", "summary"),
     [
-        ("asleep", "The others are waiting for rank 1 on node02. It is at /home/me/job.py:11 in <module>."),
+        (
+            "asleep",
+            "The others are waiting for rank 1 on node02. It is at /home/me/job.py:11 in <module>, "
+            "asleep. Seen for 1.3 s, in 2 samples.",
+        ),
         ("raised", "Rank 1 on node02 failed first: ValueError: batch 7 has no labels"),
     ],
 )

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 
+from ringdoctor.causes.advice import running_job
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.job import RaisedError, RankSample
 from ringdoctor.model.names import fold, rank_list, sentence
@@ -25,12 +26,9 @@ def rank_failed(rank: RankSample, error: RaisedError | None) -> Finding:
         summary = f"{name} failed first: {_ending(rank)}."
         evidence = [Evidence(text) for text in rank.last_lines if text]
         if rank.status == -signal.SIGKILL:
-            fix = (
-                "Nearly always it is the kernel that sends SIGKILL, when main memory runs out. On the node:\n"
-                "  dmesg -T | grep -i -E 'killed process|oom'"
-            )
+            fix = running_job.killed(rank.node)
         elif rank.status in _CRASHES:
-            fix = "Run it again with Python's fault handler, which shows where:\n  --env PYTHONFAULTHANDLER=1"
+            fix = running_job.FAULT_HANDLER
     if rank.last_lines and rank.stderr_file:
         evidence.append(Evidence(f"its stderr is in {rank.stderr_file}"))
     return Finding(

@@ -16,17 +16,21 @@ def analyse(dumps: Iterable[Dump], hosts: Mapping[int, str] | None = None) -> li
     `hosts` gives each rank's node.
     """
     by_rank = {dump.rank: dump for dump in dumps}
+    split = first_split(by_rank.values())
+    return [_finding(split, by_rank, hosts or {})] if split else []
+
+
+def first_split(dumps: Iterable[Dump]) -> "Split | None":
+    """Return the collective at which the ranks part, of all their process groups."""
+    by_rank = {dump.rank: dump for dump in dumps}
     groups: dict[str, set[int]] = defaultdict(set)
     for dump in by_rank.values():
         for name in dump.calls:
             groups[name].update([dump.rank], dump.members.get(name, ()))
-    splits = [split for name, ranks in groups.items() if (split := _first_split(name, ranks, by_rank))]
-    if not splits:
-        return []
+    splits = [split for name, ranks in groups.items() if (split := _split_in(name, ranks, by_rank))]
     # A rank that waits in one group is late for the next. The cause is one that waits nowhere.
     waiting = {rank for split in splits for rank in split.present}
-    split = min(splits, key=lambda s: (not s.differ, set(s.odd) <= waiting, s.silent))
-    return [_finding(split, by_rank, hosts or {})]
+    return min(splits, key=lambda s: (not s.differ, set(s.odd) <= waiting, s.silent), default=None)
 
 
 def describe(dumps: list[Dump]) -> str:
@@ -47,7 +51,7 @@ def describe(dumps: list[Dump]) -> str:
     return f"{told}, and none is unfinished."
 
 
-class _Split(NamedTuple):
+class Split(NamedTuple):
     """The first collective of a group at which its ranks part: they `differ`, are `silent`, or are late."""
 
     group: str
@@ -58,7 +62,7 @@ class _Split(NamedTuple):
     silent: bool = False
 
 
-def _first_split(group: str, ranks: set[int], dumps: dict[int, Dump]) -> _Split | None:
+def _split_in(group: str, ranks: set[int], dumps: dict[int, Dump]) -> Split | None:
     calls = {rank: dumps[rank].calls.get(group, {}) for rank in sorted(ranks) if rank in dumps}
     newest = {rank: max(made, default=0) for rank, made in calls.items()}
     waiting = any(call.state != "completed" for made in calls.values() for call in made.values())
@@ -70,15 +74,15 @@ def _first_split(group: str, ranks: set[int], dumps: dict[int, Dump]) -> _Split 
         sides = Disagreement(reversed(alike.values()), size=len)  # in a tie, the lowest rank is right
         if sides.odd:
             odd = sorted(rank for few in sides.odd for rank in few)
-            return _Split(group, number, sides.usual, odd, differ=True)
+            return Split(group, number, sides.usual, odd, differ=True)
         late = [rank for rank in behind(newest, number) if calls[rank] or _idle(dumps[rank])]
         if late and waiting:  # where nobody waits, the dumps were only taken at different times
-            return _Split(group, number, sides.usual, late)
+            return Split(group, number, sides.usual, late)
     stuck = [number for made in calls.values() for number, call in made.items() if call.state == "open"]
     silent = sorted(ranks - dumps.keys())
     if stuck and silent and len(silent) < max(2, len(calls)):
         present = [rank for rank, made in calls.items() if min(stuck) in made]
-        return _Split(group, min(stuck), present, silent, silent=True)
+        return Split(group, min(stuck), present, silent, silent=True)
     return None
 
 
@@ -87,7 +91,7 @@ def _idle(dump: Dump) -> bool:
     return all(min(made) <= 1 for made in dump.calls.values())
 
 
-def _finding(split: _Split, dumps: dict[int, Dump], hosts: Mapping[int, str]) -> Finding:
+def _finding(split: Split, dumps: dict[int, Dump], hosts: Mapping[int, str]) -> Finding:
     def record(rank: int, number: int) -> Evidence:
         call = dumps[rank].calls.get(split.group, {}).get(number)
         return Evidence(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ringdoctor.causes.advice import running_job
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.job import RasProcess, RasStatus
 from ringdoctor.model.names import count, rank_list, sentence
@@ -17,7 +18,7 @@ def analyse(status: RasStatus, hosts: Mapping[str, str] | None = None) -> list[F
     if status.incomplete:
         cause, odd = "job.rank-failed", status.missing
         summary = f"NCCL's RAS service gets no answer from {_named(odd)}: dead or frozen. The others wait."
-        fix = "Read the last lines of that process, and the kernel's log on its node."
+        fix = running_job.DEAD
     elif status.mismatches:
         name, tallies = status.mismatches[0]
         sides = Disagreement(tallies, size=lambda tally: tally.size, progress=lambda tally: tally.launched)

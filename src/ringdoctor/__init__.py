@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ringdoctor.model.release import VERSION
 
 if TYPE_CHECKING:
+    from ringdoctor.api.attach import attach as attach
     from ringdoctor.api.bench import bench as bench
     from ringdoctor.api.check import check as check
     from ringdoctor.api.check import load_report as load_report
@@ -50,6 +51,7 @@ _HOMES = {
     "Report": "model.findings",
     "RingdoctorError": "model.errors",
     "StoreError": "model.join_errors",
+    "attach": "api.attach",
     "bench": "api.bench",
     "check": "api.check",
     "explain": "api.explain",

@@ -87,6 +87,9 @@ class SrunChannel:
         if node in self._alive:
             self._pipes.write(self._srun, wire.encode(node, message))
 
+    def send_to_all(self, message: wire.Message) -> None:
+        self._pipes.write(self._srun, wire.encode(wire.EVERYONE, message))
+
     def receive(self, timeout: float) -> Delivery | None:
         return next_delivery(self._inbox, self._pump, timeout)
 

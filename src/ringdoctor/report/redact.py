@@ -69,6 +69,8 @@ class Redactor:
             )
         if isinstance(value, dict):
             return {self._walk(key): self._walk(item) for key, item in value.items()}
+        if isinstance(value, tuple) and hasattr(value, "_make"):
+            return value._make(map(self._walk, value))
         if isinstance(value, list | tuple):
             return type(value)(map(self._walk, value))
         return value

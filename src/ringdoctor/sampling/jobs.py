@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ringdoctor.agent.job.operations import DISCOVER, Discover, Member, Selection
@@ -50,6 +51,16 @@ class Discovery:
 
     jobs: list[RunningJob]
     hostnames: dict[str, str]
+
+    def names(self, nodes: Iterable[str]) -> dict[str, list[str]]:
+        """Return these nodes with their own host names, and with the rendezvous's, for `--redact`."""
+        names = {
+            node: [self.hostnames[node]] if self.hostnames.get(node, node) != node else [] for node in nodes
+        }
+        masters = {job.master.rpartition(":")[0] for job in self.jobs} - {"", *names}
+        for first in list(names)[:1]:
+            names[first] += sorted(host for host in masters if not _LOOPBACK.fullmatch(host))
+        return names
 
     def selections(self, job: RunningJob) -> dict[str, Selection]:
         """Return what to sample on each node. One that runs nothing counts too: its ranks may be missing."""

@@ -105,9 +105,22 @@ def neighbours() -> dict[tuple[str, str], bool]:
 
 def _ask(kind: int, body: struct.Struct, query: bytes = b"") -> Iterator[tuple[Any, dict[int, bytes]]]:
     """The answer to one query, or without one the whole table."""
-    payload = query or bytes(body.size)
-    flags = _REQUEST if query else _REQUEST | _DUMP
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as link:
+    if query:
+        return _exchange(socket.NETLINK_ROUTE, kind, _REQUEST, query, body)
+    return dump(socket.NETLINK_ROUTE, kind, bytes(body.size), body)
+
+
+def dump(
+    protocol: int, kind: int, payload: bytes, body: struct.Struct
+) -> Iterator[tuple[Any, dict[int, bytes]]]:
+    """Each row of one of the kernel's tables: its `body` unpacked, and its attributes."""
+    return _exchange(protocol, kind, _REQUEST | _DUMP, payload, body)
+
+
+def _exchange(
+    protocol: int, kind: int, flags: int, payload: bytes, body: struct.Struct
+) -> Iterator[tuple[Any, dict[int, bytes]]]:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as link:
         link.settimeout(5)
         link.sendto(_HEADER.pack(_HEADER.size + len(payload), kind, flags, 1, 0) + payload, (0, 0))
         while True:
@@ -121,7 +134,7 @@ def _ask(kind: int, body: struct.Struct, query: bytes = b"") -> Iterator[tuple[A
                     code = -struct.unpack_from("=i", content)[0]
                     raise OSError(code, os.strerror(code))
                 yield body.unpack_from(content), _attributes(content[body.size :])
-                if query:
+                if not flags & _DUMP:
                     return
                 at += (size + 3) & ~3
 

@@ -12,6 +12,7 @@ from ...runtime import files
 
 LOADED, UNWIND_INDEX = 1, 0x6474E550
 _ALL_SYMBOLS, _DYNAMIC_SYMBOLS = 2, 11
+_FUNCTION = 2
 _SYMBOL = struct.Struct("<IBBHQQ")
 
 
@@ -60,7 +61,6 @@ class Elf:
         self._sections = [
             struct.unpack_from("<4xI16xQQI", self.data, sections + n * width) for n in range(total)
         ]
-        self._known: dict[int, str | None] = {}
 
     def shift(self, loaded: list[Mapping], path: str, near: int | None = None) -> int:
         """Return how far the loader has moved this file: the copy that holds `near`, or else the first."""
@@ -71,29 +71,36 @@ class Elf:
 
     def address_of(self, name: bytes) -> int | None:
         """Return where the file itself defines an exported symbol."""
-        for names, (at, _, _, section, address, _) in self._symbols(_DYNAMIC_SYMBOLS):
-            if section and self.data[names + at : names + at + len(name) + 1] == name + b"\0":
-                return address
+        for names, first, end in self._tables(_DYNAMIC_SYMBOLS):
+            for at, _, _, section, address, _ in _SYMBOL.iter_unpack(self.data[first:end]):
+                if section and self.data[names + at : names + at + len(name) + 1] == name + b"\0":
+                    return int(address)
         return None
 
-    def function_at(self, address: int) -> str | None:
-        if address not in self._known:
-            self._known[address] = self._search(address)
-        return self._known[address]
-
-    def _search(self, address: int) -> str | None:
-        for kind in (_DYNAMIC_SYMBOLS, _ALL_SYMBOLS):
-            for names, (at, _, _, section, start, size) in self._symbols(kind):
-                if start <= address < start + size and section:
+    def name_of(self, start: int) -> str | None:
+        """Return the name of the function that starts at an address."""
+        wanted = struct.pack("<Q", start)
+        for names, first, end in self._tables(_DYNAMIC_SYMBOLS, _ALL_SYMBOLS):
+            found = self.data.find(wanted, first, end)
+            while found >= 0:
+                at = struct.unpack_from("<I", self.data, found - 8)[0]
+                if (found - first) % _SYMBOL.size == 8 and self.data[found - 4] & 0xF == _FUNCTION:
                     return self.data[names + at : self.data.find(b"\0", names + at)].decode(errors="replace")
+                found = self.data.find(wanted, found + 1, end)
         return None
 
-    def _symbols(self, wanted: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+    def offset_of(self, address: int) -> int:
+        """Return an address's place in the file."""
+        for segment in self.segments:
+            if segment.kind == LOADED and 0 <= address - segment.address < segment.size:
+                return address - segment.address + segment.offset
+        raise LookupError("the file does not hold the address")
+
+    def _tables(self, *kinds: int) -> Iterator[tuple[int, int, int]]:
+        """Yield where each table of symbols has its names, and where it starts and ends."""
         for kind, offset, size, link in self._sections:
-            if kind == wanted:
-                names = self._sections[link][1]
-                for symbol in _SYMBOL.iter_unpack(self.data[offset : offset + size]):
-                    yield names, symbol
+            if kind in kinds:
+                yield self._sections[link][1], offset, offset + size
 
 
 _FILES: dict[tuple[int, int], Elf] = {}

@@ -26,6 +26,18 @@ def observe(agent: Agent, selection: Selection, seconds: int, ras: str | None, d
     return _Sample(agent, discovery.select(selection)).take(seconds, ras, dumps)
 
 
+def _needs_native_frames(pid: int, readings: stacks.Readings) -> bool:
+    """Say whether a rank stands at one line, where neither Python nor the kernel tells what it waits for.
+
+    That leaves a thread that spins or waits on a futex, and pausing one interrupts no system call.
+    """
+    stands_still = len(readings.stacks) > 1 and len(set(readings.stacks)) == 1
+    if not stands_still or "/torch/distributed/" in readings.stacks[0][0][1]:
+        return False
+    seen = procfs.read(pid, readings.thread, {})
+    return seen.get("state") == "R" or (seen.get("state") == "S" and seen["waits_for"] == {"kind": "futex"})
+
+
 class _Sample:
     def __init__(self, agent: Agent, found: list[Found]) -> None:
         self._agent, self._found = agent, found
@@ -67,9 +79,7 @@ class _Sample:
         for process, member in self._found:
             is_waiting_launcher = not self._ranks
             if "python" in process.libraries or is_waiting_launcher:
-                tasks["stacks", process.pid] = functools.partial(
-                    stacks.read, self._agent, process.pid, seconds
-                )
+                tasks["stacks", process.pid] = functools.partial(self._read_stacks, process.pid, seconds)
             number, opened = member["number"], self._opened[process.pid]
             if number is None or process.state in "Tt":
                 continue
@@ -86,6 +96,17 @@ class _Sample:
         if ras_request and self._ranks:
             tasks["ras", 0] = functools.partial(self._ask_ras, ras_request)
         return tasks
+
+    def _read_stacks(self, pid: int, seconds: int) -> stacks.Readings:
+        readings = stacks.read(self._agent, pid, seconds)
+        if _needs_native_frames(pid, readings):
+            try:
+                from . import native  # it needs ctypes, which a Python may lack
+
+                return readings._replace(native=native.read(pid, readings.thread))
+            except (ImportError, LookupError, OSError) as error:
+                self._missing["native frames"] = describe(error)
+        return readings
 
     def _ask_ras(self, request: str) -> str:
         first = self._ranks[0].process
@@ -111,6 +132,8 @@ class _Sample:
         seen.update(number=found.member["number"], label=found.member["label"], gone="state" not in seen)
         if readings.stacks:
             *seen["burst"], seen["stack"] = map(self._place, readings.stacks)
+        if readings.native:
+            seen["native"] = self._place(readings.native)
         seen["connections"] = [one for name, one in table.connections.items() if name in self._opened[pid]]
         if seen["connections"] and not table.has_details:
             self._missing["sockets"] = (

@@ -8,6 +8,7 @@ import socket
 import struct
 from typing import Any
 
+from ...facts import netlink
 from ...runtime import files
 
 _ESTABLISHED, _CONNECTING, _LISTENING = 1, 2, 10
@@ -28,6 +29,10 @@ class Sockets:
         for table in ("tcp", "tcp6"):
             for line in (files.read(f"/proc/{pid}/net/{table}", 64 << 20) or "").splitlines()[1:]:
                 self._add(line.split())
+        if self.reachable:
+            for family in (socket.AF_INET, socket.AF_INET6):
+                with contextlib.suppress(OSError):
+                    self._add_details(family)
 
     @property
     def peers(self) -> dict[str, str]:
@@ -50,6 +55,16 @@ class Sockets:
                 "unread": unread,
                 "retries": max(int(fields[6], 16), int(fields[8])),
             }
+
+    def _add_details(self, family: int) -> None:
+        """Add what only `tcp_info` has, from sock_diag."""
+        query = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_INFO - 1), 1 << _ESTABLISHED)
+        for (inode,), values in netlink.dump(_SOCK_DIAG, _BY_FAMILY, query, _ANSWER):
+            connection, info = self.connections.get(f"socket:[{inode}]"), values.get(_INFO, b"")
+            if connection is not None and len(info) >= 136:
+                silence, retransmitted, received = struct.unpack_from("=52xI44xI24xQ", info)
+                connection.update(last_receive=silence / 1000, retransmitted=retransmitted, received=received)
+        self.has_details = True
 
 
 def namespace(pid: int) -> str:

@@ -33,6 +33,7 @@ class Readings(NamedTuple):
 
     thread: int
     stacks: list[Stack]
+    native: Stack = ()
 
 
 class _Program:

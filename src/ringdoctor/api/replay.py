@@ -9,7 +9,7 @@ import msgspec
 from ringdoctor.api.explain import explain
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
-from ringdoctor.model.findings import Finding, JobSummary, Report
+from ringdoctor.model.findings import Finding, JobSummary, Report, with_exclude
 from ringdoctor.model.job import SCHEMA, RankSample, Recording
 from ringdoctor.model.text import read_text
 from ringdoctor.rules.job import failure, running, stall
@@ -65,7 +65,7 @@ def replay(path: Path) -> Report:
     report.nodes |= {rank.node: [] for rank in latest.ranks} | recording.nodes
     what = "job" if recording.kind == "attach" else recording.kind
     report.details.append(f"This is the {what} that {path.name} recorded.")
-    return report
+    return with_exclude(report)
 
 
 class _Header(msgspec.Struct):

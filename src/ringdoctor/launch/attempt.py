@@ -28,6 +28,7 @@ from ringdoctor.launch.run_folder import SCHEMA, SNAPSHOT, RunFolder, RunRecord
 from ringdoctor.launch.supervisor import Result, Supervisor
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.errors import InputError, RingdoctorError
+from ringdoctor.model.exclusion import nodes_to_exclude
 from ringdoctor.model.findings import Master, Report, not_started
 from ringdoctor.model.names import count, fold, group
 from ringdoctor.model.snapshot import Snapshot
@@ -76,6 +77,7 @@ class Attempt:
         prepared = self._prepare()
         if full := {node: one["full"] for node, one in prepared.items() if not one["spool"]}:
             report = Report(verdict="faulty", findings=[disk_full.no_room_to_start(full)])
+            report.exclude = nodes_to_exclude(report.findings, self.nodes, probed=True)
             self.folder.save_report(report)
             return Refused(report)
         snapshot = survey(self._session, self._connection.request, self.nodes)

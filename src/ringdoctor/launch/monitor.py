@@ -11,8 +11,7 @@ from ringdoctor.launch.run_folder import SNAPSHOT
 from ringdoctor.launch.supervisor import Ending, State, Supervisor
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
-from ringdoctor.model.exclusion import nodes_to_exclude
-from ringdoctor.model.findings import NotChecked, Report
+from ringdoctor.model.findings import NotChecked, Report, with_exclude
 from ringdoctor.model.names import fold
 from ringdoctor.rules.job import disk_full
 
@@ -101,8 +100,8 @@ def conclude(job: Supervisor, outcome: Outcome) -> Outcome:
 
 def _about_the_job(found: Report, check: Report) -> Report:
     found.job, found.nodes = check.job, check.nodes
-    found.exclude = sorted({*check.exclude, *nodes_to_exclude(found.findings, found.nodes, probed=False)})
-    return found
+    found.exclude = check.exclude
+    return with_exclude(found)
 
 
 def _nodes_by_address(job: Supervisor) -> dict[str, str]:

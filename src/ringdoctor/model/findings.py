@@ -204,8 +204,14 @@ def verdict_of(findings: Iterable[Finding], claims: Sequence[Claim] = ()) -> Ver
 
 
 def judged(report: Report) -> Report:
-    """Set the report's verdict from its findings and claims, and return the report."""
+    """Set the report's verdict from its findings and claims, complete its `exclude`, and return it."""
     report.verdict = verdict_of(report.findings, report.claims)
+    return with_exclude(report)
+
+
+def with_exclude(report: Report) -> Report:
+    """Add to `exclude` the nodes that the findings show to be unfit machines, and return the report."""
+    report.exclude = sorted({*report.exclude, *nodes_to_exclude(report.findings, report.nodes, probed=False)})
     return report
 
 

@@ -79,6 +79,7 @@ def test_a_killed_keeper_takes_its_ranks_along(cluster):
     assert running.wait() == 1
     assert not ranks_on(cluster.nodes[1])
     assert "the job ended with status 1" in running.output
+    assert json.loads((cluster.folder / "logs/report.json").read_text())["exclude"] == ["node02"]
     assert (cluster.finding["id"], cluster.finding["nodes"]) == ("node.unreachable", ["node02"])
     assert cluster.is_clean()
 

@@ -287,4 +287,5 @@ def test_hosts_with_exclude_reach_slurm_and_say_so(slurm, tmp_path):
     done = call(
         slurm, *CHECK, "--hosts", "node[01-02]", "--exclude", "node01", env={"SLURM_JOB_ID": str(job)}
     )
+    slurm.run("scancel", job)
     assert (list(report_of(done)["nodes"]), "through SLURM" in done.stderr) == (["node02"], True)

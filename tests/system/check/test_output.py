@@ -56,6 +56,12 @@ def test_env_prints_nothing_for_a_healthy_cluster(saved):
     assert (done.returncode, done.stdout) == (0, "")
 
 
+def test_strict_env_needs_an_nccl_collective_on_gpu_nodes(saved):
+    for collective, status in [("auto", 1), ("none", 0)]:
+        path = saved(cluster(node(1), node(2), collective=collective))
+        assert ringdoctor("env", "--snapshot", path, "--strict").returncode == status
+
+
 def test_env_refuses_one_value_where_none_serves(lab):
     FAULTS["names_swapped_between_hosts"](lab)
     args = ["env", *target(lab), "--collective", "none", "--format", "ray"]

@@ -35,7 +35,8 @@ def command(
     """Print the verified settings, and nothing when none are needed.
 
     The shell form is right on every node: eval "$(ringdoctor env --hosts ...)".
-    Findings go to stderr. Exit status 0 means that the job will work with what was printed.
+    Findings go to stderr. Exit status 0 means that what was printed leaves no error.
+    With --strict, it also means that NCCL has run with it where there are GPUs.
     """
     from ringdoctor.api.check import measure
     from ringdoctor.model import storage
@@ -44,6 +45,7 @@ def command(
     from ringdoctor.plan import gate
     from ringdoctor.report import render
     from ringdoctor.report.settings import inexpressible, render_settings
+    from ringdoctor.rules.claims import paths_measured
     from ringdoctor.rules.diagnose import diagnose
 
     if path is not None:
@@ -75,4 +77,6 @@ def command(
         click.echo(text)
     remaining = [finding for finding in report.findings if not finding.fixed_by]
     failing = ("error", "warning") if output.strict else ("error",)
-    return int(bool(report.unproven) or any(finding.severity in failing for finding in remaining))
+    nothing_measured = report.verdict == "unknown" and not paths_measured(snapshot)
+    too_little_shown = nothing_measured or (output.strict and bool(report.unproven))
+    return int(too_little_shown or any(finding.severity in failing for finding in remaining))

@@ -131,7 +131,7 @@ _RUN = """ringdoctor_before=$(command -v python3)
 {functions}
 }} </dev/null 3<&- >&2
 if [ -n "$BASH_VERSION" ] && ringdoctor_file=$(mktemp 2>/dev/null) &&
-  {{ echo 2>/dev/null >"$ringdoctor_file" || ! rm -f "$ringdoctor_file"; }}; then
+  {{ echo 2>/dev/null >"$ringdoctor_file" && : >"$ringdoctor_file" || ! rm -f "$ringdoctor_file"; }}; then
   ringdoctor_setup={setup}'
 :' ringdoctor_required={required}
   eval {traced}

@@ -7,7 +7,7 @@ from typing import Any
 from ringdoctor.api.check import examine, open_session
 from ringdoctor.connectors.target import Target
 from ringdoctor.model import storage
-from ringdoctor.model.bench import KINDS, Bench, Digest, Kind, Options
+from ringdoctor.model.bench import KINDS, Digest, Kind, Options
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.names import listing
@@ -53,22 +53,12 @@ def measure(
 def load_comparison(path: Path, earlier: Path) -> Report:
     """Return the report of one saved run, with what changed since another."""
     snapshot = storage.load(path)
-    _bench_of(snapshot, path)
     attach(snapshot, load_digest(earlier))
     return diagnose(snapshot)
 
 
 def load_digest(path: Path) -> Digest:
-    snapshot = storage.load(path)
-    return digest(snapshot, _bench_of(snapshot, path))
-
-
-def _bench_of(snapshot: Snapshot, path: Path) -> Bench:
-    if snapshot.bench is None or not snapshot.bench.ranks:
-        raise InputError(
-            f"{path} holds no bandwidth to compare with. `ringdoctor bench --save FILE` writes it."
-        )
-    return snapshot.bench
+    return digest(storage.load(path))
 
 
 def attach(snapshot: Snapshot, earlier: Digest) -> None:
@@ -76,10 +66,17 @@ def attach(snapshot: Snapshot, earlier: Digest) -> None:
 
     Nodes that have left the cluster are dropped, because `--redact` would not know their names.
     """
-    if snapshot.bench:
-        earlier.rates = {node: rates for node, rates in earlier.rates.items() if node in snapshot.facts}
-        earlier.setup = {node: setup for node, setup in earlier.setup.items() if node in snapshot.facts}
-        snapshot.bench.earlier = earlier
+    known = snapshot.facts
+    earlier.rates = {node: rates for node, rates in earlier.rates.items() if node in known}
+    earlier.setup = {node: setup for node, setup in earlier.setup.items() if node in known}
+    earlier.round_trips = {node: seconds for node, seconds in earlier.round_trips.items() if node in known}
+    earlier.group = [node for node in earlier.group if node in known]
+    earlier.pairs = {
+        source: {target: rate for target, rate in own.items() if target in known}
+        for source, own in earlier.pairs.items()
+        if source in known
+    }
+    snapshot.earlier = earlier
 
 
 def read_options(**given: Unpack[MeasureOptions]) -> Options:

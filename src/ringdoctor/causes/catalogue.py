@@ -33,6 +33,7 @@ _STAGES = (
     "env",
     "node",
     "job",
+    "link",
     "perf",
 )
 

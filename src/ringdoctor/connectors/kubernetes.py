@@ -37,7 +37,10 @@ class KubernetesChannel(CommandChannel):
             if name not in absent
         }
         super().__init__("kubernetes", prefixes, target.startup(forward=False), timeout)
-        self.nodes = list(pods)
+        self.nodes, self.kubectl = list(pods), kubectl
+        self.machines = {
+            name: pod["spec"]["nodeName"] for name, pod in pods.items() if "nodeName" in pod["spec"]
+        }
         self.service_names = {name: _service_name(pod) for name, pod in pods.items()}
         self.granted_gpus = {name: _gpus(pod, containers[name]) for name, pod in pods.items()}
         self._inbox.extend((name, Lost(why)) for name, why in absent.items())

@@ -21,6 +21,8 @@ _PACKAGES = {
     "nft": "nftables",
     "unshare": "util-linux",
     "nsenter": "util-linux",
+    "vde_switch": "vde-switch",
+    "wirefilter": "vde-wirefilter",
 }
 
 # The first line gives the process's id as the machine sees it, before /proc is replaced.
@@ -191,8 +193,18 @@ class Lab:
             self.switch(f"link add {bridge} type bridge mcast_snooping 0", f"link set {bridge} up")
         return self._networks[name]
 
-    def switch(self, *commands: str) -> None:
-        _checked([*self._in_switch, self._ip, "-batch", "-"], "\n".join(commands) + "\n")
+    def switch(self, *commands: str) -> str:
+        """Run `ip` commands among the switches, and return their output."""
+        return _checked([*self._in_switch, self._ip, "-batch", "-"], "\n".join(commands) + "\n")
+
+    def start_in_switch(self, *argv: str) -> "subprocess.Popen[str]":
+        """Start a program among the switches. It must end when its input does, which is with the lab."""
+        quiet = subprocess.DEVNULL
+        process = subprocess.Popen(
+            [*self._in_switch, *argv], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, text=True
+        )
+        self._holders.append(process)
+        return process
 
     def ready(self) -> None:
         """Publish every host's name, and wait until the kernel has noticed every carrier."""

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from ringdoctor.model.counters import Counters
 from ringdoctor.model.record import Record
 
 Kind = Literal["all-reduce", "all-gather", "reduce-scatter", "broadcast", "all-to-all"]
@@ -39,6 +40,20 @@ class Options(Record, kw_only=True):
     tune_seconds: float = 180.0
 
 
+class Rail(Record):
+    """The part of a TCP transfer that went to one of the target's addresses."""
+
+    address: str
+    via: str | None = None
+    """The interface by which it left the source."""
+    rate: Rate = 0.0
+    host_bound: bool = False
+    sent: Annotated[int, Meta(ge=0)] = 0
+    """Packets. It is 0 where the kernel does not count them."""
+    resent: Annotated[int, Meta(ge=0)] = 0
+    """Packets that were sent again, less those that had arrived after all."""
+
+
 class Transfer(Record):
     """One pair in one round. Over TCP it has a direction; a collective has none."""
 
@@ -51,6 +66,7 @@ class Transfer(Record):
     """`again` repeats a suspect, while a `control` pair of fast nodes shows what the moment allows."""
     host_bound: bool = False
     """The sender or the receiver could not keep up, so the link may be faster than `rate`."""
+    rails: list[Rail] = []
 
 
 class Timing(Struct, array_like=True):
@@ -116,6 +132,12 @@ class Digest(Record):
     """By node, then by what was measured."""
     setup: dict[str, dict[str, str]] = {}
     """By node: versions, link speeds and variables."""
+    pairs: dict[str, dict[str, Rate]] = {}
+    """Each measured pair's best rate, by source and then target."""
+    group: list[str] = []
+    """The nodes that were behind a slow uplink."""
+    round_trips: dict[str, Rate] = {}
+    """Each node's shortest, in seconds."""
 
 
 class Bench(Record):
@@ -131,6 +153,29 @@ class Bench(Record):
     sweeps: list[Sweep] = []
     tuning: Tuning | None = None
     earlier: Digest | None = None
+    """Where 0.1.0 kept `Snapshot.earlier`."""
+    paced: list[Transfer] = []
+    """TCP transfers far below the links' rate, which tell loss from congestion."""
+    counters: dict[str, tuple[Counters, Counters]] = {}
+    """Each node's counters before and after the load, of the links that the job depends on."""
+    places: dict[str, list[str]] = {}
+    """Each node's switches or labels, as its scheduler names them. Only a slow group needs them."""
+
+    def rises(self) -> dict[str, Counters]:
+        return {node: after.since(before) for node, (before, after) in self.counters.items()}
+
+    def flaps(self) -> list[tuple[str, str, str, int]]:
+        """Return the node, link, counter and rise for each link that went down during the run."""
+        return [
+            (node, link, counter, counters[counter])
+            for node, rise in self.rises().items()
+            for link, counters in {**rise.interfaces, **rise.ports}.items()
+            for counter in ("carrier_changes", "link_downed")
+            if counters.get(counter)
+        ]
+
+    def flapped(self) -> set[str]:
+        return {node for node, *_ in self.flaps()}
 
     @property
     def whole(self) -> list[Sweep]:
@@ -139,5 +184,10 @@ class Bench(Record):
         return [sweep for sweep in self.sweeps if (alone or len(sweep.nodes) > 1) and not sweep.again]
 
     def mentioned(self) -> set[str]:
-        ends = {node for transfer in self.transfers for node in (transfer.source, transfer.target)}
-        return {*ends, *self.addresses, *(node for sweep in self.sweeps for node in sweep.nodes)}
+        ends = {node for each in [*self.transfers, *self.paced] for node in (each.source, each.target)}
+        return {
+            *ends,
+            *self.addresses,
+            *self.counters,
+            *(node for sweep in self.sweeps for node in sweep.nodes),
+        }

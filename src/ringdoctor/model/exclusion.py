@@ -12,6 +12,7 @@ _OF_THE_MACHINE = frozenset(
         "node.degraded",
         "node.unreachable",
         "perf.slow-gpu",
+        "perf.slow-group",
         "perf.slow-node",
         "rdma.port-down",
     }

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import field
 from msgspec.structs import replace
 
-from ringdoctor.model.bench import Bench
+from ringdoctor.model.bench import Bench, Digest
 from ringdoctor.model.facts import Facts, Network, Record
 from ringdoctor.model.findings import NotChecked, Settings
 from ringdoctor.model.rdma import GdrTrial, Write
@@ -151,6 +151,8 @@ class Snapshot(Record, kw_only=True):
     gdr_trial: GdrTrial | None = None
     skipped: list[NotChecked] = []
     bench: Bench | None = None
+    earlier: Digest | None = None
+    """The run that `--compare` named."""
 
     @property
     def alive(self) -> dict[str, Facts]:

@@ -134,6 +134,8 @@ def _require_consistent(snapshot: Snapshot) -> None:
         raise ValueError("it lists a node twice")
     addresses = {probe.address for probe in snapshot.probes}
     addresses |= {text for probe in snapshot.probes for text in (probe.from_address, probe.gateway) if text}
+    if snapshot.bench:
+        addresses |= {rail.address for transfer in snapshot.bench.transfers for rail in transfer.rails}
     for address in addresses:
         ipaddress.ip_address(address)
     for node, facts in snapshot.facts.items():

@@ -28,6 +28,10 @@ def rate_text(rate: float, backend: str = "nccl") -> str:
     return f"{figure(rate / scale)} {name}"
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{figure(seconds * 1000)} ms"
+
+
 def size_text(size: int) -> str:
     power = min(max(size.bit_length() - 1, 0) // 10, len(_PREFIXES) - 1)
     return f"{size / (1 << 10 * power):.4g} {_PREFIXES[power]}{'iB' if power else 'B'}"

@@ -111,6 +111,7 @@ ORDER = (
     "rendezvous",
     "job",
     "socket",
+    "link",
     "perf",
 )
 """The order in which rules run, by module or else by package. Reports keep it among equal findings."""

@@ -72,8 +72,8 @@ def test_tcp_is_not_compared_with_nccl(saved):
 
 
 def test_a_snapshot_without_the_measurement_says_so(saved):
-    with pytest.raises(ringdoctor.InputError, match="holds no bandwidth"):
-        load_comparison(saved(benched(checked(2))), saved(checked(2), "then.json"))
+    report = load_comparison(saved(benched(checked(2))), saved(checked(2), "then.json"))
+    assert "only one of the two measured it" in [item.why for item in report.not_checked]
     with pytest.raises(ringdoctor.InputError, match="holds no tuning result"):
         load_tuned(saved(benched(checked(2))))
 

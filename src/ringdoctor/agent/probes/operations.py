@@ -63,11 +63,19 @@ class SendStreams(TypedDict):
     seconds: float
 
 
+class SendPaced(SendStreams):
+    """Asks for `packets` packets on each stream, within `seconds` and under `pace` bytes a second."""
+
+    packets: int
+    pace: float
+
+
 class Throughput(TypedDict, total=False):
     """Gives the streams' bytes per second, or an error."""
 
     rate: float
     host_bound: bool
+    rails: list[dict[str, Any]]
     error: str
 
 
@@ -91,6 +99,9 @@ START_SINK = Operation[Listen, int](
 )
 SEND_STREAMS = Operation[SendStreams, Throughput](
     "stream.send", "probes.throughput:send", peers=SafeForPeers(token="token", targets="targets")
+)
+SEND_PACED = Operation[SendPaced, Throughput](
+    "stream.paced", "probes.throughput:send_paced", peers=SafeForPeers(token="token", targets="targets")
 )
 STOP_SINK = Operation[NoArguments, None]("stream.stop", "probes.throughput:stop", peers=SafeForPeers())
 

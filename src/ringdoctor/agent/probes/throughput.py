@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import hmac
 import socket
 import struct
+import termios
 import threading
 import time
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
+from ..facts import netlink
 from ..runtime.core import Agent, describe
 from . import listener, tcp
 from .operations import Throughput
@@ -20,6 +23,9 @@ _CONNECT_SECONDS = 4
 _SILENCE_SECONDS = 15
 _MOST_UNKNOWN = 64
 _COUNTERS = struct.Struct("=120xQ40xQQ")  # of tcp_info: bytes_acked, busy_time and rwnd_limited
+_PACKETS = struct.Struct("=100xI52xI56xI")  # of tcp_info: total_retrans, data_segs_out and dsack_dups
+_SHORTEST_PAUSE = 0.001
+_MOST_IN_FLIGHT = 16
 
 
 class Sink:
@@ -74,8 +80,8 @@ class _Reading(NamedTuple):
 
 
 class _Stream:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
+    def __init__(self, connection: socket.socket, target: dict[str, Any]) -> None:
+        self._connection, self.target = connection, target
         self._written = 0
         self.error: OSError | None = None
         self.thread = threading.Thread(target=self._pour, daemon=True)
@@ -88,6 +94,24 @@ class _Stream:
                 self._written += self._connection.send(block)
         except OSError as error:
             self.error = error
+
+    @property
+    def packet_size(self) -> int:
+        return self._connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG)
+
+    def send_packet(self) -> None:
+        """Send one packet by itself, unless so many wait that they would leave in a burst."""
+        (waiting,) = struct.unpack("i", fcntl.ioctl(self._connection, termios.TIOCOUTQ, bytes(4)))
+        if waiting < _MOST_IN_FLIGHT * self.packet_size:
+            self._connection.setblocking(False)
+            with contextlib.suppress(BlockingIOError):
+                self._written += self._connection.send(bytes(self.packet_size), socket.MSG_EOR)
+
+    def packets(self) -> tuple[int, int]:
+        """Return how many packets were sent, and how many of them were lost."""
+        info = self._connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _PACKETS.size)
+        resent, sent, needless = _PACKETS.unpack(info.ljust(_PACKETS.size, b"\0"))
+        return sent, max(0, resent - needless)
 
     def read(self) -> _Reading:
         """From the kernel's counters, which are right however late this thread is scheduled."""
@@ -115,15 +139,46 @@ def stop(agent: Agent) -> None:
 
 def send(agent: Agent, token: str, number: int, targets: list[dict[str, Any]], seconds: float) -> Throughput:
     """One stream per target, all to the node `number`. Gives their total rate, or an error."""
+    return _over_streams(token, number, targets, lambda streams: _measure(streams, seconds))
+
+
+def send_paced(
+    agent: Agent,
+    token: str,
+    number: int,
+    targets: list[dict[str, Any]],
+    seconds: float,
+    packets: int,
+    pace: float,
+) -> Throughput:
+    """Send single packets, too slowly to fill any queue, and count those that are lost all the same."""
+
+    def trickle(streams: list[_Stream]) -> Throughput:
+        pause = max(_SHORTEST_PAUSE, sum(stream.packet_size for stream in streams) / pace)
+        deadline = time.monotonic() + seconds
+        while (
+            time.monotonic() + pause < deadline and min(stream.packets()[0] for stream in streams) < packets
+        ):
+            for stream in streams:
+                stream.send_packet()
+            time.sleep(pause)
+        return {"rails": [_rail(own) for own in _by_address(streams)]}
+
+    return _over_streams(token, number, targets, trickle)
+
+
+def _over_streams(
+    token: str, number: int, targets: list[dict[str, Any]], work: Callable[[list[_Stream]], Throughput]
+) -> Throughput:
     with contextlib.ExitStack() as stack:
         try:
             streams = []
             for target in targets:
                 connection = tcp.connect(target, _CONNECT_SECONDS)
-                streams.append(stack.enter_context(contextlib.closing(_Stream(connection))))
+                streams.append(stack.enter_context(contextlib.closing(_Stream(connection, target))))
                 if tcp.greet(connection, token) != number:
                     return {"error": "another machine answers"}
-            return _measure(streams, seconds)
+            return work(streams)
         except OSError as error:
             return {"error": error.strerror or describe(error)}
 
@@ -138,16 +193,43 @@ def _measure(streams: list[_Stream], seconds: float) -> Throughput:
     for stream in streams:
         if stream.error:
             raise stream.error
-    rate = sum(new.delivered - old.delivered for old, new in zip(before, after)) / (end - start)
+    readings = dict(zip(streams, zip(before, after)))
+    total = _rate(list(readings.values()), end - start)
+    if not total["rate"] and not total["host_bound"]:
+        return {"error": "the connection opened, and then nothing more arrived"}
+    total["rails"] = [
+        {**_rail(own), **_rate([readings[stream] for stream in own], end - start)}
+        for own in _by_address(streams)
+    ]
+    return total
+
+
+def _rate(readings: list[tuple[_Reading, _Reading]], seconds: float) -> Throughput:
     shares = [
-        (new.on_the_wire - old.on_the_wire) / (end - start)
-        for old, new in zip(before, after)
+        (new.on_the_wire - old.on_the_wire) / seconds
+        for old, new in readings
         if new.on_the_wire is not None and old.on_the_wire is not None
     ]
-    host_bound = bool(shares) and sum(shares) / len(shares) < 0.8
-    if not rate and not host_bound:
-        return {"error": "the connection opened, and then nothing more arrived"}
-    return {"rate": rate, "host_bound": host_bound}
+    return {
+        "rate": sum(new.delivered - old.delivered for old, new in readings) / seconds,
+        "host_bound": bool(shares) and sum(shares) / len(shares) < 0.8,
+    }
+
+
+def _by_address(streams: list[_Stream]) -> list[list[_Stream]]:
+    rails: dict[str, list[_Stream]] = {}
+    for stream in streams:
+        rails.setdefault(stream.target["address"], []).append(stream)
+    return list(rails.values())
+
+
+def _rail(streams: list[_Stream]) -> dict[str, Any]:
+    target = streams[0].target
+    sent, resent = map(sum, zip(*(stream.packets() for stream in streams)))
+    rail = {"address": target["address"], "sent": sent, "resent": resent}
+    with contextlib.suppress(OSError):
+        rail["via"] = netlink.path_to(target["address"], target.get("scope", 0)).get("via")
+    return rail
 
 
 def _read(streams: list[_Stream]) -> tuple[float, list[_Reading]]:

@@ -7,7 +7,7 @@ cause it has found, calls the function of that family's module. Indented lines a
 from collections.abc import Callable
 
 from ringdoctor.causes import catalogue
-from ringdoctor.causes.advice import gpu, host, launcher, plugin, rdma, rendezvous, socket
+from ringdoctor.causes.advice import gpu, host, launcher, link, plugin, rdma, rendezvous, socket
 from ringdoctor.causes.advice.platform import NO_CONTAINER, UNKNOWN, Platform
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "gpu",
     "host",
     "launcher",
+    "link",
     "plugin",
     "rdma",
     "rendezvous",
@@ -36,10 +37,14 @@ _BY_CAUSE: dict[str, str | Callable[[Platform], str]] = {
     "host.oom-killed": host.out_of_memory(),
     "host.open-files": host.open_files(),
     "host.shm": host.shared_memory,
+    "link.flapping": link.FLAPPING,
+    "link.lossy": link.LOSSY,
+    "link.unused": link.ONE_SUBNET,
     "nccl.known-bug": host.later_nccl(),
     "nccl.version-mismatch": host.same_nccl(),
     "node.setup-failed": f"{host.TRY_SETUP} {host.MAY_FAIL}",
     "node.unreachable": host.lost_nodes(),
+    "perf.slow-group": link.SLOW_UPLINK,
     "plugin.failed": plugin.reported_error,
     "rdma.disabled": rdma.switched_off(),
     "rdma.gdr-off": rdma.BROKEN_GPUDIRECT,

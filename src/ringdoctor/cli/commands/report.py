@@ -7,7 +7,9 @@ from ringdoctor.cli.output import Output, report_options
 
 @click.command("report")
 @click.argument("snapshot")
-@click.option("--compare", metavar="SNAPSHOT", help="Show what changed since that earlier `bench`.")
+@click.option(
+    "--compare", metavar="SNAPSHOT", help="Show what changed since that earlier `check` or `bench`."
+)
 @report_options()
 def command(snapshot: str, compare: str | None, output: Output) -> int:
     """Judge and render a saved check or job, offline.

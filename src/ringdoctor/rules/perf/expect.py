@@ -15,17 +15,13 @@ from ringdoctor.model.units import rate_text
 from ringdoctor.nccl import devices, environment, filters
 from ringdoctor.nccl.rdma import transport
 from ringdoctor.rules.context import RuleContext
+from ringdoctor.rules.link.usage import NOMINAL_DRIVERS
 
 RDMA_EFFICIENCY = 0.96
 """NCCL's maintainers give 12 GB/s for a port of 100 Gbit/s, and 24 for one of 200."""
 NVLINK_EFFICIENCY = 0.75
 """Published ring all-reduces on eight V100, A100 and H200 reach 73%, 76% and 82% of their NVLinks."""
 _NVLINK_RATES = {r"\b(V100|[AH][18]00|H20|G?H200)\b": 25e9, r"\bG?B[23]00\b": 50e9}
-_NOMINAL_DRIVERS = (
-    *("virtio_net", "hv_netvsc", "mana", "vmxnet3", "vif", "e1000"),
-    *("ena", "gve", "ixgbevf", "iavf"),
-)
-"""Of virtual machines, whose hosts limit them to less than these report."""
 _TCP_HEADERS, _ETHERNET_FRAMING = 52, 38
 
 
@@ -70,7 +66,7 @@ def _of_ports(ports: list[Port]) -> _Links | None:
 
 
 def _of_interfaces(interfaces: list[Interface]) -> _Links | None:
-    real = [item for item in interfaces if item.physical and item.driver not in _NOMINAL_DRIVERS]
+    real = [item for item in interfaces if item.physical and item.driver not in NOMINAL_DRIVERS]
     # A bond spreads whole connections over its members, and a VLAN or a bridge may hide a bond.
     rates = [item.speed / 1000 for item in real if item.kind in (None, "ipoib") and item.speed]
     if not rates or len(rates) < len(interfaces):

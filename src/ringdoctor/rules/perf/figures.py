@@ -8,6 +8,7 @@ from ringdoctor.model.names import count
 from ringdoctor.model.units import figure, rate_text, size_text
 from ringdoctor.rules.context import Result, RuleContext
 from ringdoctor.rules.perf.expect import Expectations
+from ringdoctor.rules.perf.groups import Pairs
 from ringdoctor.rules.perf.localise import Localisation
 
 
@@ -52,6 +53,9 @@ def matrices(bench: Bench, found: Localisation) -> list[Matrix]:
         return []
     flagged = set(found.slow_links())
     flagged |= {found.link(t.source, t.target) for key in found.slow_nodes() for t in found.sides[key]}
+    if boundary := Pairs(found).boundary():
+        inside = set(boundary.inside)
+        flagged |= {link for link in found.links if len(inside.intersection(link)) == 1}
     values: dict[str, dict[str, float]] = {}
     for (source, target), transfers in found.links.items():
         rate = values.setdefault(source, {})[target] = round(max(transfer.rate for transfer in transfers))

@@ -25,16 +25,18 @@ def _typical(rates: Iterable[float]) -> float:
 class Localisation:
     """Finds the slow nodes and links among the measured pairs.
 
-    Noise only ever slows a transfer down, so every node and link is judged by its best rate.
+    Noise only ever slows a transfer down, so every node and link is judged by its best rate. The
+    transfers of a node whose link went down meanwhile say nothing about its partners, and are left out.
     """
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, slow_share: float = SLOW) -> None:
+        self._slow_share, flapped = slow_share, bench.flapped()
         self.directed = bench.backend == "tcp"
         self.sides: dict[tuple[str, Side], list[Transfer]] = defaultdict(list)
         self.links: dict[Link, list[Transfer]] = defaultdict(list)
         self._controls: dict[int, float] = {}
         for transfer in bench.transfers:
-            if transfer.stage == "ring":
+            if transfer.stage == "ring" or transfer.source in flapped or transfer.target in flapped:
                 continue
             self.sides[transfer.source, "sends" if self.directed else "exchanges"].append(transfer)
             self.sides[transfer.target, "receives" if self.directed else "exchanges"].append(transfer)
@@ -43,7 +45,7 @@ class Localisation:
                 self._controls[transfer.round] = min(transfer.rate, self._controls.get(transfer.round, 1e18))
         self.best = {key: _best(transfers) for key, transfers in self.sides.items()}
         self.typical = _typical(self.best.values())
-        slow = [key for key, rate in self.best.items() if rate < SLOW * self.typical]
+        slow = [key for key, rate in self.best.items() if rate < slow_share * self.typical]
         doubted = {node for node, _ in slow}
         self.fast = [node for node in dict.fromkeys(node for node, _ in self.sides) if node not in doubted]
         self.suspects = slow if self.fast else []
@@ -53,7 +55,7 @@ class Localisation:
             link: _best(transfers) for link, transfers in self.links.items() if suspected.isdisjoint(link)
         }
         self.typical_link = _typical(rates.values())
-        self.suspect_links = [link for link, rate in rates.items() if rate < SLOW * self.typical_link]
+        self.suspect_links = [link for link, rate in rates.items() if rate < slow_share * self.typical_link]
 
     def link(self, source: str, target: str) -> Link:
         return (source, target) if self.directed or source < target else (target, source)
@@ -96,7 +98,7 @@ class Localisation:
         telling = [transfer for transfer in transfers if not transfer.host_bound]
         return len(telling) > 1 and any(
             t.stage == "again"
-            and (t.error or t.rate < SLOW * min(typical, self._controls.get(t.round, 1e18)))
+            and (t.error or t.rate < self._slow_share * min(typical, self._controls.get(t.round, 1e18)))
             for t in telling
         )
 

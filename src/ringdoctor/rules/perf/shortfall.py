@@ -14,7 +14,7 @@ ENOUGH = 0.7
 """Of the expectation. Healthy published runs reach 85% and more on RDMA."""
 USUAL_ON_SOCKETS = 3e9
 """Published runs of NCCL over TCP reach 3 to 6 GB/s on links of 100 Gbit/s and more."""
-_CAUSES = ("rdma.", "plugin.", "gpu.p2p", "gpu.nvls", "gpu.hardware", "env.costly", "perf.slow-")
+_CAUSES = ("rdma.", "plugin.", "gpu.p2p", "gpu.nvls", "gpu.hardware", "env.costly", "perf.slow-", "link.")
 _FLAT, _LONG_SECONDS = 1.15, 0.25
 
 
@@ -35,7 +35,7 @@ def judge(
             "interface or a bond. Nodes were compared with each other only",
         )
     if bench.backend == "tcp":
-        yield from _links(bench, found, expected, [f for f in causes if f.id.startswith("perf.")])
+        yield from _links(bench, found, expected, [f for f in causes if f.id.startswith(("perf.", "link."))])
     else:
         yield from _across(bench, expected, causes)
 

@@ -1,30 +1,48 @@
 """Findings on the nodes and links that are slower than their peers, or that fail."""
 
-import re
-import shlex
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
+from ringdoctor.causes import advice
 from ringdoctor.model.bench import Bench, Transfer
 from ringdoctor.model.findings import Evidence, Finding, NotChecked, Severity
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.units import rate_text
 from ringdoctor.rules.context import Result, RuleContext
+from ringdoctor.rules.link.usage import exclusion
+from ringdoctor.rules.perf.groups import Pairs
 from ringdoctor.rules.perf.localise import Insides, Link, Localisation
+from ringdoctor.rules.perf.rails import RailRates, by_rail
 
 _MOST_ROWS = 4
 _WHERE_TO_LOOK = "look at the cables, the link speed and error counters, and the adapter's PCIe link"
 
 
-def excluded(bench: Bench, found: Localisation, insides: Insides) -> list[str]:
-    """Return the nodes that a job should leave out, because they are slow or fail."""
-    slow = {*(node for node, _ in found.slow_nodes()), *insides.slow, *insides.failing}
-    return [node for node in bench.ranks if node in slow]
+def judge(context: RuleContext, bench: Bench, insides: Insides, sick: list[Finding]) -> Iterator[Result]:
+    """Report the slow or failing nodes and links, and the suspicions that could not be settled.
 
-
-def judge(context: RuleContext, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Result]:
-    """Report the slow or failing nodes and links, and the suspicions that could not be settled."""
-    yield from _nodes(context, bench, found, insides)
+    `sick` are the findings on links. Where one explains a slow node, it gets that node's rates as evidence.
+    """
+    found = Localisation(bench)
+    for node, side in found.slow_nodes():
+        cause = next((finding for finding in sick if node in finding.nodes), None)
+        if cause and found.best[node, side]:
+            rate, typical = (
+                rate_text(each, bench.backend) for each in (found.best[node, side], found.typical)
+            )
+            cause.evidence.append(Evidence(f"{side} at {rate}, where its peers reach {typical}", node))
+    # A sick node that fails with every partner is still reported here, as an error.
+    rates = found.node_rates()
+    explained = {node for finding in sick for node in finding.nodes if rates.get(node)}
+    bench = replace(
+        bench, transfers=[t for t in bench.transfers if explained.isdisjoint((t.source, t.target))]
+    )
+    found = Localisation(bench)
+    rails = list(by_rail(bench))
+    yield from _nodes(context, bench, found, insides, rails)
     yield from _links(bench, found)
+    yield from _rails(context, bench, rails)
     yield from _failures(context, bench, found, insides)
     yield from _doubts(found, [node for node in bench.ranks if node in context.snapshot.lost])
 
@@ -37,24 +55,14 @@ def _rows(bench: Bench, transfers: Iterable[Transfer]) -> Iterator[Evidence]:
         yield Evidence(f"{transfer.source} {arrow} {transfer.target}\t{when}\t{result}")
 
 
-def _scheduler_name(node: str, hostname: str) -> str:
-    """Return the name by which SLURM knows a node that the user gave as a login or an address."""
-    return hostname.partition(".")[0] if re.search(r"[@:]|^[\d.]+$", node) else node
-
-
-def _exclusion(context: RuleContext, nodes: list[str]) -> str:
-    if context.snapshot.launcher == "kubernetes":
-        return f"Keep the job off the machines that run {fold(nodes)}."
-    hosts = fold(_scheduler_name(node, context.snapshot.facts[node].hostname) for node in nodes)
-    return (
-        f"Run without {'it' if len(nodes) == 1 else 'them'}. For sbatch and srun:\n "
-        f" --exclude={shlex.quote(hosts)}"
-    )
-
-
-def _nodes(context: RuleContext, bench: Bench, found: Localisation, insides: Insides) -> Iterator[Finding]:
-    """Report the nodes that are slow or fail with every partner, or among their own GPUs."""
-    nodes = excluded(bench, found, insides)
+def _nodes(
+    context: RuleContext, bench: Bench, found: Localisation, insides: Insides, rails: list[RailRates]
+) -> Iterator[Finding]:
+    """Report the nodes that are slow or fail with every partner, on one rail, or among their own GPUs."""
+    on_rails = [(rail.found, node, side) for rail in rails for node, side in rail.found.slow_nodes()]
+    slow = {*(node for node, _ in found.slow_nodes()), *insides.slow, *insides.failing}
+    slow |= {node for _, node, _ in on_rails}
+    nodes = [node for node in bench.ranks if node in slow]
     if not nodes:
         return
     claims: list[str] = []
@@ -70,6 +78,12 @@ def _nodes(context: RuleContext, bench: Bench, found: Localisation, insides: Ins
         else:
             claims.append(f"whatever {node} {side} fails, with every partner")
         evidence += _rows(bench, found.sides[node, side][-_MOST_ROWS:])
+    for rail, node, side in on_rails:
+        transfers = rail.sides[node, side]
+        rate, typical = rail.best[node, side], rate_text(rail.typical, "tcp")
+        where = _interface(context, transfers[-1], node)
+        claims.append(f"{node} {side} at {rate_text(rate, 'tcp')} on {where} where its peers reach {typical}")
+        evidence += [Evidence(f"{row.text} on {where}") for row in _rows(bench, transfers[-_MOST_ROWS:])]
     for node in insides.slow:
         rate, typical = insides.best[node], rate_text(insides.typical[node])
         claims.append(f"among its own GPUs {node} reaches {rate_text(rate)} where its peers reach {typical}")
@@ -78,9 +92,8 @@ def _nodes(context: RuleContext, bench: Bench, found: Localisation, insides: Ins
         claims.append(f"collectives fail among the GPUs of {node}")
         evidence += [Evidence(f"{s.kind} within it {s.error}", node) for s in insides.errors[node]]
     others = f"; {len(claims) - 2} more like that" if len(claims) > 2 else ""
-    look = (
-        _WHERE_TO_LOOK if found.slow_nodes() else "look at `nvidia-smi nvlink --status` and the kernel's log"
-    )
+    on_the_network = found.slow_nodes() or on_rails
+    look = _WHERE_TO_LOOK if on_the_network else "look at `nvidia-smi nvlink --status` and the kernel's log"
     effect = (
         "A job there will hang or crash." if failing else "A collective runs at its slowest member's pace."
     )
@@ -90,14 +103,53 @@ def _nodes(context: RuleContext, bench: Bench, found: Localisation, insides: Ins
         nodes=nodes,
         summary=f"Measured more than once, {'; '.join(claims[:2])}{others}. {effect}",
         evidence=evidence,
-        fix=f"{_exclusion(context, nodes)}\nTo repair {fold(nodes)}, {look}.",
+        fix=f"{exclusion(context, nodes)}\nTo repair {fold(nodes)}, {look}.",
     )
+
+
+def _interface(context: RuleContext, transfer: Transfer, node: str) -> str:
+    """Return the node's end of a transfer that has one rail."""
+    rail, network = transfer.rails[0], context.snapshot.facts[transfer.target].network
+    if node == transfer.source:
+        return rail.via or f"the way to {rail.address}"
+    entry = network.owner(rail.address) if network else None
+    return entry.interface if entry else rail.address
+
+
+def _rails(context: RuleContext, bench: Bench, rails: list[RailRates]) -> Iterator[Finding]:
+    """Report rails that are slow on all nodes, or on one of only two."""
+    best = max((rail.found.typical for rail in rails), default=0)
+    for rail in rails:
+        links = list(rail.found.links) if rail.slow_everywhere else []
+        if len(bench.ranks) == 2 and not Localisation(bench).slow_links():
+            links = links or rail.found.slow_links()
+        if not (transfers := [transfer for link in links for transfer in rail.found.links[link]]):
+            continue
+        names = listing(_interface(context, transfer, transfer.target) for transfer in transfers)
+        rate = rate_text(max(transfer.rate for transfer in transfers), "tcp")
+        yield Finding(
+            id="perf.slow-link",
+            severity="warning",
+            nodes=list(bench.ranks) if len(bench.ranks) == 2 else [],
+            summary=f"The rail on {names} carries {rate}, where another carries {rate_text(best, 'tcp')}. "
+            "NCCL gives each rail an equal share, so all wait for this one.",
+            evidence=list(_rows(bench, transfers)),
+            fix="Have its switch and cables checked. Until then, leave it out of NCCL_SOCKET_IFNAME.",
+        )
 
 
 def _links(bench: Bench, found: Localisation) -> Iterator[Finding]:
     """Report the paths that are slow or fail between nodes that are fast with others."""
-    links = found.slow_links()
+    links, known = found.slow_links(), Pairs(found)
     if not links:
+        if known.evenly_slow and 2 * len(known.slow) >= len(known.rates):
+            yield Finding(
+                id="perf.slow-link",
+                severity="note",
+                summary=f"{len(known.slow):,} of {len(known.rates):,} pairs are well under the "
+                f"{rate_text(known.typical, bench.backend)} of the others, as across shared uplinks.",
+                fix=advice.link.ONE_SWITCH,
+            )
         return
     rates = {link: max(transfer.rate for transfer in found.links[link]) for link in links}
     ends = {node for link in links for node in link}
@@ -108,13 +160,14 @@ def _links(bench: Bench, found: Localisation) -> Iterator[Finding]:
     summary = f"The path {path} {claim}, where {rest} {rate_text(found.typical_link, bench.backend)}."
     pairs = len({frozenset(link) for link in links})
     # That many are no broken cables: they are the pairs that cross between switches.
-    across_uplinks = bool(worst) and pairs >= 4 and len(found.suspect_links) >= len(found.links) / 4
+    many = pairs >= 4 and len(found.suspect_links) >= len(found.links) / 4
+    across_uplinks = bool(worst) and (many or known.evenly_slow)
     severity: Severity = "warning" if worst else "error"
     if across_uplinks:
         summary += (
             f" {len(found.suspect_links)} of {len(found.links)} paths are slow, as across shared uplinks."
         )
-        fix = "Keep a job under one switch where it fits. With SLURM:\n  --switches=1"
+        fix = advice.link.ONE_SWITCH
     elif len(bench.ranks) == 2:
         fix = f"A third node would tell which end is at fault. On both, {_WHERE_TO_LOOK}."
     else:

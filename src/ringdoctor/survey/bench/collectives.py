@@ -12,6 +12,7 @@ from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.rules.perf.expect import gpu_models, transport_of
 from ringdoctor.rules.perf.localise import Insides, Localisation
 from ringdoctor.survey.bench import tune
+from ringdoctor.survey.bench.counters import CounterSampler
 from ringdoctor.survey.bench.schedule import Pair, localise
 from ringdoctor.survey.bench.sweeps import Sweeper
 from ringdoctor.survey.ranks import Work
@@ -56,9 +57,17 @@ class Collectives:
     def measure(self, settings: Settings) -> Bench:
         bench = self._bench
         settings = self._settings = _without_fixed_root(self._snapshot, settings)
+        counters = CounterSampler(self._session, self._snapshot, settings)
+
+        def measure_pairs(pairs: list[Pair], number: int) -> list[Transfer]:
+            transfers = self._pairs(pairs, number)
+            counters.sample(bench)
+            return transfers
+
+        counters.sample(bench)
         failing = self._within_nodes()
         nodes = [node for node in self._live() if node not in failing]
-        localise(bench, nodes, self._pairs, self._session.progress)
+        localise(bench, nodes, measure_pairs, self._session.progress)
         found = Localisation(bench)
         rates, slow = found.node_rates(), {node for node, _ in found.slow_nodes()}
         nodes = [node for node in self._live() if rates.get(node)]
@@ -69,6 +78,7 @@ class Collectives:
         if bench.options.tune:
             self._tune([node for node in nodes if node not in slow])
         self._sweeper.stop()
+        counters.sample(bench)
         return bench
 
     def _live(self) -> list[str]:

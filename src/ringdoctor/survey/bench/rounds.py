@@ -3,14 +3,19 @@
 from msgspec.structs import replace
 
 from ringdoctor.causes.catalogue import blocks_verification
+from ringdoctor.connectors import topology
 from ringdoctor.model.bench import Bench, Options
-from ringdoctor.model.findings import NotChecked, Report
+from ringdoctor.model.findings import NotChecked, Report, Settings
 from ringdoctor.model.names import fold
 from ringdoctor.model.snapshot import Request, Snapshot
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.rules.job.collective import causes_between_nodes
+from ringdoctor.rules.perf.expect import transport_of
+from ringdoctor.rules.perf.groups import Pairs
+from ringdoctor.rules.perf.localise import Localisation
 from ringdoctor.survey.bench.collectives import Collectives
-from ringdoctor.survey.bench.links import Links
+from ringdoctor.survey.bench.counters import CounterSampler
+from ringdoctor.survey.bench.links import Links, resent_packets
 from ringdoctor.survey.layout import choose_layout
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Session
@@ -26,14 +31,20 @@ def benchmark(session: Session, request: Request, options: Options) -> Snapshot:
     gpus = {node: layout.gpus[node] for node in nodes} if layout and on_gpus else {}
     if sum(map(len, gpus.values())) > 1:
         snapshot.bench = Collectives(session, snapshot, options, gpus).measure(report.settings)
+        if transport_of(snapshot, report.settings)[0] == "Socket" and resent_packets(snapshot.bench):
+            _measure_links(session, snapshot, snapshot.bench, report.settings)
     elif len(nodes) > 1:
-        snapshot.bench = Links(session, snapshot, options).measure(nodes, report.settings)
+        snapshot.bench = Bench("tcp", options, dict.fromkeys(nodes, 0))
+        _measure_links(session, snapshot, snapshot.bench, report.settings)
     else:
         snapshot.bench = Bench("tcp", options)
         snapshot.skipped.append(
             NotChecked("bandwidth", "it takes two working nodes, or two free GPUs in one")
         )
     snapshot.lost = dict(session.lost)
+    if Pairs(Localisation(snapshot.bench)).boundary():
+        places = topology.places(session.channel, request.timeout)
+        snapshot.bench.places = {node: places[node] for node in snapshot.bench.ranks if node in places}
 
     tuning = snapshot.bench.tuning
     if options.tune and tuning is None:
@@ -44,6 +55,17 @@ def benchmark(session: Session, request: Request, options: Options) -> Snapshot:
         Verifier(session, snapshot).verify(lambda: None)
         snapshot.lost = dict(session.lost)
     return snapshot
+
+
+def _measure_links(session: Session, snapshot: Snapshot, bench: Bench, settings: Settings) -> None:
+    """Measure TCP's rates unless NCCL's were measured, and then follow up any packets that were resent."""
+    links = Links(session, snapshot, bench, settings)
+    links.listen()
+    if bench.backend == "tcp":
+        links.measure_rates(CounterSampler(session, snapshot, settings))
+    if resent_packets(bench):
+        links.measure_loss()
+    links.stop()
 
 
 def _fit_nodes(snapshot: Snapshot, report: Report) -> list[str]:

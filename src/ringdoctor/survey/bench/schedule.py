@@ -1,16 +1,22 @@
 """Rounds of disjoint pairs: no node is in two pairs of a round, so a round's pairs all run at once."""
 
+import random
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from statistics import median
 
 from ringdoctor.model.bench import Bench, Transfer
-from ringdoctor.rules.perf.localise import Localisation
+from ringdoctor.rules.perf.groups import BEYOND_OVERSUBSCRIPTION, Pairs
+from ringdoctor.rules.perf.localise import SLOW, Localisation
+from ringdoctor.rules.perf.rails import by_rail
 
 Pair = tuple[str, str]
 Measure = Callable[[list[Pair], int], list[Transfer]]
 """Measures the pairs at once, and gives their transfers that round's number."""
 
 MOST_REPEATS = 4
+MIXED_ROUNDS = 3
+_ALIKE = 2.5
 
 
 def all_pairs(nodes: list[str]) -> Iterator[list[Pair]]:
@@ -56,22 +62,101 @@ def repeats(found: Localisation, done: set[Pair]) -> tuple[list[Pair], list[Pair
     return pairs, [control] if control else []
 
 
+def mixed(nodes: list[str], met: set[frozenset[str]], seed: int) -> list[Pair]:
+    """Pair the nodes without regard to their order, and where possible with new partners."""
+    left, pairs = random.Random(seed).sample(nodes, len(nodes)), []
+    while len(left) > 1:
+        node = left.pop()
+        partner = next((other for other in reversed(left) if frozenset((node, other)) not in met), left[-1])
+        left.remove(partner)
+        pairs.append((node, partner))
+    return pairs
+
+
 def localise(bench: Bench, nodes: list[str], measure: Measure, progress: Callable[[str], None]) -> int:
     """Adds the transfers to `bench`, and returns the number of rounds."""
-    rounds = list(all_pairs(nodes)) if bench.options.all_pairs else two_partners(nodes)
-    for number, pairs in enumerate(rounds, 1):
-        progress(f"Measuring pairs of nodes: round {number} of {len(rounds)}")
-        bench.transfers += measure(pairs, number)
-    number = len(rounds)
-    done: set[Pair] = set()
-    for _ in range(MOST_REPEATS):
-        pairs, control = repeats(Localisation(bench), done)
-        if not pairs:
-            break
-        number += 1
-        progress("Measuring the slow pairs again")
-        for transfer in measure(pairs + control, number):
-            transfer.stage = "control" if control and transfer.source in control[0] else "again"
-            bench.transfers.append(transfer)
-        done.update(pairs)
-    return number
+    rounds = _Rounds(bench, measure, progress)
+    first = list(all_pairs(nodes)) if bench.options.all_pairs else two_partners(nodes)
+    for number, pairs in enumerate(first, 1):
+        rounds.run(pairs, f"Measuring pairs of nodes: round {number} of {len(first)}")
+    if not (bench.options.all_pairs and _has_group(bench)):
+        rounds.repeat_suspects()
+    if not bench.options.all_pairs and _may_hide_a_group(Localisation(bench)):
+        rounds.look_for_a_group()
+        if not _has_group(bench):
+            rounds.repeat_suspects()
+    return rounds.number
+
+
+def _has_group(bench: Bench) -> bool:
+    boundary = Pairs(Localisation(bench)).boundary()
+    return bool(boundary and boundary.inside and not boundary.unpaired)
+
+
+def _may_hide_a_group(found: Localisation) -> bool:
+    """Whether pairs are still slow for a reason other than one slow node, or even oversubscription."""
+    pairs = Pairs(found)
+    by_the_links = not any(transfer.host_bound for own in found.links.values() for transfer in own)
+    if (
+        by_the_links
+        and len(pairs.nodes) > 3
+        and max(pairs.rates.values(), default=0) > _ALIKE * pairs.typical
+    ):
+        return True  # most nodes may have met only partners across the boundary
+    suspects = {node for node, _ in found.suspects}
+    unexplained = len(suspects) > 1 or any(suspects.isdisjoint(pair) for pair in pairs.slow)
+    if len(pairs.nodes) < 4 or not pairs.slow or not unexplained:
+        return False
+    rates = pairs.slow.values()
+    alike = max(rates) < _ALIKE * min(rates) and median(rates) >= BEYOND_OVERSUBSCRIPTION * pairs.typical
+    return not (pairs.evenly_slow and alike)
+
+
+class _Rounds:
+    """Runs rounds one after the other, and adds their transfers to the bench."""
+
+    def __init__(self, bench: Bench, measure: Measure, progress: Callable[[str], None]) -> None:
+        self._bench, self._measure, self._progress = bench, measure, progress
+        self._repeated: set[Pair] = set()
+        self.number = 0
+
+    def run(self, pairs: list[Pair], step: str) -> list[Transfer]:
+        self.number += 1
+        self._progress(step)
+        transfers = self._measure(pairs, self.number)
+        self._bench.transfers += transfers
+        return transfers
+
+    def repeat_suspects(self) -> None:
+        for _ in range(MOST_REPEATS):
+            rails = [rail.found for rail in by_rail(self._bench)]
+            doubted = [rail for rail in rails if rail.suspects or not rail.fast]
+            wanted = (repeats(found, self._repeated) for found in [Localisation(self._bench), *doubted])
+            pairs, control = next((plan for plan in wanted if plan[0]), ([], []))
+            if not pairs:
+                return
+            for transfer in self.run(pairs + control, "Measuring the slow pairs again"):
+                transfer.stage = "control" if control and transfer.source in control[0] else "again"
+            self._repeated.update(pairs)
+
+    def look_for_a_group(self) -> None:
+        """Give every node new partners, then pair the nodes that were slow with most of theirs."""
+        step = "Looking for a group of nodes behind a slow uplink"
+        for _ in range(MIXED_ROUNDS):
+            found = Localisation(self._bench)
+            known = Pairs(found)
+            pairs = mixed(known.nodes, set(map(frozenset, found.links)), self.number)
+            # The slower node sends first, so that a group's transfers meet on its uplink in one direction.
+            fast = {node: known.share_fast(node, SLOW * known.typical) for node in known.nodes}
+            self.run([(a, b) if fast[a] <= fast[b] else (b, a) for a, b in pairs], step)
+        for _ in range(2):
+            found = Localisation(self._bench)
+            boundary = Pairs(found).boundary()
+            if boundary is None or not boundary.unpaired:
+                return
+            met = set(map(frozenset, found.links))
+            pairs = list(zip(boundary.unpaired, boundary.inside, strict=False))
+            pairs += mixed(boundary.unpaired[len(pairs) :], met, self.number)
+            if all(frozenset(pair) in met for pair in pairs):
+                return
+            self.run(pairs, step)

@@ -211,6 +211,10 @@ class Lab:
         names = {host.name: host.address for host in self.hosts.values() if host.address}
         for host in self.hosts.values():
             host.write_hosts_file(names)
+        self.wait_for_carriers()
+
+    def wait_for_carriers(self) -> None:
+        """Wait until the kernel has noticed every carrier."""
         deadline = time.monotonic() + 5
         for prefix in (self._in_switch, *(host.command() for host in self.hosts.values())):
             while time.monotonic() < deadline and _is_settling(_checked([*prefix, self._ip, "-o", "link"])):

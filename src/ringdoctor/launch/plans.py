@@ -5,12 +5,15 @@ from typing import Any
 from msgspec import Struct
 
 from ringdoctor.agent.job.spool import FILES
+from ringdoctor.analysis.reachability import Reach
 from ringdoctor.launch.job import JobSpec
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Master
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl import devices, environment, version
+from ringdoctor.nccl.sockets.selection import Selector
+from ringdoctor.plan import c10d
 from ringdoctor.plan.rank_variables import rank_variables
 
 _DUMP_NAMES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
@@ -37,6 +40,17 @@ def places(snapshot: Snapshot, master: Master, spools: dict[str, str]) -> list[P
         found.append(Place(node, spools[node], list(range(first, first + size))))
         first += size
     return found
+
+
+def c10d_variables(job: JobSpec, snapshot: Snapshot, master: Master) -> dict[str, dict[str, str]]:
+    """Return what a c10d rendezvous under `--exec` needs on each node, but for what the user has set."""
+    if not job.exec:
+        return {}
+    needed = c10d.options(snapshot, Reach(snapshot), Selector(snapshot), master.node, master.addr)
+    return {
+        node: {name: value for name, value in values.items() if not snapshot.facts[node].env.get(name)}
+        for node, values in needed.items()
+    }
 
 
 def ras_address(job: JobSpec, facts: Facts, free_port: int) -> str | None:

@@ -201,6 +201,8 @@ class Facts(Record):
     network: Network | None = None
     resolved: dict[str, list[str] | None] = {}
     """A name's addresses: empty when it has none, None when the resolver did not answer."""
+    fqdn: str | None = None
+    """Python's `socket.getfqdn()`, which torchrun advertises. Empty when the resolver did not answer."""
     open_files: Limit | None = None
     memlock: Limit | None = None
     shm: SharedMemory | None = None

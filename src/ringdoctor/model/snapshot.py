@@ -168,7 +168,11 @@ class Snapshot(Record, kw_only=True):
         """Every node with its other names: its host name, and the names that it was asked to resolve."""
         found = {node: self.facts.get(node) for node in self.nodes}
         return {
-            node: [name for name in dict.fromkeys([facts.hostname, *facts.resolved]) if name not in found]
+            node: [
+                name
+                for name in dict.fromkeys([facts.hostname, facts.fqdn, *facts.resolved])
+                if name and name not in found
+            ]
             if facts
             else []
             for node, facts in found.items()

@@ -51,6 +51,7 @@ class NetworkSurvey:
         self._ports: dict[str, int] = {}
         self._other_ports: dict[str, list[int]] = {}
         self._peers: dict[str, list[str]] = {}
+        self._advertised: dict[str, list[str]] = {}
         self._done: dict[Path, Probe] = {}
 
     def listen(self) -> None:
@@ -58,6 +59,7 @@ class NetworkSurvey:
         if not nodes:
             return
         wish = rendezvous.wish(self._snapshot)
+        self._advertised = rendezvous.resolve_first_rank(self._session, self._snapshot)
         args = {
             node: operations.StartListener(token=self._token, number=self._numbers[node]) for node in nodes
         }
@@ -89,6 +91,7 @@ class NetworkSurvey:
             facts = self._snapshot.facts[node]
             gloo = interfaces.gloo(facts, environment.process(facts)).endpoints
             needed += self._to(node, (endpoint.address for endpoint in [*selection.in_use, *gloo]))
+            needed += self._to(node, self._advertised.get(node, ()))
         spare = [
             path for node, s in selections.items() for path in self._to(node, (e.address for e in s.spares))
         ]

@@ -3,11 +3,15 @@
 from collections import Counter
 from typing import NamedTuple
 
+from ringdoctor.agent.facts.operations import RESOLVE, Resolve
 from ringdoctor.agent.probes.operations import Listening
+from ringdoctor.analysis import c10d
 from ringdoctor.model.addresses import is_loopback
 from ringdoctor.model.snapshot import Rendezvous, Snapshot
+from ringdoctor.survey.session import Session
 
 TORCHRUN_PORT = 29500
+_RESOLVER_SECONDS = 10
 
 
 class Wish(NamedTuple):
@@ -36,6 +40,26 @@ def wish(snapshot: Snapshot) -> Wish:
     if addrs and _names_a_lost_node(snapshot, addrs):
         return Wish(nodes[0], {}, None)
     return Wish(host, addrs, port or (TORCHRUN_PORT if addrs else None))
+
+
+def resolve_first_rank(session: Session, snapshot: Snapshot) -> dict[str, list[str]]:
+    """Have every node resolve the name that c10d's rank 0 advertises.
+
+    Returns that node with those of its own addresses that the name leads to, which need probing.
+    """
+    first = c10d.first_rank(snapshot)
+    if first is None or snapshot.launcher in ("ray", "peers"):
+        return {}
+    (leader, name), networks = first, snapshot.networks
+    facts = {node: snapshot.facts[node] for node in networks}
+    unasked = [
+        node for node, own in facts.items() if name not in own.resolved and not c10d.addresses_of(own, name)
+    ]
+    args = dict.fromkeys(unasked, Resolve(names=[name]))
+    for node, found in session.ask(RESOLVE, args, snapshot.request.timeout + _RESOLVER_SECONDS).items():
+        facts[node].resolved = {**facts[node].resolved, **found}
+    addresses = dict.fromkeys(a for own in facts.values() for a in c10d.addresses_of(own, name) or [])
+    return {leader: [a for a in addresses if networks[leader].owner(a) and not is_loopback(a)]}
 
 
 def _names_a_lost_node(snapshot: Snapshot, addrs: dict[str, str]) -> bool:

@@ -23,6 +23,7 @@ def collect(agent: Agent, names: list[str], timeout: float) -> dict[str, Any]:
     parts: dict[str, Callable[[], Any]] = {
         "network": network.read,
         "resolved": lambda: network.resolve(sorted(wanted)),
+        "fqdn": network.full_name,
         "config_files": lambda: variables.config_files(agent.environ),
         "open_files": lambda: host.limit(resource.RLIMIT_NOFILE),
         "memlock": lambda: host.limit(resource.RLIMIT_MEMLOCK),

@@ -9,11 +9,13 @@ from itertools import islice
 from typing import Any, Iterable
 
 from ..runtime import files
+from ..runtime.core import Agent
 from ..runtime.threads import gather
 from . import counters, netlink
 
 MOST_ROUTES = 256
 RESOLVER_SECONDS = 6  # long enough for glibc to give up on one name server and try the next
+_REVERSE_SECONDS = 2
 
 
 def read() -> dict[str, Any]:
@@ -83,6 +85,17 @@ def resolve(names: Iterable[str]) -> dict[str, list[str] | None]:
     """Each name's addresses in the resolver's order: empty when it has none, None when no answer came."""
     answers = gather({name: functools.partial(_addresses_of, name) for name in names}, RESOLVER_SECONDS)
     return {name: None if isinstance(answer, Exception) else answer for name, answer in answers.items()}
+
+
+def resolve_more(agent: Agent, names: list[str]) -> dict[str, list[str] | None]:
+    """Resolve names that became known only after the facts were read."""
+    return resolve(names)
+
+
+def full_name() -> str:
+    """The name that torchrun advertises, or nothing if the reverse look-up is slow."""
+    name = gather({"name": socket.getfqdn}, _REVERSE_SECONDS)["name"]
+    return "" if isinstance(name, Exception) else str(name)
 
 
 def _addresses_of(name: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Optional, TypedDict
+from typing import Any, Dict, List, Optional, TypedDict
 
 from ..runtime.operation import NoArguments, Operation, SafeForPeers
 
@@ -12,6 +12,12 @@ class Collect(TypedDict):
 
     names: list[str]
     timeout: float
+
+
+class Resolve(TypedDict):
+    """Asks what `names` resolve to on a node."""
+
+    names: list[str]
 
 
 class LoadPlugin(TypedDict):
@@ -35,5 +41,6 @@ READ_COUNTERS = Operation[NoArguments, Dict[str, Any]](
     "counters.read", "facts.counters:serve", peers=SafeForPeers()
 )
 """Its result has the shape of `model.counters.Counters`."""
+RESOLVE = Operation[Resolve, Dict[str, Optional[List[str]]]]("facts.resolve", "facts.network:resolve_more")
 OPEN_DEVICES = Operation[OpenDevices, Optional[Dict[str, Any]]]("verbs.devices", "probes.verbs:devices")
 LOAD_PLUGIN = Operation[LoadPlugin, Dict[str, Any]]("plugins.load", "facts.plugins:load")

@@ -1,5 +1,13 @@
 """Advice on how ranks find their master and each other."""
 
+import shlex
+from collections.abc import Mapping
+
+from ringdoctor.model.names import fold, group
+
+_MOST_LINES = 8
+_FLAGS = {"PET_RDZV_CONF": "--rdzv-conf", "PET_LOCAL_ADDR": "--local-addr"}
+
 OTHER_PORT = "Choose another --master-port (or MASTER_PORT)."
 SAME_PORT = "Give every node the same number."
 AFTER_THE_CHECK = "Check again then."
@@ -42,6 +50,25 @@ def master_in_a_script() -> str:
 def torchrun_flags(addr: str, port: int) -> str:
     """Return how to tell torchrun of a master that works."""
     return f"With torchrun, use `--master-addr {addr} --master-port {port}`."
+
+
+def c10d_flags(options: Mapping[str, Mapping[str, str]] | None = None) -> str:
+    """Return the flags that free torchrun's c10d rendezvous from host names, given each node's variables."""
+    supplied = "`ringdoctor run --exec` supplies them."
+    if not options:
+        return (
+            "torchrun's c10d rendezvous goes by host names. Give the endpoint's node "
+            "`--rdzv-conf is_host=1`, the others `--rdzv-conf is_host=0`, and each node `--local-addr` with "
+            f"an address of its own that the others reach. {supplied}"
+        )
+
+    def words(node: str) -> str:
+        return " ".join(f"{_FLAGS[name]} {shlex.quote(value)}" for name, value in options[node].items())
+
+    lines = [f"  {text}  # on {fold(nodes)}" for text, nodes in group(options, words).items()]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 1 :] = [f"  # ... and {len(lines) - _MOST_LINES + 1} more, each with its address"]
+    return "\n".join([f"With --rdzv-backend=c10d, torchrun needs these flags. {supplied}", *lines])
 
 
 def unresolvable(name: str = "NAME") -> str:

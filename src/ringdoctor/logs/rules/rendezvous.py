@@ -149,6 +149,9 @@ def unreached(job: LoggedJob) -> Iterator[Finding]:
             f"{advice.fix('rendezvous.loopback')} {advice.rendezvous.ON_ONE_NODE}",
         )
         return
+    fix = advice.fix("rendezvous.unreachable")
+    if log.has(Kind.RENDEZVOUS_LOST):  # only c10d says this, and it ignores --master-addr
+        fix = advice.rendezvous.c10d_flags()
     target = f"{address}:{port}" if address and port else "its address"
     options = f" --master-addr {word(address)} --master-port {word(port)}" if address and port else ""
     yield finding(
@@ -156,7 +159,7 @@ def unreached(job: LoggedJob) -> Iterator[Finding]:
         events,
         f"{sentence(who(events, 'a process'))} could not connect to the master at {target}. "
         "The address is not one that it can reach, the port is filtered, or no store was started there.",
-        with_check(advice.fix("rendezvous.unreachable"), job.members, options),
+        with_check(fix, job.members, options),
     )
 
 

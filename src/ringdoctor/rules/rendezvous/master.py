@@ -11,6 +11,7 @@ from ringdoctor.model.snapshot import Probe, Rendezvous
 from ringdoctor.nccl import environment
 from ringdoctor.nccl.sockets import interfaces
 from ringdoctor.rules.context import Result, RuleContext, rule
+from ringdoctor.rules.rendezvous import c10d
 from ringdoctor.rules.socket.evidence import outcome, variable_rows
 
 
@@ -33,6 +34,8 @@ def _with_new_master(context: RuleContext, finding: Finding, otherwise: str) -> 
     master = context.plan.master
     if master and "master" in context.plan.changes:
         finding.fix = f"{advice.rendezvous.torchrun_flags(master.addr, master.port)} {finding.fix}".strip()
+        if "MASTER_ADDR" in context.settings.get(master.node, {}):
+            finding.fix = f"{finding.fix}\n{c10d.flags(context)}".strip()
         return context.with_fix(finding, "master")
     finding.fix = f"{otherwise} {finding.fix}".strip()
     return finding

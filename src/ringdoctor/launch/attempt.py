@@ -202,10 +202,11 @@ class Attempt:
             )
         lease = job.link_timeout if self._connection.leases else None
         each = {}
+        c10d = plans.c10d_variables(job, checked.snapshot, master)
         for index, place in enumerate(record.places):
             facts, settings = (
                 checked.snapshot.facts[place.node],
-                checked.decision.settings.get(place.node, {}),
+                {**c10d.get(place.node, {}), **checked.decision.settings.get(place.node, {})},
             )
             plan = plans.plan(job, record.places, index, facts, master, settings)
             each[place.node] = operations.Start(

@@ -18,8 +18,10 @@ from ringdoctor.logs.rules import (
     machine,
     rdma,
     rendezvous,
+    script,
     sockets,
     speed,
+    table,
     transport,
     undecided,
     versions,
@@ -29,7 +31,6 @@ from ringdoctor.logs.rules.wording import quotes
 from ringdoctor.messages.kinds import CLOSED, COMMUNICATION, TIMED_OUT, Kind
 from ringdoctor.model.findings import SEVERITIES, Claim, Finding, NotChecked, Report, verdict_of
 from ringdoctor.model.names import count
-from ringdoctor.rules.job import flight_recorder, ras
 
 _STATED = (
     machine.faults,
@@ -65,11 +66,20 @@ def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
     findings += slow
     stuck = any(dump.stuck for dump in inputs.dumps)
     went_well = not signs and not stuck and undecided.ended_well(job)
+    compared = baseline is not None and not isinstance(scaling, NotChecked)
+    unjudged = speed.unjudged(job) if went_well and not compared else None
     claims = [Claim("the job's normal end")] if went_well else []
+    if unjudged:
+        claims.append(Claim("its speed", "Its speed was not judged."))
+    elif went_well and baseline is None and job.log.has(Kind.TOKENS, Kind.FLOPS, Kind.UTILISATION):
+        details.append("Its speed was not judged. --baseline compares it with the same job on one node.")
     verdict = verdict_of(findings, claims)
-    stopped_short = bool(job.hosts) and not job.worked and not causes and not undecided.outlived_start(job)
-    if verdict == "unknown" or stopped_short:
+    stopped_short = bool(job.hosts) and not job.worked and not causes
+    if unjudged and verdict == "unknown":
+        findings.insert(0, undecided.unjudged_speed(job, *unjudged))
+    elif verdict == "unknown" or stopped_short:
         findings.insert(0, undecided.explain(job, signs, stuck=stuck))
+    script.link(job, inputs.script, findings)
     findings += harmless(job, findings)
     return Report(
         verdict=verdict,
@@ -87,6 +97,8 @@ def _details(job: LoggedJob, inputs: Inputs, causes: list[Finding]) -> list[str]
     """Return the report's sentences on what was read, on NCCL's own diagnostics and on echoes."""
     details = [overview.scope(job)] if job.log.files else []
     if inputs.dumps and not causes:
+        from ringdoctor.rules.job import flight_recorder
+
         details.append(flight_recorder.describe(inputs.dumps))
     details += dict.fromkeys(f"NCCL's diagnostics: {event['said']}" for event in job.log(Kind.DIAGNOSTIC)[:5])
     if causes:
@@ -109,6 +121,8 @@ def _causes(job: LoggedJob, inputs: Inputs) -> list[Finding]:
     stated: dict[str, Finding] = {}
     for found in chain.from_iterable(rule(job) for rule in _STATED):
         stated.setdefault(found.id, found)
+    for found in table.stated(job, list(stated.values())):
+        stated.setdefault(found.id, found)
     return list(stated.values()) or list(islice(_inferences(job, inputs), 1))
 
 
@@ -116,13 +130,16 @@ def _inferences(job: LoggedJob, inputs: Inputs) -> Iterator[Finding]:
     """Yield the causes that can be inferred, from the best founded to the least."""
     yield from exits.own_errors(job)
     yield from chain(machine.peer_memory(job), hints.call_stacks(job), hints.messages(job))
-    yield from sockets.wrong_choice(job)
+    yield from chain(sockets.wrong_choice(job), table.suggested(job), sockets.lost_node(job))
     yield from chain(rendezvous.unreached(job), rdma.refused(job), rdma.unanswered(job))
     yield from chain(transport.plugin_transfers(job), versions.by_wording(job))
     yield from sockets.blocked(job)
-    yield from flight_recorder.analyse(inputs.dumps, job.host_of)
-    for status in inputs.statuses:
-        yield from ras.analyse(status, collectives.addresses(job))
+    if inputs.dumps or inputs.statuses:
+        from ringdoctor.rules.job import flight_recorder, ras  # plain logs are answered sooner without
+
+        yield from flight_recorder.analyse(inputs.dumps, job.host_of)
+        for status in inputs.statuses:
+            yield from ras.analyse(status, collectives.addresses(job))
     yield from chain(collectives.inferred(job), rendezvous.absentees(job), sockets.silent_choice(job))
     yield from exits.departures(job)
 

@@ -4,7 +4,9 @@ from collections import defaultdict
 
 from msgspec import Struct, field
 
+from ringdoctor.messages.details import says
 from ringdoctor.messages.kinds import Kind
+from ringdoctor.messages.table import Message
 from ringdoctor.model.findings import Evidence
 
 MOST_EVENTS = 150_000
@@ -26,9 +28,15 @@ class Event(Struct, eq=False, gc=False):
     pid: int | None = None
     time: str | None = None
     """`MM-DD HH:MM:SS`, on the node's own clock."""
+    message: Message | None = None
+    """The table's row that it matched."""
 
     def __getitem__(self, name: str) -> str:
         return self.values.get(name, "")
+
+    def says(self, detail: str) -> bool:
+        """Return whether the line has a detail that `messages/details.tsv` names."""
+        return says(self.text, detail)
 
     @property
     def place(self) -> str:

@@ -189,6 +189,11 @@ class LoggedJob:
         worked = any(line > starts.get(file, 0) for file, line in self.log.last_lines(Kind.PROGRESS).items())
         return worked or self.log.has(*WORK[1:]) or "Destroy COMPLETE" in self.steps.values()
 
+    def worked_before(self, event: Event) -> bool:
+        """Return whether the job was at work above this event, or in a file that holds no other work."""
+        work = [other for other in self.log(*WORK) if other.file == event.file]
+        return self.worked and (not work or any(map(event.follows, work)))
+
     @cached_property
     def failed(self) -> bool:
         """Whether a process crashed, ended badly or gave up on its peers."""

@@ -41,6 +41,7 @@ _ALSO_AFTER_A_DEATH = frozenset(
         Kind.RENDEZVOUS_LOST,
         Kind.STORE_RETRY,
         Kind.STORE_UNREACHABLE,
+        Kind.SUGGESTED,
     }
 )
 """A peer that died causes these too, so their cause holds only where no rank failed by itself."""
@@ -77,6 +78,11 @@ def cause_of(messages: Iterable[Message]) -> str | None:
         overruled.add(Kind.PLUGIN_ERROR)
     stated = [message for message in said if message.cause not in NO_CAUSE and message.kind not in overruled]
     return min((message.cause for message in stated), key=_precedence, default=None)
+
+
+def case_of(cause: str, messages: Iterable[Message]) -> str:
+    """Return the name of the advice that the first message with this cause asks for, or an empty string."""
+    return next((message.advice for message in messages if message.cause == cause), "")
 
 
 def may_be_echo(messages: list[Message]) -> bool:

@@ -6,6 +6,11 @@ from enum import Enum
 class Kind(str, Enum):
     """What a line says, whatever its wording."""
 
+    # Rows that need no rule: their cause, meaning and advice are the finding
+    STATED = "stated"
+    SUGGESTED = "suggested"
+    """Counts only where no rank failed by itself."""
+
     # NCCL's choices and steps
     VERSION = "version"
     VERSION_MENTIONED = "version-mentioned"
@@ -30,6 +35,7 @@ class Kind(str, Enum):
     GDR_REFUSED = "gdr-refused"
     GDR_LACKING = "gdr-lacking"
     GID = "gid"
+    NO_LOCK_LIMIT = "no-lock-limit"
     NO_ADAPTER = "no-adapter"
     NO_PLUGIN = "no-plugin"
     PLUGIN_UNUSABLE = "plugin-unusable"
@@ -38,6 +44,8 @@ class Kind(str, Enum):
     NVLS_WARNING = "nvls-warning"
     P2P_WARNING = "p2p-warning"
     MISUSE = "misuse"
+    LAST_ERROR = "last-error"
+    """torch's heading above its copy of NCCL's last warning."""
 
     # NCCL's warnings and errors
     HARMLESS = "harmless"
@@ -157,6 +165,9 @@ class Kind(str, Enum):
     MET = "met"
     SERVING = "serving"
     FINISHED = "finished"
+    NOT_BEGUN = "not-begun"
+    """A progress bar that has not moved yet."""
+    UTILISATION = "utilisation"
     TOKENS = "tokens"
     FLOPS = "flops"
     WORLD = "world"
@@ -201,6 +212,10 @@ DESCRIPTIVE = frozenset(
         Kind.NVLS_WARNING,
         Kind.P2P_WARNING,
         Kind.MISUSE,
+        Kind.LAST_ERROR,
+        Kind.NO_LOCK_LIMIT,
+        Kind.NOT_BEGUN,
+        Kind.UTILISATION,
         Kind.PROGRESS,
         Kind.DISTRIBUTED,
         Kind.MEMBER,

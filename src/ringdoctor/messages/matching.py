@@ -16,15 +16,20 @@ _WARNINGS_ONLY = frozenset(
         Kind.DRIVER,
         Kind.GPU_MEMORY,
         Kind.NCCL_ERROR,
+        Kind.NCCL_WARNING,
         Kind.NO_KERNEL,
         Kind.ORDINAL,
         Kind.PEER_CLOSED,
         Kind.PLUGIN_ERROR,
         Kind.SHM,
+        Kind.STATED,
+        Kind.SUGGESTED,
         Kind.VERBS_FAILED,
     }
 )
 """NCCL prints these at INFO level where it expects the failure and has another way."""
+_WITHOUT_RULE = frozenset({Kind.STATED, Kind.SUGGESTED})
+"""These give way to a kind that has a rule, since a rule sees the rest of the log."""
 _GLUED_ERROR = re.compile(r"Error\b|\[rank|WARN ")
 
 _NO_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
@@ -38,6 +43,8 @@ def matches(text: str) -> list[Found]:
     for message in candidates(text):
         if message.kind not in found and (match := message.pattern.search(text)):
             found[message.kind] = message, match
+    if Kind.PLUGIN_ERROR in found and any(message.meaning for message, _ in found.values()):
+        del found[Kind.PLUGIN_ERROR]  # it takes any warning of a plugin, and the other row knows this one
     kept = _meant(set(found), text)
     return [pair for kind, pair in found.items() if kind in kept]
 
@@ -53,8 +60,11 @@ def _meant(kinds: set[Kind], text: str) -> set[Kind]:
         kinds -= _WARNINGS_ONLY
     if Kind.HARMLESS in kinds:
         return (kinds & DESCRIPTIVE | {Kind.HARMLESS}) - {Kind.PROGRESS}
-    if not kinds <= DESCRIPTIVE or text.startswith("wandb:"):  # wandb sums up after a crash too
+    is_summary = text.startswith("wandb:")  # wandb sums up after a crash too
+    if not kinds <= DESCRIPTIVE or is_summary or Kind.NOT_BEGUN in kinds:
         kinds.discard(Kind.PROGRESS)
+    if kinds - LAST_RESORT - DESCRIPTIVE - _WITHOUT_RULE:
+        kinds -= _WITHOUT_RULE
     if Kind.NCCL_ERROR in kinds or Kind.STORE_ERROR in kinds:
         kinds -= {Kind.EXCEPTION, Kind.QUOTED_EXCEPTION}
     elif Kind.EXCEPTION in kinds:
@@ -80,9 +90,12 @@ def _candidates(line: bytes) -> list[Message]:
 
 @cache
 def _index() -> dict[bytes, list[Message]]:
-    """Return the messages by a whole word of their anchor. Those without one are under the empty word."""
+    """Return the messages by a whole word of their phrases. Those without one are under the empty word."""
     index: dict[bytes, list[Message]] = {b"": []}
     for message in every():
         inner = message.anchor.encode().translate(_LETTERS_ONLY).split(b" ")[1:-1]
+        if not any(inner):
+            phrases = (phrase.encode().translate(_LETTERS_ONLY) for phrase in message.phrases)
+            inner = [word for phrase in phrases for word in phrase.split(b" ")[1:-1]]
         index.setdefault(max(inner, key=len, default=b""), []).append(message)
     return index

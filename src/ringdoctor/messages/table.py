@@ -7,11 +7,13 @@ row for one error number stands before the row for all others.
 
 import os
 import re
-from dataclasses import dataclass, field
 from functools import cache, cached_property
+
+from msgspec import Struct
 
 from ringdoctor.messages.fragments import FRAGMENTS
 from ringdoctor.messages.kinds import Kind
+from ringdoctor.messages.phrases import phrases_of
 
 ECHO = "echo"
 """A rank says this after another rank failed or fell behind."""
@@ -23,16 +25,18 @@ UNKNOWN = "unknown"
 """Something failed, and the line alone does not say why."""
 NO_CAUSE = frozenset({ECHO, HARMLESS, FACT, UNKNOWN})
 
-_FILES = ("nccl.tsv", "torch.tsv", "system.tsv", "progress.tsv")
+_FILES = ("libraries.tsv", "nccl_warnings.tsv", "nccl.tsv", "torch.tsv", "system.tsv", "progress.tsv")
 _FRAGMENT = re.compile(r"\$\{(\w+)\}")
-_TOKEN = re.compile(r"((?:[^\\\[(){|?*+.^$\d]|\\[^\w\\])+)|(\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\d*,?\d*\}|.)")
 
 
-@dataclass(eq=False)
-class Message:
+class Message(Struct, eq=False, dict=True):
     """One row of the table: a wording, and what it means."""
 
     order: int
+    phrases: list[str]
+    """The plain text that every match holds, in lower case. Other lines never meet the pattern."""
+    anchor: str
+    """The longest phrase."""
     kind: Kind
     cause: str
     """The id of the cause that the line shows when nothing else is known, or one of `NO_CAUSE`."""
@@ -44,14 +48,10 @@ class Message:
     """The releases in which its fixed words were found. Empty where that is not known."""
     example: str
     """A line that it matches, without the host and process that NCCL puts first."""
-    phrases: list[str] = field(init=False)
-    """The plain text that every match holds, in lower case. Other lines never meet the pattern."""
-    anchor: str = field(init=False)
-    """The longest phrase."""
-
-    def __post_init__(self) -> None:
-        self.phrases = [phrase.lower() for phrase in _phrases(self.expression) if phrase]
-        self.anchor = max(self.phrases, key=len)
+    meaning: str = ""
+    """A sentence for the report. Rows that a rule of their own reads have none."""
+    advice: str = ""
+    """A name in `causes/advice/cases.py`, where the cause's general advice does not fit."""
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -61,34 +61,17 @@ class Message:
 @cache
 def every() -> list[Message]:
     """Return the whole table, in order."""
-    messages: list[Message] = []
-    for name in _FILES:
-        # Importing pathlib would slow the start of `explain`.
-        with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
-            _heading, *rows = file.read().splitlines()
-        for row in rows:
-            kind, cause, pattern, source, versions, example = row.split("\t")
-            pattern = _FRAGMENT.sub(lambda named: FRAGMENTS[named[1]], pattern)
-            messages.append(Message(len(messages), Kind(kind), cause, pattern, source, versions, example))
-    return messages
+    rows = [row for name in _FILES for row in rows_of(name)]
+    patterns = _FRAGMENT.sub(lambda named: FRAGMENTS[named[1]], "\n".join(row[2] for row in rows)).split("\n")
+    kinds = {kind.value: kind for kind in Kind}
+    return [
+        Message(order, phrases, max(phrases, key=len), kinds[row[0]], row[1], patterns[order], *row[3:])
+        for order, (row, phrases) in enumerate(zip(rows, phrases_of(patterns), strict=True))
+    ]
 
 
-def _phrases(expression: str) -> list[str]:
-    """Return the runs of plain text, without digits, that stand outside every group."""
-    phrases, depth = [""], 0
-    for plain, token in _TOKEN.findall(expression):
-        if depth and token not in ("(", ")"):
-            continue
-        if token == "(":
-            depth += 1
-        elif token == ")":
-            depth -= 1
-        elif token == "|":
-            raise ValueError(f"an alternative outside a group: {expression}")
-        if plain:
-            phrases[-1] += plain.replace("\\", "")
-        elif phrases[-1]:
-            if token.startswith(("?", "*", "+", "{")):  # it repeats the last character, or leaves it out
-                phrases[-1] = phrases[-1][:-1]
-            phrases.append("")
-    return phrases
+def rows_of(name: str) -> list[list[str]]:
+    """Return the cells of a table beside this module, without its heading."""
+    # Importing pathlib would slow the start of `explain`.
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
+        return [row.split("\t") for row in file.read().splitlines()[1:]]

@@ -14,6 +14,9 @@ class ExplainOptions(IgnoreOptions, total=False):
         str | os.PathLike[str] | None,
         Option("The same training's log on one node, to compare speed with.", "LOG"),
     ]
+    jobid: Annotated[
+        int | str | None, Option("A SLURM job whose output, script and accounting to read.", "N")
+    ]
 
 
 class LintOptions(IgnoreOptions, total=False):

@@ -197,7 +197,7 @@ CASES = {
         ["node02"],
         "unknown",
     ),
-    "wrong values": Case("job.collective-failed", [table(90.5, "4 FAILED")], [table(90.5)], "wrong values"),
+    "wrong values": Case("job.collective-failed", [table(90.5, "4 FAILED")], [table(190.5)], "wrong values"),
     "no rank": Case(
         "rendezvous.env-missing",
         [["ValueError: env:// rendezvous: environment variable WORLD_SIZE expected, but not set"]],

@@ -99,7 +99,7 @@ def test_a_log_that_cannot_tell_says_what_is_likely_and_what_to_run(files, likel
 
 def test_a_log_that_ends_with_its_connections_made_says_what_it_cannot_show(tmp_path):
     report = explained(tmp_path, *both(connected))
-    assert (report.verdict, report.findings[0].id) == ("healthy", "job.undetermined")
+    assert (report.verdict, report.findings[0].id) == ("unknown", "job.undetermined")
     assert "Whether a collective finished" in [item.what for item in report.not_checked]
 
 

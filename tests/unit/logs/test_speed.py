@@ -77,9 +77,10 @@ def test_public_nccl_tests_tables():
         report = explain(folder / known["file"])
         rows = report.tables[-1].rows
         _, sizes, peak, size = next((row for row in rows if "all_reduce" in row[0]), rows[0])
-        assert (report.verdict, report.job.ranks, int(sizes)) == ("healthy", known["ranks"], known["rows"]), (
-            known
-        )
+        assert (report.job.ranks, int(sizes)) == (known["ranks"], known["rows"]), known
+        not_judged = any("speed was not judged" in finding.summary for finding in report.findings)
+        assert report.verdict == ("unknown" if not_judged else "healthy"), known
+        assert not (not_judged and float(peak) >= 100), known
         assert (float(peak), int(size.replace(",", ""))) == (
             known["peak_busbw_GBps"],
             known["peak_at_bytes"],

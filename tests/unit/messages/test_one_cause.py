@@ -63,10 +63,16 @@ def answers(folder, lines):
     return {"check": by_check(lines), "run": by_run(folder, lines), "explain": by_explain(folder, lines)}
 
 
-def test_every_message_gets_the_cause_of_its_row_under_check_run_and_explain(tmp_path):
+def one_of_each_meaning():
+    """Rules see a row's kind and cause, so rows that share both take the same path."""
+    return list({(message.kind, message.cause): message for message in messages.every()}.values())
+
+
+@pytest.mark.parametrize("rows", [one_of_each_meaning, pytest.param(messages.every, marks=pytest.mark.slow)])
+def test_every_message_gets_the_cause_of_its_row_under_check_run_and_explain(tmp_path, rows):
     wrong = []
-    for message in messages.every():
-        expected = None if message.cause in NO_CAUSE else message.cause
+    for message in rows():
+        expected = None if message.cause in NO_CAUSE | UNEXPLAINED else message.cause
         given = answers(tmp_path, printed(message.example))
         if set(given.values()) != {expected}:
             wrong.append(f"{message.example}: {expected} in the table, but {given}")

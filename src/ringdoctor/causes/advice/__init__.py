@@ -7,7 +7,7 @@ cause it has found, calls the function of that family's module. Indented lines a
 from collections.abc import Callable
 
 from ringdoctor.causes import catalogue
-from ringdoctor.causes.advice import gpu, host, launcher, link, plugin, rdma, rendezvous, socket
+from ringdoctor.causes.advice import cases, gpu, host, launcher, link, plugin, rdma, rendezvous, socket
 from ringdoctor.causes.advice.platform import NO_CONTAINER, UNKNOWN, Platform
 
 __all__ = [
@@ -34,8 +34,10 @@ _BY_CAUSE: dict[str, str | Callable[[Platform], str]] = {
     "gpu.nvls": gpu.FABRIC_MANAGER,
     "gpu.out-of-memory": gpu.out_of_memory,
     "gpu.p2p": gpu.peer_access,
+    "host.kernel-pinning": cases.KERNEL_PINNING,
     "host.oom-killed": host.out_of_memory(),
     "host.open-files": host.open_files(),
+    "host.pci-topology": cases.PCI_TREE,
     "host.shm": host.shared_memory,
     "link.flapping": link.FLAPPING,
     "link.lossy": link.LOSSY,
@@ -71,11 +73,14 @@ _BY_CAUSE: dict[str, str | Callable[[Platform], str]] = {
 }
 
 
-def fix(cause: str, platform: Platform = UNKNOWN) -> str:
+def fix(cause: str, platform: Platform = UNKNOWN, case: str = "") -> str:
     """Return the advice on a cause, in the terms of the platform as far as that is known.
 
     Where the advice depends wholly on what was found, as with `env.bad-value`, it names the manual page.
+    `case` is a name from the message table's `advice` column.
     """
     catalogue.require_known(cause)
+    if case:
+        return cases.BY_NAME[case]
     text = _BY_CAUSE.get(cause, f"For what to do, see:\n  ringdoctor rule {cause}")
     return text if isinstance(text, str) else text(platform)

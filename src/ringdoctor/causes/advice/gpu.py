@@ -31,6 +31,10 @@ IMEX = (
     "Have `nvidia-imex-ctl -N` and /dev/nvidia-caps-imex-channels checked. To run without it:\n"
     "  export NCCL_MNNVL_ENABLE=0"
 )
+_WHEEL = (
+    "An NCCL wheel for another CUDA overwrites torch's own, since both install the same file. Look for two:\n"
+    "  pip list | grep nvidia-nccl"
+)
 DIRECT_PCI = (
     "On bare metal the administrator can boot with iommu=pt, and turn ACS off in the firmware's settings."
 )
@@ -74,10 +78,10 @@ def old_driver(platform: Platform, supported: int | None = None) -> str:
     if platform.gpu_vendor == "amd":
         return "Install torch and RCCL builds for the node's ROCm, or have the driver upgraded."
     if supported:
-        return f"Install torch and NCCL builds for CUDA {supported}, or have the driver upgraded."
+        return f"Install torch and NCCL builds for CUDA {supported}, or have the driver upgraded.\n{_WHEEL}"
     return (
         "Install torch and NCCL builds for the driver's CUDA version, or have the driver upgraded. Compare:\n"
-        "  nvidia-smi | head -4; python -c 'import torch; print(torch.version.cuda)'"
+        "  nvidia-smi | head -4; python -c 'import torch; print(torch.version.cuda)'\n" + _WHEEL
     )
 
 
@@ -96,7 +100,8 @@ def too_many_ranks(gpus: int | None = None) -> str:
         return f"Start {count(gpus, 'rank')} per node, or ask for more GPUs."
     return (
         "Select the GPU by LOCAL_RANK, not RANK, and start no more ranks on a node than this prints:\n"
-        "  python -c 'import torch; print(torch.cuda.device_count())'"
+        "  python -c 'import torch; print(torch.cuda.device_count())'\n"
+        "SLURM's --gpus-per-task and --gpu-bind show each task only its own GPUs: use --gpus-per-node."
     )
 
 
@@ -112,6 +117,6 @@ def peer_access(platform: Platform) -> str:
     """Return what to do where the GPUs of a node cannot reach each other directly."""
     look = "" if platform.gpu_vendor == "amd" else ", and look at `nvidia-smi topo -p2p r`"
     return (
-        f"Let every rank see all of the node's GPUs{look}. {DIRECT_PCI} To run without peer access, more "
-        "slowly:\n  export NCCL_P2P_DISABLE=1"
+        f"Let every rank see all of the node's GPUs, which SLURM's --gpus-per-task prevents{look}. "
+        f"{DIRECT_PCI} To run without peer access, more slowly:\n  export NCCL_P2P_DISABLE=1"
     )

@@ -83,6 +83,13 @@ BROKEN_GPUDIRECT = f"ACS, the IOMMU or a stale nvidia-peermem module breaks GPUD
 WITHOUT_GPUDIRECT = f"{BROKEN_GPUDIRECT} To run without it, more slowly:\n  export NCCL_NET_GDR_LEVEL=LOC"
 
 
+def without_gpudirect(platform: Platform) -> str:
+    """Return what to do where GPUDirect RDMA fails, without NVIDIA's module on AMD's GPUs."""
+    if platform.gpu_vendor == "amd":
+        return WITHOUT_GPUDIRECT.replace("a stale nvidia-peermem module", "a driver without peer memory")
+    return WITHOUT_GPUDIRECT
+
+
 def switched_off(variable: str | None = None) -> str:
     """Return how to undo a setting that turns RDMA off, with the command if `variable` names it."""
     text = (

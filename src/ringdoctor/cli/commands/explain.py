@@ -19,13 +19,14 @@ def command(paths: tuple[str, ...], options: ExplainOptions, output: Output) -> 
     """Find the cause in a job's logs.
 
     A PATH is a file, a folder, or - for standard input. Give the output of every node: the loudest error
-    is usually an echo of another rank's. Compressed logs, Flight Recorder dumps and RAS reports are read too.
+    is usually an echo of another rank's. Compressed logs, Flight Recorder dumps, RAS reports and the launch
+    script are read too.
     """
     gc.set_threshold(200_000)  # reading leaves few cycles, so do not keep looking for them
     from ringdoctor.api.explain import explain
 
     piped = sys.stdin is not None and not sys.stdin.isatty()
-    if piped and not paths:
+    if piped and not paths and options.get("jobid") is None:
         paths = ("-",)
     report = explain(paths, **options)
     gc.freeze()  # nor at exit

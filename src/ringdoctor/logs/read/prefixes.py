@@ -137,7 +137,7 @@ def _peel(text: str) -> Line:
         named = {key.partition("_")[0]: value for key, value in match.groupdict().items() if value}
         if name := named.pop("maybe", None):
             if _is_host(name):
-                named["host"] = name
+                named["host"] = name.removeprefix("slurmstepd-")
             elif not (_PLAIN_WORD.fullmatch(name) and _continues(text, match.end())):
                 break
         found = {**named, **found}

@@ -15,6 +15,7 @@ from ringdoctor.logs.read.prefixes import Line, peel, unwrap
 from ringdoctor.logs.read.sources import shorten
 from ringdoctor.logs.read.wrapping import rejoin
 from ringdoctor.messages.kinds import Kind
+from ringdoctor.messages.table import Message
 
 LONGEST_QUOTE = 400
 MOST_OF_A_SHAPE = 10_000
@@ -34,7 +35,7 @@ _TAIL = 100
 _DIGITS = b"0123456789abcdef"
 _REDRAWN = b"\x01"
 _CACHE_BYTES = 32 << 20
-_ROUTINE = {Kind.PROGRESS, Kind.DISTRIBUTED}
+_ROUTINE = {Kind.PROGRESS, Kind.DISTRIBUTED, Kind.NOT_BEGUN}
 _TIME = re.compile(r"(?:\b[EWIF]|\d{4}-| )(\d\d?)-?(\d\d)[T _](\d\d:\d\d:\d\d)")
 _BUILD_FOLDERS = re.compile(r"/\S{1,300}/(?=[\w.]{1,40}:\d{1,5} )")
 """RCCL names the source of a warning by its whole path on the machine that built it."""
@@ -140,7 +141,9 @@ class Scanner:
                 shape = known[shapes[at]]
                 if shape.is_news(lines[at]):
                     self._cached += 200
-                    shape.told_of(self._line(lines[at], numbers[at]))
+                    shape.told_of(kinds := self._line(lines[at], numbers[at]))
+                    if Kind.LAST_ERROR in kinds and at + 1 < len(shapes):
+                        self._last_error(lines[at + 1], numbers[at + 1])
                     shape.unread = None if at == last[shapes[at]] else shape.unread
                 elif shape.left <= 0:
                     awake.discard(shapes[at])
@@ -167,6 +170,14 @@ class Scanner:
         self.log.add(Event(Kind.OUTPUT, {}, text[:LONGEST_QUOTE], self._file, number))
         return True
 
+    def _last_error(self, raw: bytes, number: int) -> None:
+        """Keep the line below torch's `Last error:` as a warning of NCCL's, if the table does not know it."""
+        line, heading = peel(unwrap(_decode(raw))[0])[0], self.log.kinds[Kind.LAST_ERROR][-1]
+        same_speaker = line.rank == heading.rank and not line.pid
+        if same_speaker and " " in line.text and not messages.matches(line.text):
+            text = line.text[:LONGEST_QUOTE]
+            self.log.add(Event(Kind.NCCL_WARNING, {}, text, self._file, number, line.host, line.rank))
+
     def _line(self, raw: bytes, number: int) -> set[Kind]:
         """Add a line's events to the log, and return their kinds."""
         kinds = set()
@@ -177,19 +188,22 @@ class Scanner:
                 if line.host:
                     self.log.names[line.host] = None
                     self._speaker = line.host
-                for kind, match in messages.recognise(line.text):
-                    self.log.add(self._event(kind, match, line, printed, number))
-                    kinds.add(kind)
+                for message, match in messages.matches(line.text):
+                    self.log.add(self._event(message, match, line, printed, number))
+                    kinds.add(message.kind)
         return kinds
 
-    def _event(self, kind: Kind, match: re.Match[str], line: Line, printed: str, number: int) -> Event:
+    def _event(self, message: Message, match: re.Match[str], line: Line, printed: str, number: int) -> Event:
+        kind = message.kind
         values = {name: value for name, value in match.groupdict().items() if value}
         start = max(0, min(match.start() - 100, match.end() - LONGEST_QUOTE + 100))
         if line.pid and (folders := _BUILD_FOLDERS.match(line.text)):
             start = max(start, min(folders.end(), match.start()))
         text = line.text[start : start + LONGEST_QUOTE].replace("\t", " ")
         host = values.get("host") or line.host or (self._speaker if kind == Kind.VERSION else None)
-        event = Event(kind, values, text, self._file, number, host, line.rank, line.task, line.pid)
+        event = Event(
+            kind, values, text, self._file, number, host, line.rank, line.task, line.pid, message=message
+        )
         if kind not in messages.DESCRIPTIVE:
             if time := _TIME.search(printed, 0, 200):
                 event.time = f"{time[1]:0>2}-{time[2]} {time[3]}"

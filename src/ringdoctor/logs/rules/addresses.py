@@ -14,6 +14,8 @@ _KINDS = {
     "a management controller's USB link": r"usb\d|idrac|bmc|tmfifo|enp\w{1,12}u\d",
 }
 _BRIDGE_ADDRESS = re.compile(r"172\.(?:17\.0\.\d{1,3}|(?:1[89]|2\d)\.0\.1)|192\.168\.122\.1")
+_CONTAINER_RANGE = re.compile(r"172\.(?:1[7-9]|2\d)\.|10\.(?:42|88|233|244)\.")
+"""The defaults of Docker, k3s, Podman, Kubespray and Flannel."""
 
 
 def _parse(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -43,6 +45,11 @@ def odd_address(address: str) -> str | None:
     if address.lower().startswith(("fe80:", "169.254.")):
         return "a link-local address"
     return "a container bridge's address" if _BRIDGE_ADDRESS.fullmatch(address) else None
+
+
+def in_container_range(address: str) -> bool:
+    """Return whether container runtimes hand out such addresses by default. Some sites use them for hosts."""
+    return bool(_CONTAINER_RANGE.match(address.removeprefix("::ffff:")))
 
 
 def odd_interface(name: str, address: str) -> str | None:

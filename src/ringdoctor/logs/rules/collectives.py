@@ -6,12 +6,10 @@ from collections.abc import Iterator
 
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
-from ringdoctor.logs.read.ras import from_lines
 from ringdoctor.logs.rules.wording import finding, first, who
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import rank_list, sentence
-from ringdoctor.rules.job import ras
 from ringdoctor.rules.job.late import Disagreement, behind
 
 RECORDER = "  export TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1"
@@ -50,8 +48,11 @@ def inferred(job: LoggedJob) -> Iterator[Finding]:
     A rank that died is late too, so these count only where none is seen to.
     """
     log = job.log
-    status = from_lines(event.quote() for event in log.not_followed_by(log(Kind.RAS), *WORK))
-    yield from ras.analyse(status, addresses(job))
+    if lines := log.not_followed_by(log(Kind.RAS), *WORK):
+        from ringdoctor.logs.read.ras import from_lines  # other logs are answered sooner without
+        from ringdoctor.rules.job import ras
+
+        yield from ras.analyse(from_lines(event.quote() for event in lines), addresses(job))
     if events := log.not_followed_by(log(Kind.RANKS_LATE), *WORK) or log(Kind.ID_NEVER_CAME):
         late = [int(rank) for rank in re.findall(r"\d{1,7}", first(events, "late"))]
         yield _late(job, late, events)

@@ -63,7 +63,7 @@ def own_errors(job: LoggedJob) -> Iterator[Finding]:
 def _errors(job: LoggedJob) -> list[Event]:
     log = job.log
     errors = log(Kind.EXCEPTION, Kind.KERNEL_FAULT) + [
-        e for e in log(Kind.CUDA_ERROR) if "Cuda failure" not in e.text
+        e for e in log(Kind.CUDA_ERROR) if not e.says("from-cuda-call")
     ]
     if not errors and log.has(Kind.TRACEBACK):
         errors = log(Kind.QUOTED_EXCEPTION)  # behind a prefix that is not known
@@ -88,7 +88,7 @@ def _deaths(job: LoggedJob) -> Iterator[Finding]:
     outside = log(Kind.FORCED_KILL, Kind.STOPPED, Kind.CANCELLED, Kind.TIME_LIMIT)
     failures = [event for event in log(Kind.EXIT) if signal_of(event) not in ("SIGKILL", "SIGTERM", None)]
     killed = _unprovoked(job.fatal(killed_by(job, "SIGKILL")), outside + log(*TIMED_OUT) + failures)
-    crashed = job.fatal(killed_by(job, "SIGSEGV") + [e for e in log(Kind.CRASH) if "Aborted" not in e.text])
+    crashed = job.fatal(killed_by(job, "SIGSEGV") + [e for e in log(Kind.CRASH) if not e.says("aborted")])
     crashed = _unprovoked(crashed, outside + log(*COMMUNICATION, Kind.NCCL_WARNING, Kind.CONNECT_FAILED))
     if killed and not log.has(Kind.WATCHDOG):
         name, host = _culprit(job, killed)
@@ -136,7 +136,7 @@ def departures(job: LoggedJob) -> Iterator[Finding]:
             f"A rank{f' at {address}' if address else ''} went away while the others were talking to it."
         )
         yield finding("job.rank-failed", events, summary, fix, nodes=hosts)
-    elif events := [event for event in log(Kind.STORE_CLOSED) if "store->get" in event.text]:
+    elif events := [event for event in log(Kind.STORE_CLOSED) if event.says("id-lookup")]:
         summary = (
             "The process that hosts the store, rank 0 or its torchrun, went away after the others had joined."
         )

@@ -1,6 +1,5 @@
 """Faults of one machine: its GPUs and its limits. Their messages leave no doubt."""
 
-import re
 from collections.abc import Iterator
 
 from ringdoctor.causes import advice
@@ -12,9 +11,6 @@ from ringdoctor.logs.rules.wording import finding, first, who
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import listing, sentence
-
-_ANY_FAILURE = re.compile("Failed to CUDA|Rem Allocator")
-"""NCCL says this of an allocation whatever error it ended with."""
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
@@ -48,7 +44,7 @@ def _hardware(job: LoggedJob, kind: Kind = Kind.HARDWARE) -> Iterator[Finding]:
 
 def _driver(job: LoggedJob) -> Iterator[Finding]:
     if events := job.fatal(job.log(Kind.DRIVER)):
-        stale = any("mismatch" in event.text.lower() for event in events)
+        stale = any(event.says("module-mismatch") for event in events)
         yield finding(
             "gpu.driver-mismatch",
             events,
@@ -98,7 +94,7 @@ def _placement(job: LoggedJob) -> Iterator[Finding]:
         )
     inside_nccl = _lines(job.log(Kind.NVLS, Kind.P2P))
     if events := [event for event in job.log(Kind.ORDINAL) if (event.file, event.line) not in inside_nccl]:
-        if not inside_nccl or any("Cuda failure" not in event.text for event in events):
+        if not inside_nccl or any(not event.says("from-cuda-call") for event in events):
             yield finding(
                 "gpu.invalid-ordinal",
                 events,
@@ -120,10 +116,10 @@ def _memory(job: LoggedJob) -> Iterator[Finding]:
     log = job.log
     events = job.fatal(log(Kind.GPU_MEMORY))  # programs catch this error to find a batch size
     if log.has(Kind.CUDA_ERROR, Kind.HARDWARE, Kind.KERNEL_FAULT, Kind.DRIVER, Kind.ORDINAL):
-        events = [event for event in events if not _ANY_FAILURE.search(event.text)]
+        events = [event for event in events if not event.says("any-allocation-error")]
     if events:
         size = first(events, "size")
-        in_nccl = any("NCCL" in event.text or "Failed to CUDA" in event.text for event in events)
+        in_nccl = any(event.says("from-nccl") for event in events)
         summary = f"{sentence(who(events))} ran out of GPU memory"
         summary += f" when asking for {size}." if size else "."
         if in_nccl:
@@ -156,7 +152,7 @@ def _limits(job: LoggedJob) -> Iterator[Finding]:
         )
         return
     events = job.fatal(log(Kind.SHM))
-    if events and all("attaching" in event.text for event in events):
+    if events and all(event.says("attaching") for event in events):
         if not log.has(Kind.GPU_MEMORY, Kind.OOM_KILL, Kind.HARDWARE):
             yield finding(
                 "host.shm",

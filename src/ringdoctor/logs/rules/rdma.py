@@ -50,7 +50,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             events,
             "The adapter was refused access to GPU memory (a local protection error). PCIe ACS or the IOMMU "
             "usually does that to GPUDirect RDMA.",
-            advice.rdma.WITHOUT_GPUDIRECT,
+            _gpudirect_advice(job),
             context=job.log(Kind.HINT),
         )
     if events := job.fatal(job.log(Kind.PORT_ERROR)):
@@ -135,7 +135,7 @@ def _queue_pair(job: LoggedJob, events: list[Event]) -> Finding:
     if why == "network is down":
         summary = f"The port of {first(events, 'device', 'an adapter')} is down."
         return finding("rdma.port-down", events, summary, advice.fix("rdma.port-down"))
-    if why == "invalid argument" and job.setting("NCCL_IB_PKEY") and "next state RTR" not in events[0].text:
+    if why == "invalid argument" and job.setting("NCCL_IB_PKEY") and not events[0].says("ready-to-receive"):
         value = job.value("NCCL_IB_PKEY")
         return _pkey(
             job, events, f"NCCL_IB_PKEY={value} is refused. It is an index into the port's table, not a key."
@@ -165,16 +165,32 @@ def _pkey(job: LoggedJob, events: list[Event], summary: str) -> Finding:
 def _gid(job: LoggedJob, events: list[Event]) -> Finding:
     pinned = job.value("NCCL_IB_GID_INDEX")
     index = first(events, "index") or pinned or first(job.log(Kind.GID), "index")
-    automatic = version.parse(job.summary().nccl_version) >= (2, 21, 5)
     return finding(
         "rdma.gid",
         events,
         f"{sentence(who(events))} cannot connect over RoCE with "
         f"{f'GID index {index}' if index else 'the GID in use'}: "
         "that entry is empty, has no routable address, or belongs to an interface outside the container.",
-        advice.rdma.gid_index(needless_pin=automatic and pinned not in ("", "-1")),
+        _gid_advice(job, events),
         context=[job.setting("NCCL_IB_GID_INDEX"), *job.log(Kind.GID)[:1], *job.log(Kind.HINT)],
     )
+
+
+def _gid_advice(job: LoggedJob, events: list[Event]) -> str:
+    """Advise pinning an index only where NCCL cannot choose one by itself."""
+    release = job.summary().nccl_version
+    # Only releases that choose by themselves name the index in their error.
+    chooses = version.parse(release) >= (2, 21, 5) if release else bool(first(events, "index"))
+    if not chooses:
+        return advice.rdma.gid_index()
+    chose_no_address = first(events, "local").startswith("fe80") and job.log.has(Kind.BOOTSTRAP)
+    if chose_no_address and job.value("NCCL_IB_GID_INDEX") in ("", "-1"):
+        return f"NCCL found only a link-local entry, so no other index will do. {advice.rdma.gid_address()}"
+    return advice.rdma.gid_index(needless_pin=True)
+
+
+def _gpudirect_advice(job: LoggedJob) -> str:
+    return advice.rdma.without_gpudirect(platform_of(job))
 
 
 def _memory(job: LoggedJob, calls: list[Event]) -> Iterator[Finding]:
@@ -187,12 +203,20 @@ def _memory(job: LoggedJob, calls: list[Event]) -> Iterator[Finding]:
             events,
             f"The adapter cannot register memory ({events[0]['why']}). "
             "Usually that is GPU memory, and the module behind GPUDirect RDMA does not fit the driver.",
-            advice.rdma.WITHOUT_GPUDIRECT,
+            _gpudirect_advice(job),
         )
 
 
 def _memlock(job: LoggedJob, events: list[Event]) -> Finding:
     limit = first(events, "limit")
+    failing = {event.host for event in events}
+    unlimited = [
+        event for event in job.log(Kind.NO_LOCK_LIMIT) if event.host is None or event.host in failing
+    ]
+    if unlimited and not limit:
+        summary = f"{sentence(who(events))} cannot pin memory for RDMA, although locked memory is unlimited."
+        fix = advice.fix("host.kernel-pinning")
+        return finding("host.kernel-pinning", events, summary, fix, context=unlimited[:1])
     return finding(
         "rdma.memlock",
         events,
@@ -217,7 +241,7 @@ def refused(job: LoggedJob) -> Iterator[Finding]:
             "An adapter could not deliver its first data. PCIe ACS or the IOMMU usually does that "
             "to GPUDirect RDMA."
         )
-        yield finding("rdma.gdr-off", events, summary, advice.rdma.WITHOUT_GPUDIRECT, nodes=())
+        yield finding("rdma.gdr-off", events, summary, _gpudirect_advice(job), nodes=())
 
 
 def unanswered(job: LoggedJob) -> Iterator[Finding]:
@@ -232,7 +256,8 @@ def unanswered(job: LoggedJob) -> Iterator[Finding]:
     listed = [host for host in job.hosts.values() if host.adapters]
     fix = _one_link(listed)
     if not fix and first(events, "local").startswith("fe80"):
-        fix = advice.rdma.LINK_LOCAL_GID
+        chooses = version.parse(job.summary().nccl_version or "2.0") >= (2, 21, 5)
+        fix = _gid_advice(job, events) if chooses else advice.rdma.LINK_LOCAL_GID
     yield finding(
         "rdma.unreachable",
         events,

@@ -76,7 +76,7 @@ def _port(job: LoggedJob) -> Iterator[Finding]:
     events = _fatal(job, log(Kind.PORT_TAKEN))
     if not events and not log.has(Kind.PORT_TAKEN) and log.has(Kind.STORE_FRAME, Kind.NCCL_ERROR):
         events = _fatal(job, log(Kind.ADDRESS_TAKEN))
-    events = events or job.fatal([event for event in log(Kind.ADDRESS_TAKEN) if "Call to bind" in event.text])
+    events = events or job.fatal([event for event in log(Kind.ADDRESS_TAKEN) if event.says("bind-by-nccl")])
     if events and not log.has(Kind.OPEN_FILES):
         port = first(events, "port")
         yield finding(
@@ -101,7 +101,7 @@ def _names(job: LoggedJob) -> Iterator[Finding]:
             "rendezvous.unresolvable",
             events,
             f"This node's name resolves to {name}, which none of its interfaces has."
-            if numeric or "find interface" in events[0].text
+            if numeric or events[0].says("no-interface-for-address")
             else f"{sentence(who(events, 'a process'))} cannot resolve "
             f"{name or 'a host name that the job needs'}.",
             advice.rendezvous.NUMERIC_NAME
@@ -112,9 +112,9 @@ def _names(job: LoggedJob) -> Iterator[Finding]:
 
 def _fatal(job: LoggedJob, events: list[Event]) -> list[Event]:
     """c10d retries, and warns each time. The warnings count only where the job got no further."""
-    warned = [] if job.started or job.worked else [event for event in events if "Error" not in event.text]
+    warned = [] if job.started or job.worked else [event for event in events if not event.says("raised")]
     later = (Kind.EXCEPTION, Kind.GPU_MEMORY, Kind.RANKS_MISSING, Kind.STORE_CLOSED)
-    return job.fatal([event for event in events if "Error" in event.text]) + job.log.not_followed_by(
+    return job.fatal([event for event in events if event.says("raised")]) + job.log.not_followed_by(
         warned, *_MET, *later
     )
 

@@ -1,11 +1,19 @@
 """TCP between ranks: the interface that NCCL and Gloo chose, and whether peers could reach it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
-from ringdoctor.logs.rules.addresses import is_address, is_loopback, near, odd_address, odd_interface
+from ringdoctor.logs.rules.addresses import (
+    in_container_range,
+    is_address,
+    is_loopback,
+    near,
+    odd_address,
+    odd_interface,
+)
 from ringdoctor.logs.rules.platform import platform_of
 from ringdoctor.logs.rules.wording import exactly, finding, first, who, with_check, word
 from ringdoctor.messages.kinds import COMMUNICATION, Kind
@@ -14,6 +22,8 @@ from ringdoctor.model.names import group, sentence
 
 _REJECTED = ("no route to host", "permission denied", "operation not permitted")
 _UNANSWERED = ("connection timed out", "timeouts")
+_ENOUGH = 100
+"""Failed connections that are compared with the rest of the log."""
 _MASKED = "software caused connection abort"
 """Before 2.24, NCCL's second attempt on the same socket gives this in place of the first one's error."""
 
@@ -61,8 +71,8 @@ def failed_connections(job: LoggedJob) -> list[Event]:
     NCCL retries at INFO level, and a slow peer makes it do so on healthy jobs.
     """
     events = job.log(Kind.CONNECT_FAILED)
-    retries = [event for event in events if "retrying" in event.text]
-    final = [event for event in events if "retrying" not in event.text]
+    retries = [event for event in events if event.says("retry")]
+    final = [event for event in events if not event.says("retry")]
     return job.fatal(final) + job.log.not_followed_by(retries, *WORK, Kind.CONNECTED, Kind.READY)
 
 
@@ -112,11 +122,50 @@ def wrong_choice(job: LoggedJob) -> Iterator[Finding]:
             yield _wrong(job, [host], *odd, [event])
         elif owner and _shared(job, target):
             yield _wrong(job, [owner], name, target, "an address that is not unique", [event])
-        elif _no_way(event, host, target):
+        elif _lost_contact(job, event):
+            continue
+        elif _dialled_a_container(host, target):
+            kind = "in a range for containers, while its peer is on the host's network"
+            yield _wrong(job, [owner] if owner else [], name, target, kind, [event])
+        elif _no_way(event, host, target) or _several_networks(event, failed.values()):
             yield _wrong(job, [owner] if owner else [], name, target, "on a network of its own", [event])
         else:
             continue
         return
+
+
+def lost_node(job: LoggedJob) -> Iterator[Finding]:
+    """Report a peer that stopped answering after the job had worked. No firewall waits that long."""
+    cut_off = [event for event in job.fatal(job.log(Kind.TRANSFER_TIMEOUT)) if event.says("no-route")]
+    events = [event for event in failed_connections(job)[:_ENOUGH] if _lost_contact(job, event)]
+    if events := events or [event for event in cut_off[:_ENOUGH] if job.worked_before(event)]:
+        address = first(events, "address")
+        owners = [host.name for host in job.named if host.name and address in dict(_endpoints(host)).values()]
+        yield finding(
+            "node.unreachable",
+            events,
+            f"The job had been working when {who(events)} lost the way to {address or 'a peer'}. "
+            "That node went down or off the network.",
+            advice.host.lost_nodes(owners),
+            nodes=owners,
+        )
+
+
+def _lost_contact(job: LoggedJob, event: Event) -> bool:
+    unanswered = event["why"].lower() in _UNANSWERED or event.says("no-route")
+    return unanswered and job.worked_before(event)
+
+
+def _dialled_a_container(host: Host | None, target: str) -> bool:
+    own = [address for _, address in _endpoints(host)] if host else []
+    elsewhere = all(near(target, address, 12) is False and not in_container_range(address) for address in own)
+    return bool(own) and elsewhere and in_container_range(target)
+
+
+def _several_networks(event: Event, failed: Iterable[Event]) -> bool:
+    """Whether one host finds no way into two unrelated networks, which no closed port explains."""
+    others = (other for other in islice(failed, _ENOUGH) if other.place == event.place and _silent(other))
+    return _silent(event) and any(near(event["address"], other["address"], 16) is False for other in others)
 
 
 def _shared(job: LoggedJob, address: str) -> bool:

@@ -16,6 +16,9 @@ POOR_BANDWIDTH_SCALING = 0.1
 """NVLink inside one node is several times faster than a healthy network, so only a collapse counts."""
 _LARGE_MESSAGE = 64 << 20
 _TCP_CLASS = 5.0
+_NO_FALLBACK_CLASS = 100.0
+"""In GB/s. Only NVLink or several RDMA links together get this far."""
+_LOW_UTILISATION = 20
 _UNITS = {Kind.TOKENS: "tokens/s per GPU", Kind.FLOPS: "TFLOP/s per GPU"}
 
 
@@ -132,6 +135,27 @@ def scaling(job: LoggedJob, baseline: LoggedJob) -> Finding | NotChecked | str:
 
 def _on(job: LoggedJob) -> str:
     return f" on {count(job.ranks, 'GPU')}" if job.ranks else ""
+
+
+def unjudged(job: LoggedJob) -> tuple[Event, str] | None:
+    """Return a figure that may be slow and that the log gives nothing to judge by, with a sentence on it."""
+    log = job.log
+    if shares := sorted(log(Kind.UTILISATION), key=lambda event: float(event["percent"])):
+        usual = shares[len(shares) // 2]
+        if 0 < float(usual["percent"]) < _LOW_UTILISATION:
+            return usual, (
+                f"The job runs at {usual['percent']}% MFU, and its speed was not judged: the network, the "
+                "data loader and a small model can each cause that."
+            )
+    rate = rates(job).get("busbw")
+    if not rate or rate.value >= _NO_FALLBACK_CLASS:
+        return None
+    large = max(int(row["size"]) for row in log(Kind.TEST_ROW)) >= _LARGE_MESSAGE
+    fast_path_shown = job.summary().network or log.has(Kind.LOCAL_CHANNEL)
+    if large and (log.has(Kind.ADAPTER_SPEED) or (fast_path_shown and rate.value >= _TCP_CLASS)):
+        return None
+    lacking = "the log does not say what the links should give" if large else "no message reached 64 MiB"
+    return rate.event, f"The test ran and peaks at {rate}. That speed was not judged: {lacking}."
 
 
 def bandwidth(job: LoggedJob) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, Host, LoggedJob
 from ringdoctor.logs.rules.addresses import odd_interface
-from ringdoctor.logs.rules.platform import platform_of
+from ringdoctor.logs.rules.platform import SLINGSHOT_INTERFACE, platform_of
 from ringdoctor.logs.rules.wording import finding, first, with_check, word
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding, Severity
@@ -17,7 +17,6 @@ from ringdoctor.nccl.filters import integer
 _INFINIBAND = re.compile(r"ib(?:[\d_-]|[psoP]\d|bond)|.*ipoib|bond\d?[_.-]?ib|rdma|roce|mlx")
 _SERVER_PORT = re.compile(r"\dnp\d")  # how the drivers of RDMA-capable Ethernet adapters name their ports
 _TCP_PROVIDERS = ("tcp", "sockets", "udp")
-_OWN_FABRIC = re.compile(r"hsn\d")
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
@@ -43,7 +42,7 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             )
     elif not log.has(Kind.PLUGIN_START, Kind.MEMLOCK, Kind.GPU_MEMORY, Kind.OPEN_FILES):
         events = _plugin_errors(job)
-        if any("completed with error" not in event.text for event in events):
+        if any(not event.says("transfer") for event in events):
             yield _plugin_broke(job, events)
 
 
@@ -64,7 +63,7 @@ def plugin_transfers(job: LoggedJob) -> Iterator[Finding]:
 
 def _plugin_errors(job: LoggedJob) -> list[Event]:
     events = job.log(Kind.PLUGIN_ERROR)
-    during = [event for event in events if "completed with error" in event.text]
+    during = [event for event in events if event.says("transfer")]
     return job.fatal(during) or job.log.not_followed_by(
         events, *WORK, Kind.NETWORK, Kind.READY, *[Kind.OUTPUT] * (not job.failed)
     )
@@ -94,7 +93,12 @@ def slowdowns(job: LoggedJob) -> Iterator[Finding]:
     unseen = not any(host.network for host in job.hosts.values())
     if unseen and _switched_off(job):
         tcp = list(job.hosts.values())
-    if tcp or (unseen and job.log.has(Kind.PLUGIN_START, Kind.NO_PROVIDER, Kind.ADAPTER_CLOSED)):
+    off_in_a_quiet_job = unseen and job.worked and _switched_off(job)
+    if (
+        tcp
+        or off_in_a_quiet_job
+        or (unseen and job.log.has(Kind.PLUGIN_START, Kind.NO_PROVIDER, Kind.ADAPTER_CLOSED))
+    ):
         yield from _fallback(job, tcp)
     elif events := [e for e in job.log(Kind.PROVIDER) if e["name"].partition(";")[0] in _TCP_PROVIDERS]:
         yield finding(
@@ -132,7 +136,7 @@ def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
             .startswith(("mlx", "hfi", "bnxt", "irdma", "ib", "roce", "ionic"))
         )
     )
-    own_fabric = any(map(_OWN_FABRIC.match, names)) or log.has(Kind.FABRIC_SETTING, Kind.PLATFORM)
+    own_fabric = any(map(SLINGSHOT_INTERFACE.match, names)) or log.has(Kind.FABRIC_SETTING, Kind.PLATFORM)
     excerpt = _asks_about_tcp(job, tcp, names)
     if not log.has(Kind.PLUGIN_START) and (switch := _switched_off(job)):
         name = switch["name"] or f"NCCL_{switch['short']}"
@@ -162,10 +166,24 @@ def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
             context=lines,
             severity="warning",
         )
+    elif job.spread and log.has(Kind.NO_PLUGIN) and (named := _named_plugin(job)):
+        yield finding(
+            "plugin.failed",
+            log(Kind.NO_PLUGIN),
+            f"NCCL_NET_PLUGIN names {named}, and NCCL cannot find it. {outcome}",
+            advice.plugin.DEMANDED,
+            context=[job.setting("NCCL_NET_PLUGIN"), *lines],
+            severity="warning",
+        )
     elif hardware:
         yield _no_rdma(job, lines, outcome, "warning")
     elif log.has(Kind.NO_VERBS, Kind.NO_ADAPTER) and (job.spread or excerpt):
         yield _no_rdma(job, lines, outcome + _unless(False), "warning" if excerpt else "note")
+
+
+def _named_plugin(job: LoggedJob) -> str:
+    name = job.value("NCCL_NET_PLUGIN")
+    return "" if name.lower() == "none" else name
 
 
 def _asks_about_tcp(job: LoggedJob, tcp: list[Host], names: list[str]) -> bool:
@@ -176,7 +194,7 @@ def _asks_about_tcp(job: LoggedJob, tcp: list[Host], names: list[str]) -> bool:
     if any(odd_interface(*host.bootstrap) for host in tcp if host.bootstrap):
         return False
     spares = any(odd_interface(*end) for host in tcp for end in host.sockets)
-    warned = not spares and any(" WARN " in event.text for event in log(Kind.NO_VERBS))
+    warned = not spares and any(event.says("warning") for event in log(Kind.NO_VERBS))
     wanted = job.value("NCCL_IB_DISABLE") == "0" or bool(job.setting("NCCL_IB_GID_INDEX"))
     refused = bool(job.spread and _switched_off(job))
     return warned or wanted or refused or any(map(_SERVER_PORT.search, names))

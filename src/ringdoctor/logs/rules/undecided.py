@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
-from ringdoctor.logs.rules.addresses import odd_interface
 from ringdoctor.logs.rules.collectives import RECORDER
 from ringdoctor.logs.rules.exits import ENDED, is_distributed
 from ringdoctor.logs.rules.sockets import failed_connections
+from ringdoctor.logs.rules.table import not_outlived
 from ringdoctor.logs.rules.wording import check_command, finding, who
 from ringdoctor.messages.kinds import CLOSED, COMMUNICATION, TIMED_OUT, Kind
+from ringdoctor.messages.table import ECHO
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import rank_list, sentence
 
@@ -18,6 +19,8 @@ _GRAVE = (
     *(
         Kind.QUOTED_EXCEPTION,
         Kind.NCCL_WARNING,
+        Kind.STATED,
+        Kind.SUGGESTED,
         Kind.VERBS_FAILED,
         Kind.CUDA_ERROR,
         Kind.KERNEL_FAULT,
@@ -64,25 +67,24 @@ def trouble(job: LoggedJob) -> list[Event]:
 
 
 def ended_well(job: LoggedJob) -> bool:
-    """Whether the job did its work, or at least made all of its connections."""
+    """Whether the job finished, or was still at work where the log ends. A start-up that ended is neither."""
     log = job.log
-    if job.worked:
-        return bool(job.hosts) or log.has(
-            Kind.TEST_ROW, Kind.WORLD, Kind.HARMLESS, Kind.TOKENS, Kind.FLOPS, Kind.VERSION_MENTIONED
-        )
-    if log.has(Kind.TEST_START, Kind.TEST_RANK):
-        return False  # nccl-tests prints a row within seconds
-    odd = job.spread and any(odd_interface(*host.bootstrap) for host in job.hosts.values() if host.bootstrap)
-    return (
-        job.started and (log.has(Kind.CONNECTED) or (job.connects_at_start and not odd))
-    ) or outlived_start(job)
+    signs_of_a_job = (
+        Kind.TEST_ROW,
+        Kind.WORLD,
+        Kind.HARMLESS,
+        Kind.TOKENS,
+        Kind.FLOPS,
+        Kind.VERSION_MENTIONED,
+    )
+    return job.worked and (bool(job.hosts) or log.has(*signs_of_a_job)) and not _standing(job)
 
 
-def outlived_start(job: LoggedJob) -> bool:
-    """Whether the program printed anything after NCCL was ready."""
-    log = job.log
-    ready = [event for event in job.world if event["step"].endswith("COMPLETE")] + log(Kind.CONNECTED)
-    return len(log.not_followed_by(ready, Kind.OUTPUT)) < len(ready)
+def _standing(job: LoggedJob) -> list[Event]:
+    """Return the progress bars that never moved, where no work follows them."""
+    if "Destroy COMPLETE" in job.steps.values():
+        return []
+    return job.log.not_followed_by(job.log(Kind.NOT_BEGUN), *WORK)[-1:]
 
 
 def explain(job: LoggedJob, signs: list[Event], *, stuck: bool) -> Finding:
@@ -106,9 +108,22 @@ def explain(job: LoggedJob, signs: list[Event], *, stuck: bool) -> Finding:
     )
 
 
+def unjudged_speed(job: LoggedJob, figure: Event, why: str) -> Finding:
+    """Report a job that ran to no fault, at a speed that nothing in the log vouches for."""
+    step = (
+        "Compare it with the same job on one node, and measure the links:\n"
+        f"  ringdoctor explain LOG --baseline ONE_NODE_LOG\n{check_command(job.members, 'bench')}"
+    )
+    if not job.summary().network:
+        step += f"\n{_DEBUG}"
+    return finding("job.undetermined", [figure], why, step, severity="note", nodes=())
+
+
 def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:
     log = job.log
     check = "Test the network as the job sees it:\n" + check_command(job.members)
+    if lead := _lead(job):
+        return lead
     if events := failed_connections(job) + log(Kind.GLOO_CONNECT, Kind.GLOO_MESH):
         seen = (
             "A rank could not connect to a peer. Either the peer had already died, or its address leads "
@@ -116,7 +131,7 @@ def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:
         )
         likely = ["job.rank-failed", "socket.wrong-interface", "socket.blocked"]
         return Doubt(seen, ["rendezvous.loopback"] * log.has(Kind.GLOO_MESH) + likely, events, check)
-    if events := [event for event in log(Kind.BOOTSTRAP_GARBLED) if "address  with" in event.text]:
+    if events := [event for event in log(Kind.BOOTSTRAP_GARBLED) if event.says("empty-address")]:
         seen = "A rank was to connect to an empty address, as when its peer found no interface."
         return Doubt(seen, ["socket.no-interface", "nccl.version-mismatch"], events, check)
     if events := log(Kind.BOOTSTRAP_GARBLED):
@@ -144,16 +159,33 @@ def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:
         step = "Pass the output of every node, with stderr: the first rank to fail has the reason."
         return Doubt(seen, ["job.rank-failed", "host.oom-killed"], events, step)
     if events := log(Kind.TIME_LIMIT, Kind.CANCELLED, Kind.STOPPED):
+        if log.has(Kind.TIME_LIMIT) and (job.worked or not job.hosts):
+            seen = "The scheduler ended the job at its time limit, with no error before that."
+            step = "Ask for more time, or resume from a checkpoint. If it fell silent long before, it hung."
+            return Doubt(seen, [], events, step)
         if job.worked or not job.hosts:
-            return Doubt(
-                "The job was stopped from outside, with no error before that.",
-                [],
-                events,
-                _DEBUG * (not job.hosts),
-            )
+            seen = "The job was stopped from outside, with no error before that."
+            return Doubt(seen, [], events, "" if job.hosts else _DEBUG)
         return _silence(job)._replace(events=events)
     step = check if job.hosts else _DEBUG
     return Doubt("The job failed, and these lines do not say why.", [], log(Kind.NCCL_WARNING) + signs, step)
+
+
+def _lead(job: LoggedJob) -> Doubt | None:
+    """Return the first warning that the job did not get past, unless it is known to be an echo."""
+    warnings = not_outlived(job, job.log(Kind.NCCL_WARNING))
+    own = [event for event in warnings if not (event.message and event.message.cause == ECHO)]
+    # A warning that follows a timeout or a closed connection is part of the tearing down.
+    earlier = job.fatal(job.log(*CLOSED, *TIMED_OUT, Kind.COMPLETION))[:100] + failed_connections(job)[:100]
+    leads = [event for event in own[:100] if not any(map(event.follows, earlier))]
+    if not leads:
+        return None
+    meaning = leads[0].message.meaning if leads[0].message else ""
+    seen = f"The lead is this warning from {who(leads[:1])}: {leads[0].text.rstrip('.')}. "
+    step = "Start from that line: look it up, with the version, in the issues of the library that printed it."
+    if not job.hosts:
+        step += f"\n{_DEBUG}"
+    return Doubt(seen + (meaning or "ringdoctor does not know it."), [], leads, step)
 
 
 def _timeout(job: LoggedJob, events: list[Event], check: str) -> Doubt:
@@ -176,7 +208,12 @@ def _silence(job: LoggedJob) -> Doubt:
         key=lambda e: -e.line,
     )
     last = list({event.place: event for event in reversed(last)}.values())
-    if not last and not job.hosts:
+    if bars := _standing(job):
+        last = bars + last
+        if job.worked:
+            seen = "The job had worked, and the log ends with a progress bar that has not moved."
+            return Doubt(seen, ["job.collective-mismatch"], bars, f"If it hangs, run it with:\n{RECORDER}")
+    if not job.hosts and len(last) == len(bars):
         seen = (
             "Nothing here shows how a distributed job went: no line from NCCL, and no error from torch or "
             "a launcher."

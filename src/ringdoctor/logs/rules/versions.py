@@ -6,28 +6,17 @@ from ringdoctor.causes import advice
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.rules.wording import finding
+from ringdoctor.messages.details import RELEASE_WORDINGS, releases_of
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import fold, listing
-
-_WORDINGS = {
-    Kind.NO_PLUGIN: {
-        "NET/Plugin : No plugin found (": "2.16 or older",
-        "NET/Plugin : No plugin found, ": "2.17 or 2.18",
-        "NET/Plugin : dlerror=": "2.19 or 2.20",
-        "NET/Plugin: No plugin found (": "2.21",
-        "NET/Plugin: Could not find:": "2.22 or later",
-    },
-    Kind.BOOTSTRAP: {"Bootstrap : Using": "2.23 or older", "Bootstrap: Using": "2.24 or later"},
-}
-"""For a kind of event, how each run of releases words it."""
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
     """Report ranks that state different NCCL releases, or a libnccl that is too old for the program."""
     log = job.log
     places: dict[str, dict[str, Event]] = {}
-    for event in log(Kind.VERSION) or [e for e in log(Kind.VERSION_MENTIONED) if "NCCL version" in e.text]:
+    for event in log(Kind.VERSION) or [e for e in log(Kind.VERSION_MENTIONED) if e.says("stated-by-torch")]:
         places.setdefault(event["version"], {}).setdefault(event.place, event)
     fewest = sorted(places.items(), key=lambda item: len(item[1]))
     apart = len(places) > 1 and not fewest[0][1].keys() & fewest[-1][1].keys()
@@ -63,12 +52,11 @@ def by_wording(job: LoggedJob) -> Iterator[Finding]:
     """
     if job.worked or job.log.has(Kind.CONNECTED):
         return
-    for kind, wordings in _WORDINGS.items():
+    for kind in RELEASE_WORDINGS:
         seen: dict[str, dict[str, Event]] = {}
         for event in job.log(kind):
-            for wording, releases in wordings.items():
-                if event.host and event.pid and wording in event.text:
-                    seen.setdefault(releases, {}).setdefault(event.host, event)
+            if event.host and event.pid and (releases := releases_of(kind, event.text)):
+                seen.setdefault(releases, {}).setdefault(event.host, event)
         hosts = [host for events in seen.values() for host in events]
         if len(seen) > 1 and len(hosts) == len(set(hosts)):
             told = listing(f"{releases} on {fold(events)}" for releases, events in seen.items())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ringdoctor.causes import advice
 from ringdoctor.messages import Message
-from ringdoctor.messages.classify import cause_of, may_be_echo, messages_in
+from ringdoctor.messages.classify import case_of, cause_of, may_be_echo, messages_in
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import count, fold, group, listing
@@ -86,13 +86,14 @@ def failed(context: RuleContext) -> Iterator[Result]:
     if cause is None:
         summary += " The probes found no reason for it."
     platform = context.platform(first.node) if first.node in context.facts else advice.UNKNOWN
+    said = [message for rank in culprits for message in _messages(rank)]
     yield Finding(
         id=cause or "job.collective-failed",
         severity="error",
         nodes=list(dict.fromkeys(rank.node for rank in culprits)),
         summary=summary,
         evidence=evidence_of(attempt, culprits),
-        fix=advice.fix(cause, platform) if cause else _NEXT_STEPS,
+        fix=advice.fix(cause, platform, case_of(cause, said)) if cause else _NEXT_STEPS,
     )
 
 

@@ -1,0 +1,41 @@
+"""Advice on the cases of a cause that one message tells apart. The table's `advice` column names them."""
+
+from ringdoctor.causes.advice import plugin, rdma
+
+PCI_TREE = (
+    "Let the job see the host's /sys, and try a newer NCCL, which knows more kinds of machine. In a virtual "
+    "machine, use its provider's NCCL_TOPO_FILE. To see what NCCL read:\n"
+    "  export NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,GRAPH NCCL_TOPO_DUMP_FILE=topology.xml"
+)
+KERNEL_PINNING = (
+    "Raising the limit will not help. Free main memory, which some machines share with the GPU, and read the "
+    "kernel's reason:\n  grep -E 'MemAvailable|Cma' /proc/meminfo; dmesg -T | tail\n"
+    "If memory is free, the administrator should try another kernel or adapter driver."
+)
+
+BY_NAME = {
+    "efa": "The security group must allow all traffic from and to itself, inbound and outbound. A rule for "
+    "0.0.0.0/0 does not cover EFA. Keep the nodes in one availability zone, and read the peer's log too.",
+    "fork": "Let libfabric prepare for it:\n  export FI_EFA_FORK_SAFE=1",
+    "gpus": "Add nodes, or lower the tensor, pipeline and data parallel sizes until their product fits. "
+    "Under Ray, this shows what is free:\n  ray status",
+    "ibgda": "The administrator must load the nvidia module with "
+    'NVreg_RegistryDwords="PeerMappingOverride=1;", or install GDRCopy.',
+    "link": rdma.LINK_LOST,
+    "matching": "Let it match in software when it is full:\n  export FI_CXI_RX_MATCH_MODE=hybrid\n"
+    "For a full event queue, raise FI_CXI_DEFAULT_CQ_SIZE.",
+    "merging": "Let NCCL choose:\n  unset NCCL_NET_FORCE_MERGE NCCL_IB_MERGE_NICS\n"
+    "If it still fails:\n  export NCCL_NET_MERGE_LEVEL=LOC",
+    "misuse": "Correct the call that the quoted line names. Errors on the other ranks follow from it.",
+    "peermem": rdma.PEERMEM,
+    "ranks": "Give every process the same world size, and a rank of its own below it.",
+    "same-nvshmem": "Build and run with one NVSHMEM on every node. Look for a second on LD_LIBRARY_PATH.",
+    "same-plugin": plugin.SAME_EVERYWHERE,
+    "setting": "Remove or correct the variable that the quoted line concerns.",
+    "topology-file": "Use a file made for this machine and this NCCL, or let NCCL detect it:\n"
+    "  unset NCCL_TOPO_FILE NCCL_GRAPH_FILE",
+    "tuner": "Give the tuner its configuration, or run without it:\n  export NCCL_TUNER_PLUGIN=none",
+    "vllm-address": "On each node, set VLLM_HOST_IP to the address under which Ray lists that node.",
+    "vni": "Start the ranks with srun or the site's mpiexec, and pass its SLINGSHOT_ variables into any "
+    "container. On one node, srun needs:\n  srun --network=single_node_vni ...",
+}

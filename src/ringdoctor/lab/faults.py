@@ -8,6 +8,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from ringdoctor.lab.hosts import Host, tool
+from ringdoctor.lab.links import delay as delay
+from ringdoctor.lab.links import flap as flap
+from ringdoctor.lab.links import packet_loss as packet_loss
+from ringdoctor.lab.links import rack as rack
+from ringdoctor.lab.links import reported_hardware as reported_hardware
 
 COMPOSE_BRIDGE = "br-3f2a9c1d7e55"
 

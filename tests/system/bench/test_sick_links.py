@@ -4,11 +4,12 @@ import threading
 
 import pytest
 
-from ringdoctor.lab import links as faults
+from ringdoctor.lab import faults
 from tests.support.bench.labs import bench, shape, shaped
-from tests.support.cli import alarms, report_of, ringdoctor
+from tests.support.cli import COMMAND, alarms, report_of, ringdoctor
 from tests.support.labs import target
 from tests.support.needs import need_program
+from tests.support.slurm import Slurm
 
 QUICK = ("--seconds", "0.3")
 
@@ -145,3 +146,17 @@ def test_even_oversubscription_and_its_congestion_are_a_note(lab):
     faults.rack(hosts[:4], 300)
     faults.rack(hosts[4:], 300)
     assert [finding["severity"] for finding in bench(lab, *QUICK)["findings"]] == ["note"]
+
+
+@pytest.mark.slow
+def test_a_rack_has_the_name_of_its_switch_in_slurms_topology(lab):
+    nodes, login = lab.add_hosts(6), lab.add_host("login")
+    lab.wire([*nodes, login])
+    for node in nodes:
+        shape(node, 200)
+    faults.rack(nodes[4:], 30)
+    switches = "SwitchName=leaf1 Nodes=node[01-04]\nSwitchName=leaf2 Nodes=node[05-06]\n"
+    slurm = Slurm(lab, nodes, login, topology=switches + "SwitchName=spine Switches=leaf[1-2]\n")
+    report = report_of(slurm.run(*COMMAND, "bench", "--slurm", "--nodes", "6", *QUICK, "--format", "json"))
+    assert alarms(report) == [("perf.slow-group", ["node05", "node06"])]
+    assert "node[05-06] (switch leaf2)" in report["findings"][0]["summary"]

@@ -81,7 +81,7 @@ def localise(bench: Bench, nodes: list[str], measure: Measure, progress: Callabl
         rounds.run(pairs, f"Measuring pairs of nodes: round {number} of {len(first)}")
     if not (bench.options.all_pairs and _has_group(bench)):
         rounds.repeat_suspects()
-    if not bench.options.all_pairs and _may_hide_a_group(Localisation(bench)):
+    if not bench.options.all_pairs and _may_hide_a_group(Localisation(bench), first[-1] if first else []):
         rounds.look_for_a_group()
         if not _has_group(bench):
             rounds.repeat_suspects()
@@ -93,8 +93,11 @@ def _has_group(bench: Bench) -> bool:
     return bool(boundary and boundary.inside and not boundary.unpaired)
 
 
-def _may_hide_a_group(found: Localisation) -> bool:
-    """Whether pairs are still slow for a reason other than one slow node, or even oversubscription."""
+def _may_hide_a_group(found: Localisation, far_pairs: list[Pair]) -> bool:
+    """Whether pairs are still slow for a reason other than one slow node, or even oversubscription.
+
+    That slows all of `far_pairs` alike, which a group of under half the nodes cannot do.
+    """
     pairs = Pairs(found)
     by_the_links = not any(transfer.host_bound for own in found.links.values() for transfer in own)
     if (
@@ -109,7 +112,8 @@ def _may_hide_a_group(found: Localisation) -> bool:
         return False
     rates = pairs.slow.values()
     alike = max(rates) < _ALIKE * min(rates) and median(rates) >= BEYOND_OVERSUBSCRIPTION * pairs.typical
-    return not (pairs.evenly_slow and alike)
+    all_slow = all((min(pair), max(pair)) in pairs.slow for pair in far_pairs)
+    return not (all_slow and alike)
 
 
 class _Rounds:

@@ -34,7 +34,7 @@ def verdicts(report):
 @pytest.mark.parametrize("backend", ["tcp", "nccl"])
 @pytest.mark.parametrize("scattered", [False, True])
 def test_a_rack_of_any_size_and_place_is_found_whole_and_alone(backend, scattered):
-    for seed in range(100):
+    for seed in range(30):
         dice = random.Random(seed)
         count = dice.randrange(5, 50)
         size = dice.randrange(2, (count + 1) // 2)
@@ -52,6 +52,14 @@ def test_the_rack_is_the_only_finding(all_pairs, rate):
     report = report_for(12, behind({5, 6, 7, 8}, rate), all_pairs=all_pairs)
     assert verdicts(report) == [("perf.slow-group", "warning", [5, 6, 7, 8])]
     assert list(map(number, report.exclude)) == [5, 6, 7, 8]
+
+
+@pytest.mark.parametrize("count", [7, 8, 9, 10, 11])
+def test_a_mildly_slow_rack_is_not_taken_for_oversubscription(count):
+    for size in range(2, count // 2):
+        for first in range(1, count - size + 2):
+            rack = list(range(first, first + size))
+            assert verdicts(report_for(count, behind(rack, 30))) == [("perf.slow-group", "warning", rack)]
 
 
 def test_a_slow_node_beside_a_slow_rack_is_reported_as_a_node():

@@ -7,7 +7,9 @@ from ringdoctor.logs.read.tracebacks import read_errors
 from ringdoctor.model.job import Frame, JobSample, RankSample, Recording
 
 CLOSED = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [10.77.0.2]:2378"
-TIMED_OUT = "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 5000ms for recv"
+TIMED_OUT = (
+    "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation"
+)
 IN_COLLECTIVE = (
     Frame("all_reduce", "/env/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py", 2900),
     Frame("<module>", "train.py", 20),

@@ -8,7 +8,7 @@ import msgspec
 
 from ringdoctor.connectors.connect import connect
 from ringdoctor.connectors.target import Target
-from ringdoctor.model import storage
+from ringdoctor.model import recordings, storage
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.snapshot import Request, Snapshot
 from ringdoctor.options.check import CheckOptions, ClusterOptions, request_of
@@ -63,8 +63,12 @@ def _reported(target: Target, request: Request, work: Callable[[Target, Request]
 
 
 def load_report(snapshot: str | os.PathLike[str], **options: Unpack[IgnoreOptions]) -> Report:
-    """Judge a snapshot that `check` or `bench` saved, offline."""
+    """Judge, offline, a snapshot that `check` or `bench` saved, or the samples of `attach` or `run`."""
     ignore = validate(IgnoreOptions, options)["ignore"]
+    if samples := recordings.find(snapshot):
+        from ringdoctor.api.replay import replay  # slow to import
+
+        return ignoring(replay(samples), ignore)
     return ignoring(diagnose(storage.load(snapshot)), ignore)
 
 

@@ -158,6 +158,7 @@ class Attempt:
             link_timeout=job.link_timeout,
             stall_timeout=job.stall_timeout,
             kill_on_stall=job.kill_on_stall,
+            progress=job.options["progress"],
         )
         if not self.folder.save(record) and job.detach:
             raise InputError(
@@ -209,9 +210,7 @@ class Attempt:
                 {**c10d.get(place.node, {}), **checked.decision.settings.get(place.node, {})},
             )
             plan = plans.plan(job, record.places, index, facts, master, settings)
-            each[place.node] = operations.Start(
-                plan={**plan, "lease": lease}, traceable=job.stall_timeout is not None
-            )
+            each[place.node] = operations.Start(plan={**plan, "lease": lease}, traceable=True)
         self._session.ask(operations.START, each, self._timeout)
         return self._session.lost.keys().isdisjoint(each)
 

@@ -60,17 +60,16 @@ def follow(
     """
     options = validate(FollowOptions, options)
     console = console or Console(prepare=lambda report: ignoring(report, options["ignore"]))
-    outcome = _follow(folder, options["stall_timeout"], options["kill_on_stall"], console)
+    outcome = _follow(folder, options, console)
     return outcome.ignoring(options["ignore"])
 
 
-def _follow(
-    folder: PathLike | None, stall_timeout: float | None, kill_on_stall: bool, console: Console
-) -> Outcome:
+def _follow(folder: PathLike | None, options: FollowOptions, console: Console) -> Outcome:
     home = RunFolder.find(folder, console.say)
     record = home.load()
-    record.stall_timeout = record.stall_timeout if stall_timeout is None else stall_timeout
-    record.kill_on_stall |= kill_on_stall
+    record.stall_timeout = options["stall_timeout"] or record.stall_timeout
+    record.kill_on_stall |= options["kill_on_stall"]
+    record.progress = options["progress"] or record.progress
     require_stall_timeout(record.stall_timeout, record.kill_on_stall)
     if record.status is not None:
         with contextlib.suppress(FileNotFoundError), (home.path / OUTPUT).open("rb") as file:

@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ringdoctor.launch import remains
 from ringdoctor.launch.job import STALLED, Outcome
-from ringdoctor.launch.run_folder import SNAPSHOT
+from ringdoctor.launch.stall import StallDetector
 from ringdoctor.launch.supervisor import Ending, State, Supervisor
-from ringdoctor.model import storage
-from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import NotChecked, Report, with_exclude
 from ringdoctor.model.names import fold
 from ringdoctor.rules.job import disk_full
@@ -35,21 +33,15 @@ def catching(numbers: Sequence[signal.Signals], handle: Callable[[int], None]) -
 def watch(job: Supervisor) -> Outcome:
     """Follow the job to its end, make sure that its processes are gone, and diagnose a failure."""
     job.cause_may_follow = lambda: _has_only_echoes(job)
-    stalls = None
-    if job.record.stall_timeout:
-        from ringdoctor.launch.stall import StallDetector  # slow to import
-
-        stalls = StallDetector(job, _nodes_by_address(job))
+    stalls = StallDetector(job)
     with job.console.in_background():
         while job.running:
             job.turn()
-            if stalls:
-                stalls.turn()
+            stalls.turn()
         unconfirmed = remains.end(job)
         if unconfirmed and job.state is not State.RUNNING:  # otherwise a detached job just runs on
             remains.warn(job, unconfirmed)
-    if stalls:
-        job.result.stall = stalls.killed_for
+    job.result.stall = stalls.killed_for
     status, report = _status_and_report(job)
     if job.full_disks:
         report.verdict = "faulty"
@@ -102,10 +94,3 @@ def _about_the_job(found: Report, check: Report) -> Report:
     found.job, found.nodes = check.job, check.nodes
     found.exclude = check.exclude
     return with_exclude(found)
-
-
-def _nodes_by_address(job: Supervisor) -> dict[str, str]:
-    with contextlib.suppress(InputError):
-        networks = storage.load(job.folder.path / SNAPSHOT).networks
-        return {entry.address: node for node, network in networks.items() for entry in network.addresses}
-    return {}

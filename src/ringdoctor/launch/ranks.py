@@ -5,12 +5,14 @@ from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ringdoctor.messages.rank_output import is_library_log, may_be_library_log
 from ringdoctor.model.job import shell_status
 
 LONGEST_LINE = 64 << 20
 """A longer line is shown in pieces. The rank's own file has it whole."""
 _LAST_LINES = 300
-_LIBRARY_LOG = re.compile(rb"\[[IWE]\d{0,4} [\d:. ]*\w+\.[ch]pp:\d+\]|NCCL (INFO|WARN)|^\[[^]]*\] \s*$")
+_LAST_SHARED_LINES = 2000
+_SEARCHED_BYTES = 4096
 
 
 @dataclass(eq=False)
@@ -22,15 +24,21 @@ class JobRank:
     """None for torchrun itself, and for an `--exec` command that starts several ranks."""
     label: str
     folder: Path
+    may_launch: bool = False
+    """It is an `--exec` command, so several ranks may share its streams."""
     pid: int | None = None
     status: int | None = None
     """Negative for a signal."""
     ended: float = 0.0
     told_to_stop: bool = False
     last_stdout: float = 0.0
-    last_words: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_LAST_LINES))
+    last_words: deque[tuple[float, str]] = field(init=False)
     """The end of its stderr, with the time of each line on the controller's clock."""
     _partial: dict[bool, bytearray] = field(default_factory=lambda: {False: bytearray(), True: bytearray()})
+
+    def __post_init__(self) -> None:
+        self._kept_lines = _LAST_SHARED_LINES if self.may_launch else _LAST_LINES
+        self.last_words = deque(maxlen=self._kept_lines)
 
     @property
     def running(self) -> bool:
@@ -43,14 +51,20 @@ class JobRank:
     def file(self, from_stderr: bool) -> Path:
         return self.folder / f"{self.label}.{'err' if from_stderr else 'out'}"
 
-    def shows_life(self, lines: bytes, from_stderr: bool) -> bool:
-        """Say whether the program itself wrote. torch and NCCL also log while they wait, and on a dump."""
+    def shows_progress(self, lines: bytes, from_stderr: bool, wanted: re.Pattern[str] | None) -> bool:
+        """Say whether the program itself wrote, or with `wanted` whether a whole line of it matches that."""
+        if wanted:
+            texts = (line[len(self._prefix) :][:_SEARCHED_BYTES] for line in lines.splitlines())
+            return any(wanted.search(text.decode(errors="replace")) for text in texts)
         if not lines:
             partial = bytes(self._partial[from_stderr][:200])
-            # Until its prefix is whole, a line that opens a bracket may still turn out to be a library's.
-            undecided = partial.startswith(b"[") and (b"] " not in partial or partial.startswith(b"[rank"))
-            return bool(partial) and not undecided and not _LIBRARY_LOG.search(partial)
-        return not all(map(_LIBRARY_LOG.search, lines.splitlines()))
+            return bool(partial) and not may_be_library_log(partial)
+        return not all(map(is_library_log, lines.splitlines()))
+
+    @property
+    def _prefix(self) -> bytes:
+        speaker = self.node if self.number is None else f"{self.node} {self.label}"
+        return f"[{speaker}] ".encode()
 
     def feed(self, data: bytes, from_stderr: bool, moment: float) -> bytes:
         """Return the lines that `data` completes, each behind the node and the rank.
@@ -75,8 +89,6 @@ class JobRank:
         else:
             lines = whole.splitlines(True)
         if from_stderr:
-            texts = (line[:2000].decode(errors="replace").rstrip() for line in lines[-_LAST_LINES:])
+            texts = (line[:2000].decode(errors="replace").rstrip() for line in lines[-self._kept_lines :])
             self.last_words.extend((moment, text) for text in texts)
-        speaker = self.node if self.number is None else f"{self.node} {self.label}"
-        prefix = f"[{speaker}] ".encode()
-        return prefix.join([b"", *lines])
+        return self._prefix.join([b"", *lines])

@@ -20,6 +20,7 @@ from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.job import Recording
 from ringdoctor.model.snapshot import LONGEST_TIMEOUT
+from ringdoctor.options.declare import require_pattern
 from ringdoctor.options.job import LINK_TIMEOUT, LINK_TIMEOUTS
 
 SCHEMA = 1
@@ -41,6 +42,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
     link_timeout: float = LINK_TIMEOUT
     stall_timeout: float | None = None
     kill_on_stall: bool = False
+    progress: str | None = None
     status: int | None = None
     """The job's exit status, once it is known."""
     failed: bool = False
@@ -72,6 +74,7 @@ def _checked(record: RunRecord) -> RunRecord:
         raise ValueError(f"{record.link_timeout} is not a link timeout")
     if record.status is not None and not 0 <= record.status < 256:
         raise ValueError(f"{record.status} is not an exit status")
+    require_pattern("its --progress", record.progress or "")
     if record.detached and record.status is None:
         _require_a_way(way, [place.node for place in record.places])
     return record

@@ -101,6 +101,7 @@ def _options(cluster: ClusterOptions, job: JobSpec | None) -> Sequence[str]:
             "nproc-per-node": job.nproc_per_node,
             "stall-timeout": job.stall_timeout and f"{job.stall_timeout:g}",
             "kill-on-stall": job.kill_on_stall or None,
+            "progress": job.options["progress"],
             "exec": job.exec or None,
         }
     words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in values.items() if value]

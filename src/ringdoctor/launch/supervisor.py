@@ -4,6 +4,7 @@ import binascii
 import enum
 import json
 import os
+import re
 import signal
 import time
 import zlib
@@ -97,13 +98,14 @@ class Supervisor:
             numbers = [None] if record.exec and len(place.ranks) > 1 else place.ranks
             for local, number in enumerate(numbers):
                 label = "exec" if number is None else f"rank{number}"
-                self.ranks[node, local] = JobRank(node, number, label, home)
+                self.ranks[node, local] = JobRank(node, number, label, home, may_launch=record.exec)
         self.lost: dict[str, str] = {}
         self.full_disks: dict[str, dict[str, Any]] = {}
         """By node, the keeper's latest word that it cannot store the output."""
         self.collected: set[tuple[str, str]] = set()
         self.heard = time.monotonic()
-        """When a rank last showed life."""
+        """When a rank last printed a sign of progress."""
+        self._progress = re.compile(record.progress) if record.progress else None
         self.cause_may_follow: Callable[[], bool] = lambda: False
         """Asked after a failure: whether the errors so far are only echoes of one yet to be printed."""
         self._errors_read_at = 0.0
@@ -271,7 +273,7 @@ class Supervisor:
             if lines:
                 self.folder.write(self.folder.path / OUTPUT, lines)
                 self.console.lines(lines, from_stderr=from_stderr)
-            if rank.shows_life(lines, from_stderr):
+            if rank.shows_progress(lines, from_stderr, self._progress):
                 self.heard = time.monotonic()
 
     def _on_event(self, rank: JobRank, event: Mapping[str, Any], moment: float) -> None:

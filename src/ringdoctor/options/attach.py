@@ -1,13 +1,11 @@
 """The options of `attach`."""
 
 import os
-import re
 from typing import Annotated, TypedDict
 
-from ringdoctor.model.errors import InputError
 from ringdoctor.model.snapshot import DEFAULT_TIMEOUT
 from ringdoctor.options.check import require_timeout
-from ringdoctor.options.declare import Option, between, declarations
+from ringdoctor.options.declare import Option, between, declarations, require_pattern
 from ringdoctor.options.launchers import AllocationOptions, LauncherOptions, PeerOptions, TargetOptions
 from ringdoctor.options.report import IgnoreOptions
 
@@ -21,20 +19,13 @@ NOT_FOR_A_RUNNING_JOB = (
 NODE_FLAGS = [name for name in declarations(TargetOptions) if name not in NOT_FOR_A_RUNNING_JOB]
 
 
-def _require_pattern(spelling: str, pattern: str) -> None:
-    try:
-        re.compile(pattern)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise InputError(f"{spelling} {pattern!r} is not a regular expression: {error}") from None
-
-
 class LookOptions(TypedDict, total=False):
     """Says which job to examine, and for how long."""
 
     match: Annotated[
         str | None,
         Option(
-            "Choose among jobs, by command line, rendezvous or SLURM id.", "REGEX", check=_require_pattern
+            "Choose among jobs, by command line, rendezvous or SLURM id.", "REGEX", check=require_pattern
         ),
     ]
     seconds: Annotated[

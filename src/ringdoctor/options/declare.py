@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+import re
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -165,6 +166,13 @@ def above_zero(spelling: str, value: float) -> None:
 def not_negative(spelling: str, value: float) -> None:
     if not (math.isfinite(value) and value >= 0):
         raise InputError(f"{spelling} must be 0 or more, not {value}")
+
+
+def require_pattern(spelling: str, pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise InputError(f"{spelling} {pattern!r} is not a regular expression: {error}") from None
 
 
 def _is_of(kind: Any, value: object) -> bool:

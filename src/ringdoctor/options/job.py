@@ -6,11 +6,13 @@ from typing import Annotated, TypedDict
 
 from ringdoctor.model.errors import InputError
 from ringdoctor.options.check import ClusterOptions
-from ringdoctor.options.declare import Option, above_zero, between, not_negative
+from ringdoctor.options.declare import Option, above_zero, between, not_negative, require_pattern
 from ringdoctor.options.launchers import MOST_HOSTS
 from ringdoctor.options.report import GateOptions, IgnoreOptions
 
 MOST_RANKS_PER_NODE = 256
+USUAL_STALL_TIMEOUT = 300.0
+"""Half of the ten minutes after which torch ends an NCCL job that waits."""
 LINK_TIMEOUT = 120.0
 LINK_TIMEOUTS = (5, 86400)
 
@@ -29,17 +31,21 @@ def _require_duration(spelling: str, seconds: float) -> None:
 
 
 class StallOptions(TypedDict, total=False):
-    """Says what to do about a job that goes silent."""
+    """Says what to do about a job that makes no progress."""
 
     stall_timeout: Annotated[
         float | None,
         Option(
-            "After this long without output, report which rank the others wait for.",
+            "After this long without progress, report which rank the others wait for. Default: 300.",
             "SECONDS",
             check=_require_duration,
         ),
     ]
     kill_on_stall: Annotated[bool, Option("End the job after the report of a stall.")]
+    progress: Annotated[
+        str | None,
+        Option("Of the job's output, only matching lines are progress.", "REGEX", check=require_pattern),
+    ]
 
 
 class JobOptions(StallOptions, GateOptions, total=False):

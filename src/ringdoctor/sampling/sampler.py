@@ -49,6 +49,9 @@ class Sampler:
         """
         py_spy.deliver(self._session, self.selections.keys() - self._has_py_spy, self._wait)
         self._has_py_spy.update(self.selections)
+        self._ras_nodes = [
+            node for node in {**dict.fromkeys(self._ras_nodes), **self.selections} if node in self.selections
+        ]
         asking = next((node for node in self._ras_nodes if node not in self._session.lost), None)
         each: dict[str, Observe] = {
             node: {

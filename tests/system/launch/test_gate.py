@@ -95,6 +95,7 @@ def test_require_rdma_stops_a_job_that_would_use_tcp(pair, run):
         (["--nproc-per-node", "0", "job.py"], "from 1 to 256"),
         (["--nproc-per-node", "many", "job.py"], "neither a number"),
         (["--stall-timeout", "nan", "job.py"], "above 0"),
+        (["--progress", "step (", "job.py"], "not a regular expression"),
         (["--kill-on-stall", "job.py"], "needs --stall-timeout"),
         (["--run-dir", ".", "job.py"], "is not empty"),
         (["--run-dir", "job.py/logs", "job.py"], "cannot make the run folder"),

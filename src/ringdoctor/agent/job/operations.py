@@ -69,34 +69,10 @@ class End(InSpool):
     grace: float
 
 
-class Examine(InSpool):
-    """Asks for the state, stacks and dumps of a silent job's ranks."""
+class CollectDumps(InSpool):
+    """Asks for the Flight Recorder dumps of a job's ranks, in this folder of its files."""
 
     folder: str
-    ras: str | None
-
-
-class Inspect(TypedDict):
-    """Asks about any of the user's processes, whoever started them. `ras` is RAS's host and port."""
-
-    pids: list[int]
-    ras: str | None
-
-
-class InspectedProcess(TypedDict):
-    """Holds what the kernel and py-spy say of a process. `state` is empty for one that is gone."""
-
-    state: str
-    waits_in: str
-    stack: list[list[Any]]
-    why_no_stack: str | None
-
-
-class Inspected(TypedDict):
-    """Holds the processes, by pid or for a launched job by local rank, and RAS's answer if it gave one."""
-
-    processes: dict[str, InspectedProcess]
-    ras: str | None
 
 
 class Discover(TypedDict):
@@ -192,8 +168,7 @@ TELL = Operation[Tell, bool]("job.tell", "job.control:tell")
 READ = Operation[Read, Journal]("job.read", "job.control:read", verbatim=True)
 REMOVE = Operation[InSpool, None]("job.remove", "job.control:remove")
 END = Operation[End, List[int]]("job_remains.end", "job.remains:end")
-EXAMINE = Operation[Examine, Inspected]("job_stall.examine", "job.inspect:examine")
-INSPECT = Operation[Inspect, Inspected]("job.inspect", "job.inspect:processes")
+COLLECT_DUMPS = Operation[CollectDumps, None]("job.collect_dumps", "job.stall_dumps:collect")
 DISCOVER = Operation[Discover, Discovered]("job.discover", "job.observe.discovery:discover")
 OBSERVE = Operation[Observe, Observed]("job.observe", "job.observe.sample:observe")
 OFFER_PY_SPY = Operation[Offer, Offered]("job.offer_py_spy", "job.observe.stacks:offer")

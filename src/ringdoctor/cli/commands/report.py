@@ -14,17 +14,12 @@ from ringdoctor.cli.output import Output, report_options
 def command(snapshot: str, compare: str | None, output: Output) -> int:
     """Judge and render a saved check or job, offline.
 
-    SNAPSHOT is what `check --save` or `bench --save` wrote, the folder of a run that stalled or failed, or a
-    file of samples from one.
+    SNAPSHOT is what `check`, `bench` or `attach` wrote with --save, the folder of a run that stalled or
+    failed, or a file of samples from one.
     """
     from ringdoctor.api.bench import load_comparison
     from ringdoctor.api.check import load_report
-    from ringdoctor.model import recordings
 
     if compare is not None:
         return output.show(load_comparison(snapshot, compare))
-    if samples := recordings.find(snapshot):
-        from ringdoctor.api.replay import replay
-
-        return output.show(replay(samples))
     return output.show(load_report(snapshot))

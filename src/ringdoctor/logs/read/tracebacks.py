@@ -28,12 +28,23 @@ def is_about_communication(lines: list[str]) -> bool:
 
 
 def read_errors(lines: Sequence[tuple[float, str]]) -> list[ErrorChain]:
-    """Return the exceptions in these timed lines, grouped where one was raised while handling another."""
+    """Return the exceptions in these timed lines, grouped where one was raised while handling another.
+
+    Under a launcher several ranks may print theirs at once, so each rank's lines are read apart.
+    """
+    by_rank: dict[int | None, list[tuple[float, str]]] = {}
+    for moment, raw in lines:
+        text, rank = _without_prefix(printable(raw))
+        by_rank.setdefault(rank, []).append((moment, text))
+    chains = [chain for number, own in by_rank.items() for chain in _errors_of(number, own)]
+    return sorted(chains, key=lambda chain: chain[-1].moment)
+
+
+def _errors_of(rank: int | None, lines: list[tuple[float, str]]) -> list[ErrorChain]:
     chains: list[ErrorChain] = []
     in_traceback = from_the_top = False
     where = introduction = ""
-    for position, (moment, raw) in enumerate(lines):
-        text, rank = _without_prefix(printable(raw))
+    for position, (moment, text) in enumerate(lines):
         if frame := _FRAME.match(text):
             in_traceback, outermost = True, not where
             if outermost:

@@ -66,6 +66,11 @@ def stuck(job: Timeline, tracks: list[Track], fix: str) -> Finding:
     """Blame these ranks, with the first one's line and what it waits for."""
     first = tracks[0]
     finding = _waiting_for(tracks, f"is {doing.describe(first, job)}", fix)
+    split = flight_recorder.first_split(job.latest.dumps)
+    if split and first.rank.number in split.odd:
+        (recorded,) = flight_recorder.analyse(job.latest.dumps)
+        finding.summary += f" {recorded.summary}"
+        finding.evidence += recorded.evidence
     if first.rank.native is not None and not wait_kind(first.rank):
         native = job.latest.stacks[first.rank.native][:_NATIVE_FRAMES]
         finding.evidence += [Evidence(f"native: {position_of(frame)}") for frame in native]

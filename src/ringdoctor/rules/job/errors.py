@@ -5,15 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ringdoctor.messages.rank_output import is_launcher_summary
 from ringdoctor.model.job import ErrorChain, JobSample, RaisedError, RankSample
 from ringdoctor.rules.job.first_failure import Suspect
 
 _RECENT_SECONDS = 60
 _MANY_LINES = 30
-_LAUNCHER_SUMMARIES = (
-    "torch.distributed.elastic.multiprocessing.errors.ChildFailedError",
-    "subprocess.CalledProcess",
-)
 _NEVER_ECHOES = (-signal.SIGKILL, -signal.SIGSEGV, -signal.SIGBUS)
 
 
@@ -62,16 +59,19 @@ def fatal_error(rank: RankSample) -> RaisedError | None:
 
 
 def _deciding_chain(rank: RankSample) -> ErrorChain | None:
-    chains = [chain for chain in rank.errors if not chain[-1].text.startswith(_LAUNCHER_SUMMARIES)]
+    chains = [chain for chain in rank.errors if not is_launcher_summary(chain[-1].text)]
     if not chains:
         return None
-    if rank.number is not None:
+    if rank.number is not None and all(chain[-1].rank in (None, rank.number) for chain in chains):
         return chains[-1]
     # Under --exec several ranks share the stream, and the first error of their own counts.
     return next((chain for chain in chains if not chain[0].echo), chains[-1])
 
 
 def _survived(rank: RankSample, error: RaisedError) -> bool:
+    ended_much_later = rank.ended - error.moment > _RECENT_SECONDS
+    if error.rank is not None and error.from_the_top and not ended_much_later:
+        return False  # torch marks only an uncaught one. What follows is its launcher's, or another rank's
     went_on = rank.last_stdout > error.moment + 1 or error.lines_after >= _MANY_LINES
     if not rank.failed:
         return went_on or not error.from_the_top
@@ -80,7 +80,6 @@ def _survived(rank: RankSample, error: RaisedError) -> bool:
     said_more = rank.last_stdout > error.moment or error.lines_after >= 2
     if said_more and rank.exit_status == 128 + signal.SIGKILL:
         return True
-    ended_much_later = rank.ended - error.moment > _RECENT_SECONDS
     if rank.status is not None and rank.status < 0:
         return ended_much_later or went_on
     return ended_much_later and (went_on or rank.status != 1)

@@ -1,19 +1,16 @@
 """Why a job failed: the first rank to fail for a reason of its own, and what its logs add."""
 
-import re
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from ringdoctor.messages.rank_output import reaches_every_waiting_rank
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.job import JobSample, RankSample
 from ringdoctor.model.names import count, fold
 from ringdoctor.rules.job.errors import RankFailure, fatal_error, suspects_in, was_stopped
 from ringdoctor.rules.job.findings import left_early, named, nodes_of, rank_failed, unreachable
 from ringdoctor.rules.job.first_failure import ECHO_SECONDS, Suspect, in_order, own_failures
-
-_WAITED = re.compile(r"gloo|timed out|timeout", re.IGNORECASE)
-"""Echoes that every rank in the same collective has too. After another NCCL error, its peers just hang."""
 
 
 class JobLogs(Protocol):
@@ -110,7 +107,7 @@ def _among_echoes(sample: JobSample, suspects: list[Suspect[RankFailure]], logs:
 def _absent(sample: JobSample, suspects: list[Suspect[RankFailure]]) -> list[RankSample]:
     """Find the few ranks that had the time to fail like the others and did not, so were in no collective."""
     failures = [suspect.subject for suspect in suspects]
-    if not any(error and _WAITED.search(error.text) for _, error in failures):
+    if not any(error and reaches_every_waiting_rank(error.text) for _, error in failures):
         return []
     failed = {rank.name for rank, _ in failures}
     quiet = [rank for rank in sample.ranks if rank.name not in failed and not rank.lost_contact]

@@ -14,7 +14,7 @@ _CRASHES = (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGILL, -signal.SIGFPE)
 def rank_failed(rank: RankSample, error: RaisedError | None) -> Finding:
     """Blame a rank for the job's failure, by its exception or else by the way it ended."""
     name = rank.name
-    if rank.number is None and error and error.rank is not None:
+    if error and error.rank is not None:
         name = f"rank {error.rank} on {rank.node}"
     if not name.startswith("torchrun"):
         name = sentence(name)

@@ -7,7 +7,7 @@ from ringdoctor.model.findings import Finding, NotChecked, Report
 from ringdoctor.model.job import JobSample
 from ringdoctor.rules.job import doing, overview, running
 from ringdoctor.rules.job.places import Activity
-from ringdoctor.rules.job.timeline import Timeline
+from ringdoctor.rules.job.timeline import Timeline, Track
 
 
 def judge(samples: Sequence[JobSample]) -> Report | None:
@@ -20,13 +20,37 @@ def judge(samples: Sequence[JobSample]) -> Report | None:
     if found.state in ("moving", "slowed") or _imports_get_on(job):
         return None
     if found.finding is None:
-        if any(track.steps or (doing.ordinary_work(track) and doing.is_busy(track)) for track in job.running):
+        is_loading = found.state == "starting" and any(track.working for track in job.launchers)
+        if is_loading or any(map(_gets_on, job.running)):
             return None
         found = running.Answer(found.state, _undetermined())
     report = running.report_of(job, found)
     report.findings[0].evidence[:0] = overview.positions(job)
     report.not_checked += _unlisted_gaps(job.latest, report.not_checked)
     return report
+
+
+def stands_still(samples: Sequence[JobSample]) -> bool:
+    """Say whether ranks wait for others, and counters prove that no collective ended between the samples."""
+    job = Timeline(samples)
+    if any(track.steps for track in job.running):
+        return False
+    held = [track for track in job.running if track.held]
+    if job.uses_nccl:
+        is_counted = any(track.rank.collectives is not None for track in held)
+        return bool(held) and (is_counted or all(sample.ras and sample.ras.mismatches for sample in samples))
+    return bool(held) and all(map(_heard_nothing, held))
+
+
+def _gets_on(track: Track) -> bool:
+    return bool(track.steps) or (doing.ordinary_work(track) is not None and doing.is_busy(track))
+
+
+def _heard_nothing(track: Track) -> bool:
+    """Say whether no data came from other ranks, or where that is not known whether it never woke."""
+    if track.received is not None:
+        return track.received == 0
+    return track.rank.wakeups is not None and track.rank.wakeups == track.seen[0].wakeups
 
 
 def _imports_get_on(job: Timeline) -> bool:

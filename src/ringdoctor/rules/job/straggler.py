@@ -46,7 +46,7 @@ def compare(job: Timeline) -> Pace:
         return Pace()
     if len(tracks) < 2:
         return Pace(gap=NotChecked(_WHAT, f"it takes {_FEWEST_LOOKS} looks at each rank. Raise --seconds"))
-    if any(map(in_pipeline, {place for track in tracks for place in track.looks})):
+    if any(map(in_pipeline, {place for track in tracks for place in track.visits})):
         return Pace(gap=NotChecked(_WHAT, "the ranks are stages of a pipeline, which differ by design"))
     shares = {track: waiting_share(track, job) for track in tracks}
     usual = median_high(shares.values())

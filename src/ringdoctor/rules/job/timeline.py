@@ -1,5 +1,6 @@
 """What each process did over a series of samples: whether it worked, waited or got on."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -72,6 +73,8 @@ class Track:
     """Every stack that was taken of it, oldest first."""
     steps: int = 0
     """How many times, at least, it was seen to get past a collective."""
+    received: int | None = None
+    """The bytes that came from other ranks over TCP meanwhile."""
     waiting: list[bool] = field(default_factory=list)
     """For each look, or without stacks for each sample, whether it waited for other ranks."""
 
@@ -86,7 +89,12 @@ class Track:
     @cached_property
     def place(self) -> Place | None:
         """Where it was most often."""
-        return Counter(reversed(self.looks)).most_common(1)[0][0] if self.looks else None
+        return max(self.visits, key=self.visits.__getitem__, default=None)
+
+    @cached_property
+    def visits(self) -> Counter[Place]:
+        """How many looks found it at each place, the most recent first."""
+        return Counter(reversed(self.looks))
 
     @property
     def activity(self) -> Activity | None:
@@ -158,7 +166,7 @@ class Timeline:
                 if track := tracks.get((rank.node, rank.number, rank.pid)):
                     track.seen.append(rank)
                     track.times.append(sample.time)
-                    track.looks += [places[index] for index in rank.burst]
+                    track.looks += map(places.__getitem__, rank.burst)
                     if rank.stack is not None:
                         track.looks.append(places[rank.stack])
         return list(tracks.values())
@@ -169,7 +177,7 @@ class Timeline:
         behind = [set(self.behind_by_ras(sample)) for sample in self.samples] if blind else []
         for track in self.running:
             if track.looks:
-                track.waiting = [place in waits for place in track.looks]
+                track.waiting = list(map(waits.__contains__, track.looks))
             elif self.uses_nccl:
                 track.waiting = [bool(late) and track not in late for late in behind]
             else:
@@ -236,6 +244,8 @@ class Timeline:
             }
             for rank in track.seen
         ]
+        if received[-1]:
+            track.received = sum(total - received[0].get(key, 0) for key, total in received[-1].items())
         return sum(
             any(total - before.get(key, total) > floor * (end - start) for key, total in after.items())
             for (before, after), (start, end) in zip(pairwise(received), pairwise(track.times), strict=True)
@@ -248,14 +258,14 @@ class Timeline:
         if passages := _changes(track.waiting) // 2:
             # A rank that evaluates alone also waits for its GPU again and again.
             communicates = any(
-                place.activity in (Activity.COLLECTIVE, Activity.TRANSFER) for place in track.looks
+                place.activity in (Activity.COLLECTIVE, Activity.TRANSFER) for place in track.visits
             )
             is_counted = track.rank.collectives is not None
             return passages if communicates or not is_counted else 0
         # Gloo sleeps until a collective ends, so a thread that wakes often is in a new one at each look.
         in_gloo = not self.uses_nccl and all(track.waiting) and wait_kind(track.rank) in ("", "futex")
         wakeups = _rise(rank.wakeups for rank in track.seen) or 0
-        return int(in_gloo and wakeups > _FEW_WAKEUPS * len(track.seen) + 2 * len(track.looks))
+        return int(in_gloo and wakeups > _FEW_WAKEUPS * len(track.seen))
 
 
 def _launched(sample: JobSample) -> list[int]:
@@ -264,7 +274,7 @@ def _launched(sample: JobSample) -> list[int]:
 
 
 def _changes(values: Sequence[object]) -> int:
-    return sum(before != after for before, after in pairwise(values))
+    return sum(map(operator.ne, values, values[1:]))
 
 
 def ranks_of(tracks: Iterable[Track]) -> list[RankSample]:

@@ -60,6 +60,10 @@ def find(roots: list[int] | None) -> list[Found]:
             if not (process.is_ours or process.is_helper or process.launcher):
                 process.look_closer()
     ranks = list({rank.pid: rank for top in tops for rank in _ranks_from(top, None)}.values())
+    if roots is not None:  # `run` started them as ranks, whatever they have loaded
+        ranks += [
+            top for top in tops if not any(one in ranks or one.launcher for one in (top, *top.descendants()))
+        ]
     launchers = [one for top in tops for one in (top, *top.descendants()) if _holds_a_rendezvous(one)]
     found = [Found(launcher, _of_launcher(launcher, ranks)) for launcher in launchers]
     above = {child.pid: one.member for one in found for child in one.process.descendants()}

@@ -17,6 +17,10 @@ _GLANCES = 4
 _SHORTEST_PAUSE = 2.0
 
 
+def _hangs(report: Report) -> bool:
+    return bool(report.errors) or report.state == "waiting"
+
+
 class StallDetector:
     """Examines a job that has printed no progress, or ended no collective, for its stall timeout.
 
@@ -60,7 +64,7 @@ class StallDetector:
             job.console.say(f"{sign}. Looking at the ranks")
         report = self._examiner.diagnose(self._next_name, lambda: job.heard != heard)
         self._examined = time.monotonic()
-        if report and (self._was_asked or report.errors or report.state == "waiting"):
+        if report and (self._was_asked or _hangs(report)):
             self._reported_silence = heard
             self._report(report, None if self._was_asked else sign)
         elif self._was_asked and job.running and job.state is State.RUNNING:
@@ -70,9 +74,13 @@ class StallDetector:
         """Look behind the output, which a heartbeat keeps up while the ranks hang."""
         since = self._examiner.standing_since()
         self._glanced = time.monotonic()
-        if since is None or since == self._reported_standstill or self._glanced < since + self._limit:
+        if since is None or since == self._reported_standstill:
             return
-        if report := self._examiner.diagnose(self._next_name, lambda: False):
+        if self._glanced < max(since, self._examined) + self._limit:
+            return
+        report = self._examiner.diagnose(self._next_name, lambda: False)
+        self._examined = time.monotonic()
+        if report and _hangs(report):
             self._reported_standstill, self._reported_silence = since, self._job.heard
             self._report(
                 report, f"the job prints, but no collective has ended for {self._glanced - since:.0f} s"

@@ -24,9 +24,7 @@ class LookOptions(TypedDict, total=False):
 
     match: Annotated[
         str | None,
-        Option(
-            "Choose among jobs, by command line, rendezvous or SLURM id.", "REGEX", check=require_pattern
-        ),
+        Option("Choose among jobs, by command line, rendezvous or SLURM id.", "REGEX", check=require_pattern),
     ]
     seconds: Annotated[
         float | None,

@@ -12,7 +12,7 @@ from tests.support.needs import need_module
 
 # The last rank does what the first argument says, in place of an all-reduce. A thread prints throughout.
 JOB = """
-import sys, threading, time, torch, torch.distributed as dist
+import os, sys, threading, time, torch, torch.distributed as dist
 def beat():
     while "quiet" not in sys.argv:
         print("alive", flush=True); time.sleep(0.3)
@@ -26,6 +26,7 @@ if is_last and sys.argv[1] == "sleep":
     time.sleep(600)
 for step in range(150):
     dist.all_reduce(values); time.sleep(0.1)
+os._exit(0)  # on a busy machine, unloading torch outlasts a short stall timeout
 """
 # As DeepSpeed's does, it gives its ranks one stream, looks each second, and kills them all when one fails.
 LAUNCHER = """

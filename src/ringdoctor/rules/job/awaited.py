@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ringdoctor.causes.advice import running_job
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import fold, rank_list, sentence
-from ringdoctor.rules.job import doing, flight_recorder
+from ringdoctor.rules.job import doing, flight_recorder, ras
 from ringdoctor.rules.job.errors import fatal_error
 from ringdoctor.rules.job.findings import left_early, named, nodes_of, rank_failed, unreachable
 from ringdoctor.rules.job.first_failure import Suspect, first_failure
@@ -28,8 +28,9 @@ def out_of_action(job: Timeline) -> Iterator[Finding]:
         where = f", at {frozen[0].place.position}" if frozen[0].place else ""
         how = running_job.resume(frozen[0].rank.node, frozen[0].rank.pid)
         yield _waiting_for(frozen, f"was stopped by a signal such as SIGSTOP{where}", how)
-    if job.latest.unanswered:
-        yield unreachable(dict.fromkeys(job.latest.unanswered, "no answer"), "has stopped answering")
+    lost = job.latest.lost if any(track.held for track in job.running) else {}
+    if silent := dict.fromkeys(job.latest.unanswered, "no answer") | lost:
+        yield unreachable(silent, "has stopped answering")
 
 
 def dead(job: Timeline) -> Iterator[Finding]:
@@ -47,7 +48,17 @@ def dead(job: Timeline) -> Iterator[Finding]:
 def outside(job: Timeline) -> list[Track]:
     """Return the ranks that the others wait for, by the best source that tells."""
     standing = [track for track in job.running if not track.steps]
+    if called_differently(job):
+        return []
     return _by_stacks(standing) or _by_counts(job, standing) or _by_majority(standing) or _by_kernel(standing)
+
+
+def called_differently(job: Timeline) -> bool:
+    """Say whether dumps or RAS show different calls. Then it does not matter where each rank waits."""
+    split = flight_recorder.first_split(job.latest.dumps)
+    if split:
+        return split.differ
+    return job.latest.ras is not None and ras.called_differently(job.latest.ras)
 
 
 def is_serving(track: Track, job: Timeline) -> bool:
@@ -71,7 +82,7 @@ def stuck(job: Timeline, tracks: list[Track], fix: str) -> Finding:
         (recorded,) = flight_recorder.analyse(job.latest.dumps)
         finding.summary += f" {recorded.summary}"
         finding.evidence += recorded.evidence
-    if first.rank.native is not None and not wait_kind(first.rank):
+    if first.rank.native is not None and wait_kind(first.rank) in ("", "futex"):
         native = job.latest.stacks[first.rank.native][:_NATIVE_FRAMES]
         finding.evidence += [Evidence(f"native: {position_of(frame)}") for frame in native]
     finding.evidence += circumstances(job, first)
@@ -105,8 +116,6 @@ def _by_stacks(standing: list[Track]) -> list[Track]:
 
 def _by_counts(job: Timeline, standing: list[Track]) -> list[Track]:
     split = flight_recorder.first_split(job.latest.dumps)
-    if split and split.differ:
-        return []
     if split and not split.silent:
         numbers = set(split.odd)
         late = {track for track in standing if track.rank.number in numbers}

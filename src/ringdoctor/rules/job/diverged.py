@@ -19,7 +19,7 @@ def different_collectives(job: Timeline) -> Iterator[Finding]:
     hosts |= {number: node for node, numbers in sample.placement.items() for number in numbers}
     yield from flight_recorder.analyse(sample.dumps, hosts)
     by_stacks = list(_by_stacks(job))
-    if sample.ras and (sample.ras.incomplete or not by_stacks):
+    if sample.ras and not by_stacks:
         for finding in ras.analyse(sample.ras, sample.addresses):
             yield _with_line(finding, job)
     yield from by_stacks

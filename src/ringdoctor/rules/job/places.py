@@ -41,6 +41,8 @@ _COMMUNICATING = re.compile(
     r"/torch/distributed/(?!checkpoint/)|/torch/nn/parallel/distributed\.py|/deepspeed/comm/|/pynccl"
     r"|/horovod/torch/mpi_ops"
 )
+_BOOKKEEPING = re.compile(r"<module>|_?(get|is)_")
+"""Functions of torch.distributed that wait for no one."""
 _TRANSFER = re.compile(
     r"/torch/distributed/(pipelining/|distributed_c10d\.py (i?send|i?recv|batch_isend))|p2p_communication\.py"
     r"|/pipe/p2p\.py"
@@ -118,7 +120,7 @@ def _activity(stack: Stack) -> Activity:
     text = "\n".join(lines)
     if _RENDEZVOUS.search(text) and not _ANYWHERE[Activity.IMPORT].search(lines[0]):
         return Activity.RENDEZVOUS
-    if _COMMUNICATING.search(lines[0]) and stack[0].function != "<module>":
+    if _COMMUNICATING.search(lines[0]) and not _BOOKKEEPING.match(stack[0].function):
         return Activity.TRANSFER if _TRANSFER.search(text) else Activity.COLLECTIVE
     if stack[0].function == "_engine_run_backward":
         return Activity.BACKWARD

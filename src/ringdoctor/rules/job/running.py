@@ -9,23 +9,24 @@ from msgspec.structs import replace
 from ringdoctor.causes.advice import running_job
 from ringdoctor.model.findings import Claim, Finding, JobState, JobSummary, NotChecked, Report, judged
 from ringdoctor.model.job import JobSample
-from ringdoctor.model.names import count, fold, rank_list, sentence
-from ringdoctor.rules.job import awaited, doing, flight_recorder, overview, starting, straggler
+from ringdoctor.model.names import count, fold, group, rank_list, sentence
+from ringdoctor.rules.job import awaited, doing, overview, starting, straggler
 from ringdoctor.rules.job.diverged import different_collectives
 from ringdoctor.rules.job.findings import named
 from ringdoctor.rules.job.places import Activity
 from ringdoctor.rules.job.silent_paths import silent_paths
 from ringdoctor.rules.job.timeline import Timeline, Track, ranks_of
 
-_CLAIM = "the job moves, and no rank holds it up"
+_CLAIM = "the job's progress"
 _WHY_NOT = {
     "starting": "The job is still starting.",
     "slowed": "The job moves at the pace of its slowest rank.",
+    "stuck": "The job stands still.",
     "idle": "The job is idle.",
     "unclear": "The job was not seen to move evenly.",
 }
 _PATIENCE_SECONDS = 60
-"""How long a checkpoint or a compile may show no sign of work."""
+"""How long a checkpoint or a compile may show no sign of work, and other work stay on one line."""
 
 
 @dataclass
@@ -62,6 +63,7 @@ def report_of(job: Timeline, found: Answer) -> Report:
     why_not = None if found.state == "moving" else _WHY_NOT.get(found.state, "The job was not seen to move.")
     report = Report(
         claims=[Claim(_CLAIM, why_not)],
+        caveats=_caveats(job, found),
         state=found.state,
         findings=findings,
         job=JobSummary(hosts=len(nodes), ranks=job.latest.world_size or len(job.ranks) or None),
@@ -106,9 +108,17 @@ def gaps(job: Timeline) -> list[NotChecked]:
         found.append(NotChecked(source + where, why))
     if job.ranks and (absent := starting.absent_ranks(job)):
         found.append(NotChecked(rank_list(absent), "no such process was found on these nodes"))
-    if sample.unanswered:
-        found.append(NotChecked(fold(sample.unanswered), "no answer"))
+    reasons = dict.fromkeys(sample.unanswered, "no answer") | sample.lost
+    found += [NotChecked(fold(names), why) for why, names in group(reasons, reasons.__getitem__).items()]
     return list(dict.fromkeys(found))
+
+
+def _caveats(job: Timeline, found: Answer) -> list[str]:
+    if found.state != "moving":
+        return []
+    if starting.absent_ranks(job):
+        return [f"Only {len(job.ranks):,} of {job.latest.world_size:,} ranks were seen."]
+    return ["The ranks' paces were not compared."] if found.gaps else []
 
 
 def _moves(job: Timeline) -> bool:
@@ -141,8 +151,9 @@ def _about_the_late(job: Timeline, late: list[Track], overdue: bool) -> Answer:
 def _is_excused(track: Track, overdue: bool) -> bool:
     if doing.ordinary_work(track):
         is_brief = not overdue and track.seconds < _PATIENCE_SECONDS and track.activity is not Activity.IMPORT
-        return is_brief or doing.is_busy(track) or len(set(track.looks)) > 1
-    return doing.is_busy(track) and not overdue
+        return is_brief or doing.is_busy(track) or len(track.visits) > 1
+    spins = len(track.visits) == 1 and track.seconds >= _PATIENCE_SECONDS
+    return doing.is_busy(track) and not overdue and not spins
 
 
 def _cause_in_the_network(job: Timeline) -> Answer | None:
@@ -152,8 +163,7 @@ def _cause_in_the_network(job: Timeline) -> Answer | None:
 
 def _all_inside(job: Timeline) -> Answer | None:
     """Ranks behind a dead link also fall out of step, so only different calls rank above a silent path."""
-    split = flight_recorder.first_split(job.latest.dumps)
-    if not (split and split.differ) and (found := _cause_in_the_network(job)):
+    if not awaited.called_differently(job) and (found := _cause_in_the_network(job)):
         return found
     if any(track.steps for track in job.running):
         return None

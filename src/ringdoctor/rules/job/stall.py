@@ -33,7 +33,8 @@ def judge(samples: Sequence[JobSample]) -> Report | None:
 def stands_still(samples: Sequence[JobSample]) -> bool:
     """Say whether ranks wait for others, and counters prove that no collective ended between the samples."""
     job = Timeline(samples)
-    if any(track.steps for track in job.running):
+    works_alone = any(track.working and len(track.visits) > 1 and not track.held for track in job.running)
+    if works_alone or any(map(_gets_on, job.running)):
         return False
     held = [track for track in job.running if track.held]
     if job.uses_nccl:
@@ -43,7 +44,9 @@ def stands_still(samples: Sequence[JobSample]) -> bool:
 
 
 def _gets_on(track: Track) -> bool:
-    return bool(track.steps) or (doing.ordinary_work(track) is not None and doing.is_busy(track))
+    is_ending = bool(track.seen[0].connections) and not track.rank.connections
+    does_ordinary_work = doing.ordinary_work(track) is not None and doing.is_busy(track)
+    return bool(track.steps) or is_ending or does_ordinary_work
 
 
 def _heard_nothing(track: Track) -> bool:
@@ -55,7 +58,7 @@ def _heard_nothing(track: Track) -> bool:
 
 def _imports_get_on(job: Timeline) -> bool:
     return any(
-        len(set(track.looks)) > 1 and any(place.activity is Activity.IMPORT for place in track.looks)
+        len(track.visits) > 1 and any(place.activity is Activity.IMPORT for place in track.looks)
         for track in job.running
     )
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from ringdoctor.model.job import JobSample, Process, RankSample, Stack
+from ringdoctor.rules.job import ras
 from ringdoctor.rules.job.places import WAITING, Activity, Place, place_of, waits_natively
 
 _WORKING_CPU = 0.05
@@ -110,8 +111,8 @@ class Track:
 
     @property
     def held(self) -> bool:
-        """Whether it waited for other ranks throughout."""
-        return not self.steps and bool(self.waiting) and all(self.waiting)
+        """Whether it waited for other ranks throughout. A stack that is read without a pause may be torn."""
+        return not self.steps and bool(self.waiting) and sum(self.waiting) >= 0.9 * len(self.waiting)
 
     def children(self) -> list[list[Process]]:
         """Return the samples of each child that it has at the end."""
@@ -142,14 +143,8 @@ class Timeline:
 
     def behind_by_ras(self, sample: JobSample) -> list[Track]:
         """Return the ranks that have launched fewer of some collective than others, and more of none."""
-        behind: set[tuple[str, int]] = set()
-        ahead: set[tuple[str, int]] = set()
-        for _, tallies in sample.ras.mismatches if sample.ras else []:
-            most = max(tally.launched for tally in tallies)
-            for tally in tallies:
-                side = ahead if tally.launched == most else behind
-                side.update((sample.addresses.get(one.node, one.node), one.pid) for one in tally.members)
-        late = behind - ahead
+        behind = ras.only_behind(sample.ras) if sample.ras else set()
+        late = {(sample.addresses.get(address, address), pid) for address, pid in behind}
         return [track for track in self.running if (track.rank.node, track.rank.pid) in late] if late else []
 
     def _read(self, stack: Stack) -> Place:
@@ -229,7 +224,8 @@ class Timeline:
         """Return the ends of the ranks' connections. The store's carry heartbeats, and are left out."""
         store = self.latest.master.rpartition(":")[2]
         port = int(store) if store.isdecimal() else None
-        connections = (one for rank in self.latest.ranks for one in rank.connections)
+        ranks = [*self.samples[0].ranks, *self.latest.ranks]
+        connections = (one for rank in ranks for one in rank.connections)
         return {(one.address, one.port) for one in connections if port not in (one.port, one.peer_port)}
 
     def _intervals_with_traffic(self, track: Track, ends: set[tuple[str, int]]) -> int:
@@ -254,6 +250,8 @@ class Timeline:
     def _passages(self, track: Track) -> int:
         """Count the waits that a rank was seen to enter and leave."""
         if not track.looks or track.activity in (Activity.RENDEZVOUS, Activity.IMPORT, Activity.COMPILE):
+            return 0
+        if track.received == 0 and not self.uses_nccl:
             return 0
         if passages := _changes(track.waiting) // 2:
             # A rank that evaluates alone also waits for its GPU again and again.

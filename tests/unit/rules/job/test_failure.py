@@ -3,6 +3,7 @@
 import pytest
 
 from ringdoctor.api.replay import FolderLogs
+from ringdoctor.logs.read.tracebacks import read_errors
 from ringdoctor.model.job import RankSample
 from ringdoctor.rules.job.errors import only_echoes
 from ringdoctor.rules.job.failure import judge
@@ -68,6 +69,23 @@ def test_the_first_rank_with_a_reason_of_its_own_is_blamed(tmp_path, ranks, stat
 def test_among_echoes_only_a_rank_that_stayed_away_is_blamed(tmp_path, first, second, cause, nodes):
     (finding,) = replayed(tmp_path, "failure", sample(failed(0, first, 5), second)).findings
     assert (finding.id, finding.nodes) == (cause, nodes)
+
+
+def test_ranks_that_share_a_stream_are_told_apart(tmp_path):
+    """The launcher went on printing, and was stopped before it could give the failure as its status."""
+    start = "Traceback (most recent call last):"
+    lines = [
+        f"[rank3]: {start}",
+        '[rank3]:   File "train.py", line 9, in <module>',
+        f"[rank2]: {start}",
+        '[rank2]:   File "train.py", line 20, in <module>',
+        f"[rank3]: {OWN}",
+        f"[rank2]: {CLOSED}",
+    ]
+    launcher = rank(1, errors=read_errors([(5, line) for line in lines]), last_stdout=7, **STOPPED)
+    (finding,) = replayed(tmp_path, "failure", sample(failed(0, CLOSED, 6), launcher)).findings
+    assert finding.summary == f"Rank 3 on node02 failed first: {OWN}"
+    assert finding.evidence[0].text == "raised at train.py:9"
 
 
 def test_the_cause_is_awaited_only_while_there_are_echoes_alone():

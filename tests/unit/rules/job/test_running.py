@@ -2,6 +2,7 @@
 
 import pytest
 
+import ringdoctor
 from ringdoctor.model.job import (
     Frame,
     GpuUse,
@@ -15,6 +16,7 @@ from ringdoctor.model.job import (
 )
 from ringdoctor.report import render
 from ringdoctor.rules.job import running, stall
+from tests.support.needs import ROOT
 from tests.support.running_jobs import (
     ACCEPTING,
     ALL_REDUCE,
@@ -50,6 +52,16 @@ WORKERS = [
 BEHIND = {
     "ras": RasStatus([("AllReduce", [Tally(5, 2), Tally(4, 1, [RasProcess(1, "10.0.0.2", 101)])])]),
     "addresses": {"10.0.0.2": "node02"},
+}
+
+ODD_PROCESS = [RasProcess(1, "10.0.0.2", 101)]
+CROSSED = BEHIND | {
+    "ras": RasStatus(
+        [
+            ("Broadcast", [Tally(0, 2), Tally(1, 1, ODD_PROCESS)]),
+            ("AllReduce", [Tally(5, 2), Tally(4, 1, ODD_PROCESS)]),
+        ]
+    )
 }
 
 
@@ -114,6 +126,13 @@ FAULTS = {
         "data-loader worker 8",
     ),
     "late by RAS, no stacks": (among(busy(None), still(None, "sleep"), **BEHIND), LATE, "It is asleep"),
+    "in another collective under NCCL": (
+        among(SPINS, busy(at(16), gpus=GPU), **CROSSED),
+        LATE,
+        "rank 1 launched Broadcast where 2 other ranks launched AllReduce. There the ranks are at train.py:16",
+    ),
+    "on one line for minutes": (among(WAITS, busy(at(7)), count=70), LATE, "train.py:7 in <module>, working"),
+    "a lost node": (among(WAITS, None, nodes={}, lost={"node02": "ssh ended"}), "node.unreachable", "node02"),
     "slow": (
         series(stepping(0.75), stepping(0.03, seed=1), stepping(0.75, seed=2), count=5),
         "perf.straggler",
@@ -185,6 +204,29 @@ def test_chance_singles_out_none_of_many_equal_ranks(share):
     assert running.judge(samples).verdict == "healthy"
 
 
+@pytest.mark.parametrize(
+    ("act", "state", "said"),
+    [
+        ("missing", "starting", "actor.py:39 in join, asleep"),
+        ("asleep", "stuck", "actor.py:75 in act_asleep, asleep"),
+        ("read", "stuck", "actor.py:80 in act_read, blocked on the file /home/me/shard"),
+        ("loader", "stuck", "worker 76, which is at /home/me/actor.py:137 in __getitem__"),
+        ("mismatch", "stuck", "actor.py:93 in act_mismatch, inside broadcast"),
+        ("slow", "slowed", "actor.py:71 in act_slow"),
+        ("even", "moving", None),
+        ("pipeline", "moving", None),
+        ("checkpoint", "busy", None),
+        ("serve", "idle", None),
+    ],
+)
+def test_samples_of_real_jobs(act, state, said):
+    """`attach --save` stored these for Gloo on three lab hosts. Only their paths were shortened."""
+    report = ringdoctor.load_report(ROOT / f"tests/data/samples/attach-{act}.samples.json")
+    assert report.state == state
+    assert [finding.nodes for finding in report.findings] == ([["node02"]] if said else [])
+    assert all(said in finding.summary for finding in report.findings)
+
+
 def test_1024_ranks_at_many_places_fit_on_a_screen():
     behaviours = [still(at(n % 31 + 100), "sleep") if n % 9 == 4 else WAITS for n in range(1024)]
     report = running.judge(series(*behaviours, per_node=8))
@@ -211,6 +253,17 @@ def test_missing_sources_are_listed_once_with_their_nodes():
     nodes = {f"node0{n}": NodeSample(missing={"stacks": "refused"} if n > 1 else {}) for n in (1, 2, 3)}
     (gap,) = running.judge(series(WAITS, BLIND, BLIND, nodes=nodes)).not_checked
     assert (gap.what, gap.why) == ("stacks on node[02-03]", "refused")
+
+
+def test_only_counters_show_a_standstill_behind_a_heartbeat():
+    def evaluating(n):
+        return busy(at(n))(n)
+
+    assert stall.stands_still(among(WAITS, still(at(7), "sleep")))
+    assert stall.stands_still(among(SPINS, still(at(7), "sleep"), **BEHIND))
+    assert not stall.stands_still(among(SPINS, SPINS))
+    assert not stall.stands_still(among(WAITS, evaluating))
+    assert not stall.stands_still(series(*[lambda n: WAITS(n) | {"received": n}] * 2))
 
 
 def test_past_its_stall_timeout_work_is_named_unless_it_is_a_checkpoint_or_a_compile():

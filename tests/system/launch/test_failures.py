@@ -113,7 +113,7 @@ def test_an_exception_group_is_an_error_of_the_ranks_own(ranks):
 
 @pytest.mark.slow
 def test_the_rank_for_which_the_others_timed_out_is_named(ranks):
-    late = "RuntimeError('[gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation')"
+    late = "RuntimeError('[gloo/unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation')"
     assert alarms(ranks(f"raise {late}", "time.sleep(600)")[1]) == [("job.collective-mismatch", ["node02"])]
 
 

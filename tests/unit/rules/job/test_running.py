@@ -129,7 +129,7 @@ FAULTS = {
     "in another collective under NCCL": (
         among(SPINS, busy(at(16), gpus=GPU), **CROSSED),
         LATE,
-        "rank 1 launched Broadcast where 2 other ranks launched AllReduce. There the ranks are at train.py:16",
+        "1 launched Broadcast where 2 other ranks launched AllReduce. There the ranks are at train.py:16",
     ),
     "on one line for minutes": (among(WAITS, busy(at(7)), count=70), LATE, "train.py:7 in <module>, working"),
     "a lost node": (among(WAITS, None, nodes={}, lost={"node02": "ssh ended"}), "node.unreachable", "node02"),

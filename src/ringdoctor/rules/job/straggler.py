@@ -23,7 +23,7 @@ _SMALLEST_GAP = 0.35
 """The share of the time that the others must lose."""
 _SMALLEST_RATIO = 1.8
 """How many times longer than theirs its work must take."""
-_PARTS, _AGREEING_PARTS, _GAP_IN_A_PART = 5, 4, 0.25
+_PARTS, _AGREEING_PARTS, _GAP_IN_A_PART = 5, 4, 0.3
 _CHANCE = 0.001
 """How often independent looks at equal ranks may single one out."""
 _OCCASIONAL = (Activity.CHECKPOINT, Activity.COMPILE, Activity.IMPORT, Activity.SERVING)

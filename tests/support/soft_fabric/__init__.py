@@ -1,0 +1,1 @@
+"""A software RDMA fabric for lab hosts, on which the unmodified libnccl runs NET/IB. See docs/rdma.md."""

@@ -4,22 +4,33 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ringdoctor.causes import catalogue
 from ringdoctor.lint import files
-from ringdoctor.lint.judge import Result, judge
+from ringdoctor.lint.facts import Facts
+from ringdoctor.lint.judge import Result, is_understood, judge
 from ringdoctor.lint.limits import Refused
 from ringdoctor.lint.rewrites import left_out, patch, preview, proven
 from ringdoctor.lint.text.source import Source
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Claim, NotChecked, Report, judged
-from ringdoctor.model.names import count
+from ringdoctor.model.names import count, listing
 from ringdoctor.nccl.version import Version, parse
 from ringdoctor.options.declare import Unpack, validate
 from ringdoctor.options.files import LintOptions
 from ringdoctor.rules.env.problem import Versions
 
 PathLike = str | os.PathLike[str]
+
+
+class _Candidate(NamedTuple):
+    path: str
+    folder: str
+    """Within it, the files that this one names may be read."""
+    named: bool = False
+    followed: bool = False
+    """Only a named file names it, so it is judged and never rewritten."""
 
 
 @dataclass
@@ -64,35 +75,65 @@ def examine(paths: Iterable[PathLike], **options: Unpack[LintOptions]) -> Outcom
     )
     unwanted = set(options["ignore"])
 
-    def results_of(source: Source) -> list[Result]:
-        results = proven(source, judge(source, versions), versions)
-        return [r for r in results if not unwanted & {r.finding.id, r.finding.id.partition(".")[0]}]
-
     outcome = Outcome(report := Report())
-    checked = 0
-    for path, named in _candidates(paths, report.not_checked, search):
+    checked, silent = 0, []
+    queue = list(_candidates(paths, report.not_checked, search))
+    listed = {os.path.realpath(candidate.path) for candidate in queue}
+    for candidate in queue:
         try:
-            source = files.load(path)
-            if not named and not files.is_relevant(source):
+            source = files.load(candidate.path)
+            if not candidate.named and not files.is_relevant(source):
                 continue
-            results = results_of(source)
+            neighbours = files.Neighbours(source, candidate.folder)
+            results = _results(source, facts := Facts(neighbour=neighbours.read), versions, unwanted)
         except Refused as refusal:
-            if named:
-                raise InputError(f"{path} {refusal}.") from None
-            report.not_checked.append(NotChecked(path, f"it {refusal}"))
+            if candidate.named:
+                raise InputError(f"{candidate.path} {refusal}.") from None
+            report.not_checked.append(NotChecked(candidate.path, f"it {refusal}"))
             continue
-        checked += 1
-        if edits := [edit for result in results for edit in result.edits]:
+        if is_understood(source, facts):
+            checked += 1
+        else:
+            silent.append(candidate)
+        if candidate.named:
+            queue += [
+                _Candidate(os.path.relpath(path), candidate.folder, followed=True)
+                for path in dict.fromkeys(neighbours.paths)
+                if path not in listed and files.may_launch(path)
+            ]
+            listed.update(neighbours.paths)
+        if not candidate.followed and (edits := [edit for result in results for edit in result.edits]):
             outcome.rewrites.append((source, data := source.edited(edits)))
             outcome.fixable += sum(bool(result.edits) for result in results)
-            results = results_of(Source(source.name, data)) if fix else results
+            if fix:
+                again = Facts(neighbour=files.Neighbours(source, candidate.folder).read)
+                results = _results(Source(source.name, data), again, versions, unwanted)
         report.findings += [result.finding for result in results]
-    report.claims = [Claim("the launch files", None if checked else "No launch file was found.")]
-    judged(report)
+    _claim(report, checked, silent, search)
     report.findings = catalogue.root_cause_first(report.findings)
-    report.details.append(f"Checked {count(checked, 'launch file')}.")
     _conclude(outcome, fix)
     return outcome
+
+
+def _results(source: Source, facts: Facts, versions: Versions, unwanted: set[str]) -> list[Result]:
+    results = proven(source, judge(source, versions, facts), versions)
+    return [r for r in results if not unwanted & {r.finding.id, r.finding.id.partition(".")[0]}]
+
+
+def _claim(report: Report, checked: int, silent: list[_Candidate], search: bool) -> None:
+    """Set the verdict. A named file in which no reader found anything keeps it from being healthy."""
+    why = "no launcher, directive or variable that lint knows was found in"
+    report.claims = [Claim(one.path, f"{why.capitalize()} {one.path}.") for one in silent if one.named]
+    if checked:
+        report.claims.append(Claim("the launch files"))
+    elif not search and not report.claims:  # a hook's files need not hold any
+        report.claims.append(Claim("the launch files", "No launch file was found."))
+    if others := [one.path for one in silent if not one.named]:
+        report.not_checked.append(
+            NotChecked(listing(others), f"{why} {'it' if len(others) == 1 else 'them'}")
+        )
+    report.details.append(f"Checked {count(checked, 'launch file')}.")
+    judged(report)
 
 
 def _conclude(outcome: Outcome, fix: bool) -> None:
@@ -116,9 +157,7 @@ def _version(product: str, text: str | None, newest: Version) -> Version:
     return parse(text.removeprefix("v"))
 
 
-def _candidates(
-    paths: Iterable[PathLike], skipped: list[NotChecked], search: bool
-) -> Iterator[tuple[str, bool]]:
+def _candidates(paths: Iterable[PathLike], skipped: list[NotChecked], search: bool) -> Iterator[_Candidate]:
     """Each file once, with whether the user named it."""
     seen = set()
     for given in (os.fspath(path) for path in paths):
@@ -129,7 +168,7 @@ def _candidates(
                 continue
             if (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
-                yield path, not (folder or search)
+                yield _Candidate(path, given if folder else ".", named=not (folder or search))
         skipped += [
             NotChecked(error.filename, f"it cannot be read: {error.strerror}") for error in unreadable
         ]

@@ -1,5 +1,6 @@
 """What the readers find in a file, whatever its format. The rules judge these facts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
@@ -80,6 +81,7 @@ class LostBy(Enum):
     SRUN_EXPORT = auto()
     MPIRUN = auto()
     MPI_JOB = auto()
+    DEEPSPEED = auto()
     RAY_SUBMIT = auto()
     RAY_HEAD = auto()
     RAY_DRIVER = auto()
@@ -106,6 +108,18 @@ class ParseFailure(NamedTuple):
     language: str
 
 
+class Container(NamedTuple):
+    """Says what a container is given. `gpus` is None where their number is not written."""
+
+    engine: str
+    at: int
+    gpus: int | None
+    shared_memory: bool
+    rdma: bool
+    locks_memory: bool
+    bridged: bool
+
+
 @dataclass(frozen=True)
 class Context:
     """Says where a command runs."""
@@ -124,6 +138,7 @@ class Context:
     shells: int = 0
     """How many shells have read it since srun."""
     losses: tuple[Loss, ...] = ()
+    container: Container | None = None
 
     @property
     def in_srun(self) -> bool:
@@ -143,6 +158,8 @@ class Launch:
     program: str = ""
     has_hidden_options: bool = False
     """It may have options that cannot be seen."""
+    words: list[Text] = field(default_factory=list)
+    """The whole command, from the program's name on."""
 
     def count(self, option: str) -> Count | None:
         text = self.options.get(option)
@@ -173,6 +190,14 @@ class Facts:
     unknown_names: set[str] = field(default_factory=set)
     """Each costs a search for the nearest real name."""
     effort: int = 0
+    unset: dict[int, str] = field(default_factory=dict)
+    """By the offset of its `$`, each variable that is expanded without a value or a default."""
+    neighbour: Callable[[str], Text | None] = field(default=lambda path: None)
+    """Returns the text of a file that this one names, if it lies in the same folder or below."""
+    sourced: list[str] = field(default_factory=list)
+    """The text of the files that the script sources."""
+    sources_unseen: bool = False
+    """It sources or evaluates something that may set any variable."""
 
     def assign(
         self, name: Text, value: Text, *, exported: bool = True, conditional: bool = False

@@ -2,15 +2,14 @@
 
 import os
 import re
-import shutil
 import stat
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from ringdoctor.lint import registry
-from ringdoctor.lint.limits import LARGEST_FILE, Refused
+from ringdoctor.lint.limits import LARGEST_FILE, MOST_NEIGHBOURS, Refused, limit_tokens
+from ringdoctor.lint.text.placed import DEFAULTED, UNKNOWN, Text
 from ringdoctor.lint.text.source import Source
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.text import decode
@@ -19,7 +18,9 @@ STDIN = "-"
 _NOT_THE_USERS = {"node_modules", "site-packages", "dist-packages", "__pycache__"}
 _RELEVANT = re.compile(
     r"(?i:NCC?LL?_|NCC_)|GLOO_|CUDA_LAUNCH|TORCH_(?:FR|DIST)|torchrun|torch\.distributed\.(?:run|launch)"
-    r"|accelerate launch|deepspeed\s+-|#SBATCH|\bsrun\s"
+    r"|accelerate launch|deepspeed\s+-|#SBATCH|\bsrun\s|\bmpirun\s"
+    r"|vllm\W+serve|vllm\.entrypoints|sglang\W+(?:launch_|serve)"
+    r"|distributed_type:|\sslots?=|LeaderWorkerSet|PyTorchJob|MPIJob|\bdeepspeed\s+\S+\.py"
 )
 
 
@@ -66,8 +67,45 @@ def load(path: str) -> Source:
         raise Refused(f"cannot be read: {error.strerror}") from None
 
 
+class Neighbours:
+    """Reads the files that a launch file names, as long as they lie in its folder or in the one searched."""
+
+    def __init__(self, source: Source, searched: str) -> None:
+        folder, root = Path(source.name).parent.resolve(), Path(searched).resolve()
+        self._folders = [folder, root] if root in folder.parents else [folder]
+        self._knows_its_folder = "dirname" in source.content or "SLURM_SUBMIT_DIR" in source.content
+        self.paths: list[str] = []
+        """The files that were read."""
+
+    def read(self, written: str) -> Text | None:
+        """Return the text of the file at a path as the script has it, or None if there is none to read."""
+        path = written.removeprefix(f"{UNKNOWN}/") if self._knows_its_folder else written
+        if (
+            not path
+            or len(path) > 1000
+            or UNKNOWN in path
+            or DEFAULTED in path
+            or len(self.paths) >= MOST_NEIGHBOURS
+        ):
+            return None
+        for folder in self._folders:
+            target = os.path.realpath(folder / path)
+            if os.path.isfile(target) and self._folders[-1] in Path(target).parents:
+                try:
+                    source = load(target)
+                    limit_tokens(source.content)
+                except Refused:
+                    return None
+                self.paths.append(target)
+                return source.text
+        return None
+
+
 def replace(source: Source, data: bytes) -> None:
     """Replace the file atomically. A link stays a link, and the mode and, if allowed, the owner stay."""
+    import shutil  # these two are slow to import, and only --fix needs them
+    import tempfile
+
     target = Path(source.name).resolve()
     try:
         status = target.stat()

@@ -14,6 +14,8 @@ from ringdoctor.model.findings import SEVERITIES, Finding
 from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env.problem import Versions
 
+_ABOUT_ANY_WORD = ("launch.syntax", "launch.container")
+
 
 class Result(NamedTuple):
     """Pairs a finding with the edits that mend it."""
@@ -23,22 +25,36 @@ class Result(NamedTuple):
     """The safe rewrite, if there is one."""
 
 
-def judge(source: Source, versions: Versions) -> list[Result]:
-    """Return a file's findings in its order. A line that runs several times counts once, at its worst."""
+def judge(source: Source, versions: Versions, facts: Facts | None = None) -> list[Result]:
+    """Return a file's findings in its order. A line that runs several times counts once, at its worst.
+
+    What the readers find is added to `facts`, which also says how to reach the files that this one names.
+    """
     limit_tokens(source.content)
-    facts = Facts()
+    facts = facts or Facts()
     try:
         remarks = list(_remarks(source, facts, versions))
     except RecursionError:
         raise Refused("is nested too deeply") from None
-    unique: dict[tuple[int, str], Remark] = {}
+    unique: dict[tuple[int, str, str], Remark] = {}
     for remark in sorted(remarks, key=lambda remark: (remark.at, SEVERITIES.index(remark.problem.severity))):
-        unique.setdefault((remark.at, remark.problem.id), remark)
+        # One container may lack several things.
+        detail = remark.problem.summary if remark.problem.id == "launch.container" else ""
+        unique.setdefault((remark.at, remark.problem.id, detail), remark)
     suppressions = Suppressions(source)
     # What is wrong with an unknown variable is its name, and its value may be anything.
     private = {one.value.start for one in facts.settings if one.value.s and one.name.s not in catalogue()}
     results = (_result(source, remark, private) for remark in unique.values())
     return [result for result in results if not suppressions.cover(result.finding)]
+
+
+def is_understood(source: Source, facts: Facts) -> bool:
+    """Tell whether the readers found anything that the rules judge."""
+    is_python = registry.format_of(PurePath(source.name).name, source.content) == "python"
+    if is_python and not facts.parse_failure and "import torch" in source.content:
+        return True  # a program that sets no variables
+    starts_a_job = any(launch.tool != "program" or launch.context.step for launch in facts.launches)
+    return bool(starts_a_job or facts.settings or facts.allocations or facts.losses or facts.observations)
 
 
 def _remarks(source: Source, facts: Facts, versions: Versions) -> Iterator[Remark]:
@@ -54,7 +70,7 @@ def _result(source: Source, remark: Remark, private: set[int]) -> Result:
     for at in (remark.at, *remark.also):
         by_line.setdefault(source.place(at)[0], at)
     problem = remark.problem
-    about = set() if problem.id == "launch.syntax" else {remark.at, *remark.also} - private
+    about = set() if problem.id in _ABOUT_ANY_WORD else {remark.at, *remark.also} - private
     evidence = [source.evidence(at, about) for at in by_line.values()]
     finding = Finding(
         id=problem.id, severity=problem.severity, summary=problem.summary, evidence=evidence, fix=problem.fix

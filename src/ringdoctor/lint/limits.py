@@ -13,6 +13,7 @@ LONGEST_VALUE = 64 * 1024
 MOST_SETTINGS = 5000
 MOST_MENTIONS = 10_000
 MOST_UNKNOWN_NAMES = 200
+MOST_NEIGHBOURS = 20
 MOST_EFFORT = 16 * LARGEST_FILE
 
 # A comment is one token, as far as no reader has to look into it.

@@ -2,14 +2,87 @@
 
 from typing import NamedTuple
 
-from ringdoctor.lint.facts import Count
+from ringdoctor.lint.facts import Container, Count
 from ringdoctor.lint.text.placed import Text
 
 
 class LateDirectives(NamedTuple):
-    """Marks `#SBATCH` lines that stand below a command."""
+    """Marks `#SBATCH` lines that stand below a command, and names their options."""
 
     at: int
+    options: frozenset[str]
+
+
+class Directives(NamedTuple):
+    """Holds a batch script's lines up to its first command, and directives' words that are no option."""
+
+    lines: list[Text]
+    strays: list[Text]
+
+
+class BashRefuses(NamedTuple):
+    """Marks where bash fails to parse a script. `unclosed` is a quote, a bracket, "block" or nothing."""
+
+    at: int
+    unclosed: str
+
+
+class SpaceAfterEquals(NamedTuple):
+    """Records `NAME= 2` or `NAME=0, 1`, in which the shell takes the number for a command."""
+
+    name: Text
+
+
+class MissingBackslash(NamedTuple):
+    """Marks an option that starts a command of its own, on the line after a launch command."""
+
+    at: int
+
+
+class ExportedCommand(NamedTuple):
+    """Marks a launcher's name among the words of `export`."""
+
+    at: int
+
+
+class ContainerVariables(NamedTuple):
+    """Holds a container, and the variables that it starts with."""
+
+    container: Container
+    variables: dict[str, Text]
+
+
+class PodInterfaces(NamedTuple):
+    """Holds the names that Multus gives to a pod's further network interfaces."""
+
+    names: frozenset[str]
+
+
+class AccelerateConfig(NamedTuple):
+    """Holds the plain values of accelerate's configuration file."""
+
+    values: dict[str, Text]
+
+
+class Host(NamedTuple):
+    """Holds one line of a host file."""
+
+    name: Text
+    slots: int | None
+
+
+class HostFile(NamedTuple):
+    """Holds a host file's hosts, and the lines that are none."""
+
+    hosts: list[Host]
+    malformed: list[Text]
+
+
+class NamedHostFile(NamedTuple):
+    """Holds the slots of each host in the file that a command names at this offset."""
+
+    at: int
+    slots: list[int | None]
 
 
 class SpaceBeforeEquals(NamedTuple):
@@ -76,6 +149,7 @@ class MpiSlots(NamedTuple):
     ranks: str
     workers: Count
     slots_per_worker: Count
+    has_gpus: bool
 
 
 class ReplicaGroups(NamedTuple):

@@ -49,7 +49,7 @@ FORMATS = (
     ),
     Format(
         "shell",
-        reader="shell.interpreter:read",
+        reader="shell.interpreter:read_file",
         file_names=r".*\.(?:sh|bash|zsh|slurm|slrm|sbatch|batch|sl|sb|sub|job|pbs|qsub|lsf)"
         r"|\.(?:bashrc|envrc|\w*profile)",
         first_line=r"\s*#(?:!.*\b(?:ba|z|da|k)?sh\b|SBATCH|PBS)",
@@ -64,6 +64,15 @@ FORMATS = (
     Format(
         "dotenv", reader="formats.envfiles:read", file_names=r".*\.env|\.env\..*|\.deepspeed_env|env\.list"
     ),
+    Format(
+        "hostfile",
+        reader="formats.hostfiles:read",
+        file_names=r"(?:.*[._-])?(?:host|machine)_?file(?:[_-]?\w*)",
+        contents=r"\A[\w.-]+[ \t]+slots?\b",
+    ),
+    Format(
+        "accelerate", reader="formats.accelerate:read", file_names=r"(?!)"
+    ),  # only where a command names it
 )
 
 _TEMPLATE_SUFFIX = re.compile(r"(?:[.-](?:j2|jinja2?|tpl|tftpl|tmpl|template|in|example|sample|txt|erb))+$")

@@ -1,6 +1,5 @@
 """Rewrites that are proven on the file itself, and the patch that shows them."""
 
-import difflib
 from collections.abc import Iterator
 
 from ringdoctor.lint.judge import Result, judge
@@ -82,6 +81,8 @@ def _fit_to_print(line: str) -> bool:
 
 
 def _unified(name: str, old: list[str], new: list[str], context: int) -> list[str]:
+    import difflib  # slow to import, and only --diff needs it
+
     if not name.isprintable():
         name = f'"{octal(name)}"'
     elif " " in name:

@@ -5,50 +5,38 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ringdoctor.lint.facts import Count, Facts, Resources
+from ringdoctor.lint import invocations
+from ringdoctor.lint.facts import Context, Count, Facts, Resources
+from ringdoctor.lint.invocations import Given, Invocation
 from ringdoctor.lint.launchers import runs_module
-from ringdoctor.lint.observations import LateDirectives
+from ringdoctor.lint.observations import Directives, LateDirectives
 from ringdoctor.lint.text.placed import UNKNOWN, Text
 
-_SHORT = {"N": "nodes", "n": "ntasks", "G": "gpus", "w": "nodelist", "r": "relative"}
-_ALIASES = {"tasks-per-node": "ntasks-per-node", "node": "nodes", "tasks": "ntasks", "ntask": "ntasks"}
-_SHORT_FLAGS = "EHIKklOQsuvVWXZh"
-_FLAGS = re.compile(
-    r"label|unbuffered|overlap|overcommit|oversubscribe|exclusive|exact|pty|verbose|quiet|kill-on-bad-exit"
-    r"|no-[\w-]+|preserve-env|multi-prog|contiguous|spread-job|use-min-nodes|disable-status|requeue|parsable"
-    r"|hold|propagate|immediate|interactive|nice|x11|test-only|get-user-env|whole|quit-on-interrupt"
-    r"|container-(?:mount-home|writable|readonly|remap-root|entrypoint)"
-)
+_MEANT = {"node": "nodes", "ntask": "ntasks"}
+"""SLURM refuses these as ambiguous, and the rest of the file is judged by what they mean."""
+_DIRECTIVE = re.compile(r"#SBATCH[\s-]")
+_DIRECTIVE_WORD = re.compile(r"""(?:"[^"]*"?|'[^']*'?|\\.|[^\s"'#\\])+|#.*""")
+_QUOTE = re.compile("[\"']")
 _TYPED = r"(?:[\w.-]+:)?(\d{1,9})"
 _OTHER_TASK_OPTIONS = {"ntasks-per-gpu", "ntasks-per-socket", "ntasks-per-core", "gpus-per-task", "het-group"}
 
 
-def slurm_options(words: list[Text]) -> tuple[dict[str, Text], list[Text]]:
-    """Return the options by long name, and the command after them. UNKNOWN is a key if some are hidden."""
-    options: dict[str, Text] = {}
-    at = 0
-    while at < len(words) and (words[at].s.startswith("-") or (words[at].opaque and at + 1 < len(words))):
-        if runs_module(words[at : at + 4]):
-            break
-        word, at = words[at], at + 1
-        if word.s == "--":
-            break
-        match = re.match(r"--([^=]*)(=?)|-(.)=?", word.s)
-        if not match:
-            options[UNKNOWN] = word
-            continue
-        long, short = match[1], match[3]
-        if short is None:
-            name = _ALIASES.get(long, long)
-            is_flag = bool(_FLAGS.fullmatch(name))
+def slurm_options(tool: str, words: list[Text]) -> tuple[list[Given], list[Text]]:
+    """Return the options of srun, sbatch or salloc, and the command after them."""
+    hidden = {at for at, word in enumerate(words[:-1]) if word.opaque and not runs_module(words[at : at + 4])}
+    return invocations.split(tool, words, hidden)
+
+
+def by_name(options: list[Given]) -> dict[str, Text]:
+    """Return the options' values by long name. UNKNOWN is a key if some are hidden."""
+    values = {}
+    for option in options:
+        if option.written:
+            word = option.written.lstrip("-")
+            values[option.name or _MEANT.get(word, word)] = option.value or Text()
         else:
-            name = _SHORT.get(short, short)
-            is_flag = short in _SHORT_FLAGS
-        options[name] = word[match.end() :]
-        needs_value = not (is_flag or match[2] or options[name].s)
-        if needs_value and at < len(words) and words[at].s[:1] != "-":
-            options[name], at = words[at], at + 1
-    return options, words[at:]
+            values[UNKNOWN] = option.word
+    return values
 
 
 def _count(text: Text | None, pattern: str = r"(\d{1,9})(?:-\1)?") -> Count | None:
@@ -89,33 +77,53 @@ def batch_job(options: dict[str, Text], at: int) -> Resources:
     return _requested("sbatch", options, at, _count(options.get("nodes")))
 
 
-def header(script: Text) -> Resources | None:
-    """Return what the directives before the first command ask for. A scheduler reads no others."""
+def _head(script: Text) -> list[Text]:
     head = re.match(r"(?:[ \t\ue000.]*(?:#[^\n]*)?\n)*", script.s + "\n")
     lines = script[: head.end() if head else 0].lines()
     if lines and lines[0].s[:1].isspace():
-        lines = [line.strip() for line in lines]  # indented as a whole, as in a here-document
-    slurm = [line for line in lines if re.match(r"#SBATCH\s", line.s)]
-    if slurm:
+        return [line.strip() for line in lines]  # indented as a whole, as in a here-document
+    return lines
+
+
+def _directives(lines: list[Text]) -> tuple[list[Given], list[Text]]:
+    """Return the options of `#SBATCH` lines, and the first word of each line that is no option."""
+    options, strays = [], []
+    for line in lines:
+        words = [line.group(word) for word in _DIRECTIVE_WORD.finditer(line.s, len("#SBATCH"))]
+        given, rest = invocations.split("sbatch", [w.without(_QUOTE) for w in words if w.s[0] != "#"])
+        options += given
+        strays += rest[:1] if line.literal else []
+    return options, strays
+
+
+def header(script: Text, facts: Facts) -> Resources | None:
+    """Return what the directives before the first command ask for. A scheduler reads no others."""
+    lines = _head(script)
+    if slurm := [line for line in lines if _DIRECTIVE.match(line.s)]:
         if any(re.match(r"#SBATCH\s+(hetjob|packjob)", line.s) for line in slurm):
             return Resources("sbatch", slurm[0].start, counts_tasks=False)
-        options: dict[str, Text] = {}
-        for line in slurm:
-            words = re.finditer(r"[^\s\"']+", re.split(r"\s#", line.s)[0])
-            options |= slurm_options([line.group(word) for word in words][1:])[0]
-        return batch_job(options, slurm[0].start)
+        options, strays = _directives(slurm)
+        facts.observations.append(Invocation("sbatch", slurm[0].start, options, [], Context(), {}))
+        facts.observations.append(Directives(lines, strays))
+        return batch_job(by_name(options), slurm[0].start)
     pbs = [line for line in lines if re.match(r"#PBS\s", line.s)]
     return _pbs(pbs) if pbs else None
 
 
 def late_header(script: Text, facts: Facts) -> Resources | None:
     """Return what directives below a few commands ask for. sbatch ignores them, but they are meant."""
-    first = re.search(r"^#SBATCH\s", script.s[:4000], re.MULTILINE)
+    command = re.search(r"(?m)^[ \t]*[^#\s\ue000.]", script.s[:4000])
+    first = command and re.compile(r"(?m)^#SBATCH\s").search(script.s, command.end(), 4000)
     before = re.sub(r"(?m)^[ \t]*#.*", "", script.s[: first.start()]) if first else ""
     if not first or "<<" in before or before.count('"') % 2 or before.count("'") % 2:
         return None
-    facts.observations.append(LateDirectives(script.at[first.start()]))
-    return header(script[first.start() :])
+    late = script[first.start() :]
+    options = by_name(_directives([line for line in _head(late) if _DIRECTIVE.match(line.s)])[0])
+    if "#SBATCH" in script.s[: first.start()]:
+        earlier = _directives([line for line in _head(script) if _DIRECTIVE.match(line.s)])[0]
+        options = {name: value for name, value in options.items() if name not in by_name(earlier)}
+    facts.observations.append(LateDirectives(late.start, frozenset(options)))
+    return header(late, Facts())
 
 
 def _pbs(lines: list[Text]) -> Resources:

@@ -1,14 +1,18 @@
 """Findings by their place in a file: for a terminal, and as annotations for GitHub Actions."""
 
 import unicodedata
+from collections import Counter
 
 from click import style
 
 from ringdoctor.model.findings import Evidence, Finding, Report
+from ringdoctor.model.names import count
 from ringdoctor.model.text import printable
 from ringdoctor.report import phrases
 from ringdoctor.report.phrases import one_line
 from ringdoctor.report.text import COLOURS
+
+_MOST_REPEATS = 3
 
 
 def _in_file_order(report: Report) -> list[Finding]:
@@ -19,9 +23,27 @@ def _in_file_order(report: Report) -> list[Finding]:
     return sorted(report.findings, key=place)
 
 
+def _folded(report: Report) -> list[list[Finding]]:
+    """Group the findings, each alone but for a note that is repeated word for word."""
+    findings = _in_file_order(report)
+    repeats = Counter((one.id, one.summary) for one in findings if one.severity == "note")
+    groups: dict[object, list[Finding]] = {}
+    for number, finding in enumerate(findings):
+        folds = finding.severity == "note" and repeats[finding.id, finding.summary] > _MOST_REPEATS
+        groups.setdefault((finding.id, finding.summary) if folds else number, []).append(finding)
+    return list(groups.values())
+
+
+def _others(findings: list[Finding]) -> list[str]:
+    if not findings:
+        return []
+    files = count(len({finding.evidence[0].file for finding in findings}), "file")
+    return [f"  The same in {len(findings)} more places, in {files}. --format json lists them."]
+
+
 def text(report: Report) -> str:
     """Render the findings for a terminal, each under the lines that it points at."""
-    blocks = ["\n".join(_finding(finding)) for finding in _in_file_order(report)]
+    blocks = ["\n".join([*_finding(first), *_others(others)]) for first, *others in _folded(report)]
     ending = [f"Not checked: {one_line(item.what)}: {one_line(item.why)}." for item in report.not_checked]
     verdict = style(report.verdict, fg=COLOURS[report.verdict], bold=True)
     ending.append(" ".join([f"{verdict}: {phrases.headline(report)}", *report.details]))

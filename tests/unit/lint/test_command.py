@@ -213,6 +213,7 @@ def test_bad_usage_exits_with_2(tmp_path):
 def test_nothing_is_executed(tmp_path):
     proof = tmp_path / "ran"
     write(tmp_path, "a.sh", f"export NCCL_DEBUG=$(touch {proof})`touch {proof}`\neval 'touch {proof}'")
+    write(tmp_path, "broken.sh", f"touch {proof}\nif srun $(touch {proof}); then")
     write(tmp_path, "a.py", f"import os\nos.environ['NCCL_DEBUG'] = open('{proof}', 'w').name")
     write(tmp_path, "a.yaml", f"NCCL_DEBUG: !!python/object/apply:os.mkdir ['{proof}']")
     assert lint(tmp_path).details == ["Checked 3 launch files."]

@@ -163,7 +163,7 @@ SCRIPTS = [
     "#SBATCH -N 2 --ntasks-per-node 4 -n 8\nsrun python train.py",
     "#SBATCH -N 1\nsrun torchrun --node_rank $SLURM_NODEID train.py",
     "#SBATCH -N 1\ntorchrun --nnodes 2 --node_rank $SLURM_NODEID $@ # <- warning launch.shape",
-    "set -e\n#SBATCH -N 2 # <- note launch.shape\ntorchrun --nnodes 2 t.py # <- error launch.missing-srun",
+    "set -e\n#SBATCH -N 2 # <- error launch.shape\ntorchrun --nnodes 2 t.py # <- error launch.missing-srun",
     "#SBATCH -t 9\ntorchrun --nnodes 2 --node_rank $SLURM_NODEID $@ # <- warning launch.missing-srun",
     "#SBATCH --export=ALL,NCCL_TIMEOUT=5 # <- warning env.unknown",
     "#PBS -v A=1,NCCL_TIMEOUT=5 # <- warning env.unknown",

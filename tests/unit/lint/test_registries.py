@@ -12,6 +12,7 @@ from ringdoctor.lint.rules.base import all_rules
 from ringdoctor.lint.text.placed import Text
 from ringdoctor.lint.text.source import Source
 
+WITHOUT_VARIABLES = ("hostfile", "accelerate")
 SAMPLES = {
     "python": ("train.py", 'import os\nos.environ["NCCL_DEBUG"] = "INFO"\n'),
     "yaml": ("pod.yaml", "env:\n  NCCL_DEBUG: INFO\n"),
@@ -22,7 +23,9 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("format", [format.name for format in registry.FORMATS])
+@pytest.mark.parametrize(
+    "format", [format.name for format in registry.FORMATS if format.name not in WITHOUT_VARIABLES]
+)
 def test_every_format_is_recognised_and_read(format):
     name, content = SAMPLES[format]
     assert registry.format_of(name, content) == format

@@ -64,7 +64,7 @@ def test_a_patch_applies_without_the_lines_that_are_unfit_to_print(tmp_path, oth
 def test_the_diff_for_a_terminal_is_masked(tmp_path):
     (tmp_path / "job.sh").write_text(f"wandb login hunter2\n{OLD} MINE=hunter2\n")
     assert examine([tmp_path]).preview().splitlines()[3:] == [
-        " ***** ***** *******",
+        " wandb login *******",
         f"-{OLD} MINE=*******",
         "+export TORCH_NCCL_ASYNC_ERROR_HANDLING=1 MINE=*******",
     ]

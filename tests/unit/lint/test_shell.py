@@ -150,7 +150,7 @@ SCRIPTS = {
     "a script that does not parse": """
         export NCCL_TIMEOUT=5  # <- warning env.unknown
         if true; then
-        export NCCL_LL_THRESHOLD=0  # <- warning env.removed  # <- note launch.syntax
+        export NCCL_LL_THRESHOLD=0  # <- error launch.syntax  # <- warning env.removed
     """,
 }
 

@@ -23,8 +23,8 @@ from ringdoctor.report import FORMATS
 def command(paths: tuple[str, ...], options: LintOptions, diff: bool, output: Output) -> int:
     """Find mistakes in launch files without running them.
 
-    Reads shell, sbatch and PBS scripts, Kubernetes, Compose and Ray YAML, Python, Dockerfiles, .env files
-    and nccl.conf. A PATH is a file, a folder or - for standard input.
+    Reads shell, sbatch and PBS scripts, Kubernetes, Compose, Ray, SkyPilot and accelerate YAML, Python,
+    Dockerfiles, host files, .env files and nccl.conf. A PATH is a file, a folder or - for standard input.
     """
     from ringdoctor.api.lint import examine
     from ringdoctor.report import by_file

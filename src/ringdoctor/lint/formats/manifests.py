@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from ringdoctor.lint import registry
 from ringdoctor.lint.facts import Context, Facts
-from ringdoctor.lint.formats import workloads
+from ringdoctor.lint.formats import accelerate, containers, workloads
 from ringdoctor.lint.formats.yamltree import Node, documents
-from ringdoctor.lint.observations import UnquotedYamlValue
+from ringdoctor.lint.observations import ContainerVariables, PodInterfaces, UnquotedYamlValue
 from ringdoctor.lint.shell import commands, interpreter, wrappers
 from ringdoctor.lint.shell.scope import Variable
 from ringdoctor.lint.shell.words import Command
@@ -26,6 +26,7 @@ def read(text: Text, facts: Facts, context: Context) -> None:
     filled = unfilled(text)
     for document in documents(filled, facts):
         kubernetes = document.has("apiVersion") and document.has("kind")
+        facts.observations += filter(None, [accelerate.from_document(document)])
         _Reader(facts, workloads.roles(document, facts), kubernetes).walk(document, "", context)
 
 
@@ -33,12 +34,20 @@ class _Reader:
     def __init__(self, facts: Facts, roles: dict[Node, Context], kubernetes: bool) -> None:
         self._facts, self._roles, self._kubernetes = facts, roles, kubernetes
         self._seen: set[tuple[Node, Context]] = set()
+        self._services: set[Node] = set()
 
     def walk(self, node: Node, key: str, context: Context) -> None:
         context = self._roles.get(node, context)
+        if key == "annotations" and (networks := node.get("k8s.v1.cni.cncf.io/networks").s):
+            names = re.findall(r"(?:@|interface\W+)([\w.-]+)", networks)
+            self._facts.observations.append(
+                PodInterfaces(frozenset([*names, "net1", "net2", "net3", "net4"]))
+            )
         if (node, context) in self._seen or _PROSE.fullmatch(key):
             return
         self._seen.add((node, context))
+        if key == "services":
+            self._services.update(service for _, service in node.pairs)
         if node.text:
             self._scalar(node.text, key, context)
         for item in node.items:
@@ -80,7 +89,7 @@ class _Reader:
         parts = [node.get(name) for name in ("entrypoint", "command", "args")]
         words = [_interpolated(item.text) for part in parts for item in part.items if item.text]
         environment = workloads.environment(node)
-        context = workloads.with_gpus(context, node)
+        context = self._with_container(workloads.with_gpus(context, node), node, key)
         if lines := [_interpolated(part.text) for part in parts if part.text and part.s]:
             # Compose splits a string into words, so its line breaks do not end the command.
             line = Text.join(lines, " ")
@@ -101,6 +110,17 @@ class _Reader:
                 commands.run(runner, Command(words=[_substituted(word, environment) for word in words]))
             runner.finish()
         return True
+
+    def _with_container(self, context: Context, node: Node, key: str) -> Context:
+        at = node.pairs[0][0].start if node.pairs else 0
+        container = None
+        if key == "containers":
+            container = containers.in_pod(node, at)
+        elif node in self._services:
+            container = containers.in_compose(node, at)
+        if container:
+            self._facts.observations.append(ContainerVariables(container, workloads.environment(node)))
+        return replace(context, container=container)
 
     def _require_string(self, name: Text, value: Node, consumer: str) -> None:
         if value.text and value.plain:

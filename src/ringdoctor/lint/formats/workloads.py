@@ -29,6 +29,8 @@ def roles(document: Node, facts: Facts) -> dict[Node, Context]:
         job = Resources("TrainJob", nodes.at, nodes)
         facts.allocations.append(job)
         return {spec: Context(job, job, "pod")}
+    if groups := _leader_and_workers(spec, facts) or _skypilot_task(document, facts):
+        return groups
     if pods := _pods(document):
         job = Resources(document.get("kind").s, pods.at, pods)
         return {spec: Context(job, job, "pod")}
@@ -44,6 +46,38 @@ def roles(document: Node, facts: Facts) -> dict[Node, Context]:
             for node in services.values()
         }
     return {document: Context(role="pod")} if document.has("kind") else {}
+
+
+def _leader_and_workers(spec: Node, facts: Facts) -> dict[Node, Context]:
+    """Read a LeaderWorkerSet, whose leader has the workers' template unless it has its own."""
+    group = spec.get("leaderWorkerTemplate")
+    if not (size := _count(group.get("size"))):
+        return {}
+    job = Resources("LeaderWorkerSet", size.at, size)
+    facts.allocations.append(job)
+    leader, worker = group.get("leaderTemplate"), group.get("workerTemplate")
+    if not leader.pairs:
+        return {worker: Context(job, job, "pod")}
+    first = {
+        "leader": leader.get("spec", "containers").items,
+        "worker": worker.get("spec", "containers").items,
+    }
+    _record_groups({role: listed[0] for role, listed in first.items() if listed and size.value > 1}, facts)
+    return {leader: Context(job, job, "master"), worker: Context(job, job, "worker")}
+
+
+def _skypilot_task(document: Node, facts: Facts) -> dict[Node, Context]:
+    """Read a SkyPilot task, whose `run` starts on every node."""
+    nodes, run = _count(document.get("num_nodes")), document.get("run")
+    if not nodes or not run.text:
+        return {}
+    accelerators = document.get("resources", "accelerators").text or Text()
+    each = re.fullmatch(r"[\w-]+:(\d{1,4})", accelerators.s)
+    job = Resources(
+        "SkyPilot", nodes.at, nodes, gpus_per_node=Count(int(each[1]), accelerators.start) if each else None
+    )
+    facts.allocations.append(job)
+    return {run: Context(job, job, "pod")}
 
 
 def _pods(document: Node) -> Count | None:
@@ -82,16 +116,18 @@ def _mpi_slots(spec: Node, launcher: Node, facts: Facts) -> None:
     other_slots = re.search(r"(?i)oversubscribe|\s--?(?:H|host|hostfile)\b", command)
     if not (asked and workers and slots) or other_slots or spec.has("runLauncherAsWorker"):
         return
-    facts.observations.append(MpiSlots(asked[1], workers, slots))
+    facts.observations.append(
+        MpiSlots(asked[1], workers, slots, bool(gpus(_main(spec.get("mpiReplicaSpecs", "Worker")))))
+    )
 
 
 def _ray_cluster(spec: Node, facts: Facts) -> None:
     cluster = spec.get("rayClusterSpec") if spec.has("rayClusterSpec") else spec
     head = _main(cluster.get("headGroupSpec"))
     groups = {group.get("groupName").s: _main(group) for group in cluster.get("workerGroupSpecs").items}
-    workers = {name: container for name, container in groups.items() if _gpus(container)}
-    _record_groups({"head": head, **workers} if _gpus(head) else workers, facts)
-    if workers and not _gpus(head):
+    workers = {name: container for name, container in groups.items() if gpus(container)}
+    _record_groups({"head": head, **workers} if gpus(head) else workers, facts)
+    if workers and not gpus(head):
         _record_missing_on_workers(
             head, list(workers.values()), spec.get("runtimeEnvYAML").s, LostBy.RAY_HEAD, facts
         )
@@ -120,9 +156,9 @@ def environment(container: Node) -> dict[str, Text]:
 
 def with_gpus(context: Context, container: Node) -> Context:
     """Return the context with the container's limit of GPUs, if it has one."""
-    if not (gpus := _gpus(container)):
+    if not (limit := gpus(container)):
         return context
-    job = replace(context.allocation or Resources("pod", gpus.at, counts_tasks=False), gpus_per_node=gpus)
+    job = replace(context.allocation or Resources("pod", limit.at, counts_tasks=False), gpus_per_node=limit)
     return replace(context, allocation=job, step=job if context.step else None)
 
 
@@ -135,10 +171,11 @@ def _main(group: Node) -> Node:
     return next((item for item in containers if item.get("name").s == "pytorch"), [*containers, Node()][0])
 
 
-def _gpus(container: Node) -> Count | None:
+def gpus(container: Node) -> Count | None:
+    """Return a container's limit of GPUs, if it has one."""
     limits = container.get("resourcesPerNode" if container.has("resourcesPerNode") else "resources", "limits")
-    gpus = _count(limits.get("nvidia.com/gpu")) or _count(limits.get("amd.com/gpu"))
-    return gpus if gpus and gpus.value else None
+    limit = _count(limits.get("nvidia.com/gpu")) or _count(limits.get("amd.com/gpu"))
+    return limit if limit and limit.value else None
 
 
 def _is_rank(service: Node) -> bool:

@@ -36,6 +36,7 @@ class Subject(IntEnum):
 
     TEXT = auto()
     FORMAT = auto()
+    OPTIONS = auto()
     VARIABLES = auto()
     ALLOCATION = auto()
     PER_NODE_COMMANDS = auto()

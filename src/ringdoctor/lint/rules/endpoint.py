@@ -13,7 +13,7 @@ from ringdoctor.lint.text.placed import NODE_COUNT, NODE_LIST, OWN_HOST, OWN_RAN
 from ringdoctor.model.findings import Severity
 from ringdoctor.rules.env.problem import Problem
 
-_LOOPBACK = re.compile(r"(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[?::1\]?)(?::.*)?")
+LOOPBACK = re.compile(r"(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[?::1\]?)(?::.*)?")
 _INIT_METHOD = re.compile(r"--(?:dist[-_]url|init[-_]method)=tcp://(.*)")
 _NAMED_FOR_A_NODE = re.compile(r"(?i)(?:node|rank|machine|host)[-_]?[01](?!\d)|master|head")
 
@@ -77,7 +77,7 @@ class _Endpoints:
             )
             problem = Problem("launch.endpoint", "error", summary, "Remove --standalone.")
             yield Remark(problem, launch.options["standalone"].start, (launch.at,))
-        elif several and address and _LOOPBACK.fullmatch(address.s):
+        elif several and address and LOOPBACK.fullmatch(address.s):
             summary = "The master's address is loopback, which leads to the master only on its own node."
             if severity := self._loopback_severity(launch):
                 problem = Problem(

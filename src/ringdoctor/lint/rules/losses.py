@@ -32,6 +32,10 @@ _REASON_AND_FIX = {
     ),
     LostBy.MPIRUN: ("mpirun passes to other hosts only what -x names", _ADD_TO_MPIRUN),
     LostBy.MPI_JOB: ("the ranks run in the workers, and mpirun passes on only what -x names", _ADD_TO_MPIRUN),
+    LostBy.DEEPSPEED: (
+        "of such variables, deepspeed passes to other hosts only those that start with NCCL",
+        "Put it in .deepspeed_env, unless it is there.",
+    ),
     LostBy.RAY_SUBMIT: (
         "Ray passes no variables from the submitting shell",
         "Put {name} under env_vars in --runtime-env-json.",
@@ -71,6 +75,8 @@ def _severity(loss: Loss) -> Severity:
         return "warning"
     if loss.cause is LostBy.RAY_DRIVER_WITHOUT_ADDRESS:
         return "note"  # the driver may start the cluster itself, which then inherits the variable
+    if loss.cause is LostBy.DEEPSPEED:
+        return "note"  # .deepspeed_env, which may be in the home folder, can pass it on
     name = loss.setting.name.s
     same_as_unset = loss.setting.value.literal == (catalogue()[name].default or "0")
     # Without a tuning or logging variable the job still works, on the same network.

@@ -13,10 +13,11 @@ from ringdoctor.rules.env.problem import Problem
 
 
 @rule(Subject.FORMAT)
-def too_few_slots(file: LaunchFile) -> Iterator[Remark]:
-    """Report an MPIJob whose mpirun asks for more ranks than its workers have slots."""
-    for ranks, workers, slots in file.facts.observed(MpiSlots):
-        if int(ranks) > (most := workers.value * slots.value):
+def slots_differ(file: LaunchFile) -> Iterator[Remark]:
+    """Report an MPIJob whose mpirun asks for more ranks than its workers have slots, or leaves GPUs idle."""
+    for ranks, workers, slots, has_gpus in file.facts.observed(MpiSlots):
+        most = workers.value * slots.value
+        if int(ranks) > most or (int(ranks) < most and has_gpus):
             summary = f"mpirun is asked for {ranks} ranks, but the workers have {count(most, 'slot')}."
             fix = "Make -np the replicas times slotsPerWorker."
             yield Remark(Problem("launch.shape", "warning", summary, fix), workers.at, (slots.at,))

@@ -19,6 +19,7 @@ def contradictory_request(file: LaunchFile) -> Iterator[Remark]:
     for job in file.facts.allocations:
         yield from _gpu_requests(job)
         yield from _task_requests(job)
+        yield from _idle_gpus(job, file.facts)
 
 
 @rule(Subject.SHAPE)
@@ -52,6 +53,30 @@ def _task_requests(job: Resources) -> Iterator[Remark]:
         elif job.tasks.value > most:
             summary = f"The job asks for {asked}, but --ntasks-per-node allows only {most}."
             yield Remark(Problem("launch.shape", "warning", summary, fix), job.tasks.at, (job.nodes.at,))
+
+
+def _idle_gpus(job: Resources, facts: Facts) -> Iterator[Remark]:
+    """Report --ntasks that overrules a request for one task on each GPU."""
+    each, gpus = job.tasks_per_node, job.gpus_per_node
+    if not (job.nodes and job.tasks and each and gpus) or each.value != gpus.value:
+        return
+    by_the_job = [one for one in facts.launches if one.context.step and one.context.step.tasks == job.tasks]
+    if by_the_job and job.nodes.value <= job.tasks.value < job.nodes.value * each.value:
+        summary = (
+            f"--ntasks overrules --ntasks-per-node, so srun starts {count(job.tasks.value, 'task')} "
+            f"on {job.nodes.value * gpus.value} GPUs."
+        )
+        # One task a node may start a rank for each GPU.
+        severity: Severity = "note" if job.tasks.value == job.nodes.value else "warning"
+        fix = "Remove --ntasks, and let --nodes and --ntasks-per-node decide."
+        yield Remark(Problem("launch.shape", severity, summary, fix), job.tasks.at, (each.at,))
+
+
+def visible_gpus(environment: dict[str, Text]) -> Count | None:
+    """Return how many GPUs CUDA_VISIBLE_DEVICES lists, if it is written out."""
+    visible = environment.get("CUDA_VISIBLE_DEVICES", Text())
+    listed = re.fullmatch(r"\d+(?:, ?\d+)*", visible.s)
+    return Count(len(set(re.findall(r"\d+", visible.s))), visible.start) if listed else None
 
 
 class _Shapes:
@@ -166,7 +191,7 @@ class _Shapes:
         job = launch.context.step if launch.context.in_srun else launch.context.allocation
         gpus, ranks = job.gpus_per_node if job else None, _ranks_per_node(launch)
         visible = launch.environment.get("CUDA_VISIBLE_DEVICES", Text())
-        listed = re.fullmatch(r"\d+(?:,\d+)*", visible.s) and Count(visible.s.count(",") + 1, visible.start)
+        listed = visible_gpus(launch.environment)
         if not ranks:
             return
         each = f"{launch.tool} starts {count(ranks.value, 'rank')} a node"

@@ -1,9 +1,13 @@
 """Commands that the shell takes otherwise than they look."""
 
+import re
 from collections.abc import Iterator
 
 from ringdoctor.lint.observations import (
     CutCommand,
+    ExportedCommand,
+    MissingBackslash,
+    SpaceAfterEquals,
     SpaceBeforeEquals,
     WordAfterExport,
 )
@@ -16,7 +20,9 @@ from ringdoctor.rules.env.problem import Problem
 def space_before_equals(file: LaunchFile) -> Iterator[Remark]:
     """Report `NAME = value`, which sets nothing."""
     for typo in file.facts.observed(SpaceBeforeEquals):
-        if typo.name.s in catalogue():
+        is_expanded = typo.name.s.isidentifier() and re.search(rf"\$\{{?{typo.name.s}\b", file.source.content)
+        is_script = file.format == "shell" and not re.search(r"(?i)makefile|\.mk$", file.source.name)
+        if typo.name.s in catalogue() or (is_expanded and is_script and not file.facts.parse_failure):
             summary = f"A space stands before the =, so the shell does not set {typo.name.s}."
             fix = "Remove the spaces around the =."
             yield Remark(Problem("env.bad-value", "warning", summary, fix), typo.name.start)
@@ -42,3 +48,42 @@ def broken_continuation(file: LaunchFile) -> Iterator[Remark]:
         )
         fix = "End the line with the backslash, and go on at once."
         yield Remark(Problem("launch.syntax", "warning", summary, fix), cut.at)
+
+
+@rule(Subject.FORMAT)
+def space_after_equals(file: LaunchFile) -> Iterator[Remark]:
+    """Report `NODES= 2` and `CUDA_VISIBLE_DEVICES=0, 1`."""
+    for (name,) in file.facts.observed(SpaceAfterEquals):
+        written = re.match(r"\w+=(?:[\d,]*,)? +\d", file.source.content[name.start : name.start + 200])
+        if written and name.s not in catalogue() and file.format == "shell":
+            summary = (
+                f"The value of {name.s} ends at the space, and the shell takes the rest for another word."
+            )
+            yield Remark(Problem("launch.syntax", "warning", summary, "Remove the space."), name.start)
+
+
+@rule(Subject.FORMAT)
+def missing_backslash(file: LaunchFile) -> Iterator[Remark]:
+    """Report options that stand below a launch command, with no backslash to join them to it."""
+    for (at,) in [] if file.facts.parse_failure else file.facts.observed(MissingBackslash):
+        line, column = file.source.place(at)
+        if not file.source.lines[line - 1][: column - 1].strip():
+            summary = "The command above ends before this line, so it starts without these options."
+            fix = "End each of its lines with a backslash, and leave no blank line or comment between them."
+            yield Remark(Problem("launch.syntax", "warning", summary, fix), at)
+
+
+@rule(Subject.FORMAT)
+def joined_lines(file: LaunchFile) -> Iterator[Remark]:
+    """Report a backslash that glues an option to the word above, and a launcher among export's words."""
+    for word in (word for launch in file.facts.launches if launch.tool != "program" for word in launch.words):
+        glued = re.search(r"[^\s=-]--[a-z]", word.s)
+        at = word.at[glued.start() + 1] if glued else 0
+        if glued and file.source.content[at - 2 : at] == "\\\n" and file.source.content[at - 3] != " ":
+            summary = "No space stands before the backslash above, so this option is glued to the word there."
+            yield Remark(
+                Problem("launch.syntax", "warning", summary, "Put a space before the backslash."), at
+            )
+    for (at,) in file.facts.observed(ExportedCommand):
+        summary = "export takes this command for more names, so nothing is started."
+        yield Remark(Problem("launch.syntax", "warning", summary, "Start it on a line of its own."), at)

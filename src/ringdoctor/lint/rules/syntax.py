@@ -1,19 +1,48 @@
 """Files that their own interpreter would not read as they are meant."""
 
+import re
 import shlex
 from collections.abc import Iterator
 
-from ringdoctor.lint.observations import (
-    LateDirectives,
-)
+from ringdoctor.lint.observations import BashRefuses
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.rules.env.problem import Problem
+
+_OTHER_THAN_BASH = r"(?i)\.(?:zsh|j2|jinja2?|\w*tpl|tmpl|template|in|erb|txt)$|templ"
+
+
+def _refusal(file: LaunchFile) -> BashRefuses | None:
+    """Return bash's refusal of the file, if the file is meant for bash as it stands."""
+    name, content = file.source.name.rpartition("/")[2], file.source.content
+    shebang = re.match(r"\s*#!.*", content)
+    for_bash = (
+        re.search(r"\b(?:ba|da)?sh\b", shebang[0])
+        if shebang
+        else re.search(r"\.(?:(?:ba)?sh|slurm|sbatch)$", name)
+    )
+    if file.format != "shell" or not for_bash or re.search(_OTHER_THAN_BASH, name):
+        return None
+    return next(iter(file.facts.observed(BashRefuses)), None)
+
+
+@rule(Subject.FORMAT)
+def refused_by_bash(file: LaunchFile) -> Iterator[Remark]:
+    """Report a script that bash cannot parse."""
+    if not (refusal := _refusal(file)):
+        return
+    if refusal.unclosed == "block":
+        why, fix = "it ends inside an if, a loop or a function", "Add the missing fi, done or }."
+    elif refusal.unclosed:
+        why, fix = f"it lacks the {refusal.unclosed} that closes what opens on this line", "Close it."
+    else:
+        why, fix = "it stops at this line", "bash -n FILE names the word."
+    yield Remark(Problem("launch.syntax", "error", f"bash cannot parse the script: {why}.", fix), refusal.at)
 
 
 @rule(Subject.FORMAT)
 def unparsed(file: LaunchFile) -> Iterator[Remark]:
     """Note the first place that did not parse, after which mistakes may have been missed."""
-    if failure := file.facts.parse_failure:
+    if (failure := file.facts.parse_failure) and not _refusal(file):
         summary = (
             f"This could not be parsed as {failure.language}, "
             "so the file was checked only as far as possible."
@@ -29,12 +58,3 @@ def line_endings(file: LaunchFile) -> Iterator[Remark]:
         summary = "The lines end in CRLF. sbatch refuses that, and a shell keeps the CR in every value."
         fix = f"Save it with LF line endings:\n  sed -i 's/\\r$//' -- {shlex.quote(file.source.name)}"
         yield Remark(Problem("launch.line-endings", "warning", summary, fix), at)
-
-
-@rule(Subject.FORMAT)
-def late_directives(file: LaunchFile) -> Iterator[Remark]:
-    """Note `#SBATCH` lines that sbatch ignores because they follow a command."""
-    for directives in file.facts.observed(LateDirectives):
-        summary = "sbatch stops reading directives at the first command, so it ignores these."
-        fix = "Move them to the top, below the #! line."
-        yield Remark(Problem("launch.shape", "note", summary, fix), directives.at)

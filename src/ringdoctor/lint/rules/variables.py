@@ -7,7 +7,7 @@ from pathlib import PurePath
 from ringdoctor.causes import advice
 from ringdoctor.lint.facts import Facts, Launch, Loss, LostBy, Setting
 from ringdoctor.lint.launchers import TOOLS
-from ringdoctor.lint.rules import losses
+from ringdoctor.lint.rules import losses, renames
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.mentions import Mentions
 from ringdoctor.lint.text.source import Edit, Source
@@ -29,6 +29,7 @@ _NO_RDMA = re.compile(
     r"(?i)\b(?:no|non|not have|n't have|without|lacks?)[-_ ]?(?:an? )?(?:ib|infini ?band|rdma)\b"
     r"|ethernet[- ]only|(?:ib|infiniband|rdma) is(?: not |n't | un)available"
 )
+_DETERMINISM = r"(?i)(?<![a-z])determinis|NONDETERMINISTIC_ALGO\W+0|CUBLAS_WORKSPACE_CONFIG|batch.invariant"
 _ONE_NODE = re.compile(r"(?i)nnodes[= ]+[\"']?1\b|--standalone|(?:single|(?<!\d)1)[-_]?(?:node|gpu)\b")
 _SEVERAL_NODES = re.compile(r"(?i)host_?file|multi[-_]?node|node[-_]rank|nnodes|num_nodes|\bray\b|SLURM_")
 
@@ -48,10 +49,15 @@ def variables(file: LaunchFile) -> Iterator[Remark]:
         is_the_files_own = name in mentions.read or is_shell_local
         for problem in judge(name, value, file.versions):
             unexported_and_mild = not setting.exported and problem.severity == "note"
-            if problem.id == "env.unknown" and (is_the_files_own or unexported_and_mild):
+            # A file that exports a near miss, and never the real name, reads back its own slip.
+            stands_in = bool(problem.meant and setting.exported and not surroundings.names_it(problem.meant))
+            if problem.id == "env.unknown" and ((is_the_files_own and not stands_in) or unexported_and_mild):
                 continue
-            if problem.rename and not mentions.may_use(name) and problem.rename not in surroundings.names:
-                yield Remark(problem, at, edits=(Edit(at, name, problem.rename),))
+            if surroundings.asks_for(setting, problem):
+                continue
+            if problem.rename:
+                is_free = not mentions.may_use(name) and problem.rename not in surroundings.names
+                yield from _renamed(file, setting, problem, is_free)
             else:
                 harmless = surroundings.is_harmless(setting, value, problem)
                 yield Remark(
@@ -64,6 +70,20 @@ def variables(file: LaunchFile) -> Iterator[Remark]:
     for loss in facts.losses:
         if loss.setting.name.s not in mentions.read:
             yield from losses.report(loss)
+
+
+def _renamed(file: LaunchFile, setting: Setting, problem: Problem, is_free: bool) -> Iterator[Remark]:
+    """Offer the new name only where every PyTorch and launcher that the file shows would honour it."""
+    name, at = setting.name.s, setting.name.start
+    if renames.may_run_old_torch(file):
+        return
+    if renames.forwards_by_prefix(file):
+        fix = f"Keep it, or put {problem.rename} in .deepspeed_env: deepspeed forwards only the old name."
+        yield Remark(problem._replace(fix=fix), at)
+    elif is_free and problem.rename:
+        yield Remark(problem, at, edits=(Edit(at, name, problem.rename),))
+    else:
+        yield Remark(problem, at, _place_of_value(setting))
 
 
 def _place_of_value(setting: Setting) -> tuple[int, ...]:
@@ -116,14 +136,26 @@ class _Surroundings:
         self._without_rdma = bool(_NO_RDMA.search(f"{PurePath(source.name).stem} {source.content}"))
         """Its name or a comment says that the cluster has no RDMA."""
         self._efa, self._rccl = bool(_EFA.search(code)), bool(_RCCL.search(code))
+        self._code = code
+        self._forked = bool(re.search(r"(?i)msccl|LD_PRELOAD=\S*nccl\S*\.so", code))
         self._benchmark = any(launch.program.endswith("_perf") for launch in facts.launches)
         self._exports_all = bool(re.search(r"\bexport\s+[\"']?\$|\bcompgen\b|\$\{!\w+[@*]\}", code))
+
+    def names_it(self, name: str) -> bool:
+        return bool(re.search(rf"\b{name.removeprefix('TORCH_')}\b", self._code.replace("TORCH_", "")))
+
+    def asks_for(self, setting: Setting, problem: Problem) -> bool:
+        """Tell whether the cost is that of a fixed order of reduction, in a file that wants determinism."""
+        fixes_order = setting.name.s in ("NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE")
+        return problem.id == "env.costly" and fixes_order and bool(re.search(_DETERMINISM, self._code))
 
     def is_harmless(self, setting: Setting, value: str | None, problem: Problem) -> bool:
         """The file is for a job or a platform on which the problem does no harm, or may not be one."""
         name = setting.name.s
         if problem.id == "env.unknown":
             return setting.for_others and bool(_HELPER_NAME.fullmatch(name))
+        if self._forked and name in ("NCCL_ALGO", "NCCL_PROTO"):
+            return True  # a fork of NCCL has algorithms of its own
         if name == "NCCL_SOCKET_IFNAME":
             return self._surely_one_node and (value or "").startswith("^")  # any interface serves one node
         if name == "NCCL_IB_HCA":
@@ -149,6 +181,15 @@ class _Surroundings:
             summary = f"{assignment(name, value)} selects loopback, which the job's other nodes cannot reach."
             fix = "Remove it, or name an interface that every node can reach."
             yield Remark(Problem("env.bad-value", "warning", summary, fix), at)
+        elif name == "NCCL_SOCKET_IFNAME" and re.fullmatch(
+            r"(?:(?:en[ops]?|eth|bond|ib|em)(?:,|$)){2,}", value
+        ):
+            summary = (
+                f"{assignment(name, value)} is no order of preference. It selects all names that start "
+                "with one of these, and NCCL meets on the first in the kernel's order."
+            )
+            fix = "Name the one interface that all nodes share. `ringdoctor check` finds it."
+            yield Remark(Problem("env.bad-value", "note", summary, fix), at, _place_of_value(setting))
 
     def not_passed_on(self, setting: Setting) -> Iterator[Remark]:
         at = setting.name.start

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from ringdoctor.lint.shell import heredocs, scope, typos
+from ringdoctor.lint.shell import heredocs, neighbours, scope, typos
 from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.shell.words import ASSIGNMENT, Assignment, Command
 from ringdoctor.lint.shell.wrappers import assign_word, execute, program
@@ -57,6 +57,7 @@ def _declare(shell: Shell, command: Command) -> None:
             if old.setting:
                 old.setting.exported = True
         elif word.opaque:
+            shell.facts.sources_unseen = True
             _mark_overridable(shell)
 
 
@@ -78,11 +79,17 @@ def _builtin(shell: Shell, name: str, arguments: list[Text]) -> bool:
             shell.context = replace(shell.context, losses=())  # the file may set them again
         if script := shell.files.pop(program(arguments[0]), None):
             shell.script(script)
-        elif arguments[0].opaque or re.search(r"(?i)conf|option|param|arg", program(arguments[0])):
-            _mark_overridable(shell)
+        elif not neighbours.source(shell, arguments[0]):
+            _source_unseen(shell, arguments[0])
     else:
         return False
     return True
+
+
+def _source_unseen(shell: Shell, path: Text) -> None:
+    shell.facts.sources_unseen |= not re.search("activate|conda|bashrc|profile", path.s)
+    if path.opaque or re.search(r"(?i)conf|option|param|arg", program(path)):
+        _mark_overridable(shell)
 
 
 def _mark_overridable(shell: Shell) -> None:

@@ -47,6 +47,8 @@ class Expansions:
             values = [default if values else scope.defaulted(default, at)]
             if operator.endswith("="):
                 self._shell.assign(Assignment(inside.group(match, 1), values))
+        if values is None and not operator:
+            self._shell.facts.unset[at] = name
         if values is None or index not in (None, "@", "*"):
             return [unknown(at)]
         self._shell.facts.spend(sum(map(_cost, values)))

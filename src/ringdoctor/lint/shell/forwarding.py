@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from itertools import pairwise
 
-from ringdoctor.lint.facts import Loss, LostBy, Resources
+from ringdoctor.lint.facts import Launch, Loss, LostBy, Resources
 from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.text.placed import UNKNOWN, Text
 
@@ -75,3 +75,11 @@ def _drop(shell: Shell, at: int, options: list[str], cause: LostBy, detail: str 
             losses.append(Loss(variable.setting, at, cause, detail))
             shell.variables[name] = variable._replace(exported=False)
     shell.context = replace(shell.context, losses=(*shell.context.losses, *losses))
+
+
+def through_deepspeed(shell: Shell, launch: Launch) -> None:
+    """Record PyTorch's and Gloo's variables, which DeepSpeed's runner does not take to other hosts."""
+    by_ssh = "hostfile" in launch.options and not launch.options.keys() & {"no_ssh", "launcher", UNKNOWN}
+    for name, variable in shell.exported().items() if launch.tool == "deepspeed" and by_ssh else ():
+        if variable.setting and name.startswith(("TORCH_", "GLOO_")):
+            shell.facts.losses.append(Loss(variable.setting, launch.at, LostBy.DEEPSPEED))

@@ -29,6 +29,20 @@ def read(
     shell.finish()
 
 
+def read_file(text: Text, facts: Facts, context: Context) -> None:
+    """Follow a script. If it does not parse and is no template, ask bash whether it really is broken."""
+    earlier_failure = facts.parse_failure
+    read(text, facts, context)
+    if (
+        facts.parse_failure is not earlier_failure
+        and isinstance(text.at, range)
+        and unfilled(text).s == text.s
+    ):
+        from ringdoctor.lint.shell import bash  # subprocess is slow to import
+
+        facts.observations += filter(None, [bash.refusal(text)])
+
+
 class Interpreter(Shell):
     """Follows scripts and function calls, without running anything."""
 
@@ -58,7 +72,8 @@ class Interpreter(Shell):
                 self.script(self.files.popitem()[1], whole_file=True)
 
     def _read_directives(self, text: Text) -> None:
-        if allocation := schedulers.header(text) or schedulers.late_header(text, self.facts):
+        early, late = schedulers.header(text, self.facts), schedulers.late_header(text, self.facts)
+        if allocation := early or late:
             self.facts.allocations.append(allocation)
             wrappers.assign_list(self, allocation.export or Text())
             if not self.context.step:

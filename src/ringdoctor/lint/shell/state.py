@@ -36,6 +36,8 @@ class Shell(ABC):
         """A here-document on its way through a pipeline."""
         self.cut_at: int | None = None
         """The backslash at which the last command, a launcher, ended too early."""
+        self.after_launch = False
+        """The last command started a job."""
         self.functions: dict[str, tuple[Node, Text]] = {}
         self.calls: Counter[str] = Counter()
         self._depth = 0

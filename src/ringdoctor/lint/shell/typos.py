@@ -1,14 +1,24 @@
 """Records commands that the shell takes otherwise than they look."""
 
+import re
+
+from ringdoctor.launchers.commands import MODULES
 from ringdoctor.lint import launchers
 from ringdoctor.lint.facts import Loss, LostBy, Setting
-from ringdoctor.lint.observations import CutCommand, SpaceBeforeEquals, WordAfterExport
+from ringdoctor.lint.observations import (
+    CutCommand,
+    ExportedCommand,
+    MissingBackslash,
+    SpaceAfterEquals,
+    SpaceBeforeEquals,
+    WordAfterExport,
+)
 from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.shell.words import ASSIGNMENT, Command
 from ringdoctor.lint.shell.wrappers import MPI_LAUNCHERS, program
 from ringdoctor.lint.text.placed import Text
 
-_STARTERS = {*launchers.TOOLS, *launchers.MODULES, *MPI_LAUNCHERS, "srun"}
+_STARTERS = {*launchers.STARTERS, *MODULES, *MPI_LAUNCHERS, "srun"}
 
 
 def record(shell: Shell, command: Command) -> None:
@@ -16,6 +26,8 @@ def record(shell: Shell, command: Command) -> None:
     _space_before_equals(shell, command.words)
     _word_after_export(shell, command)
     _not_in_the_environment(shell, command)
+    _space_after_equals(shell, command)
+    _exported_command(shell, command.words)
     _cut_command(shell, command)
 
 
@@ -45,11 +57,30 @@ def _not_in_the_environment(shell: Shell, command: Command) -> None:
         shell.facts.losses.append(Loss(setting, name.start, LostBy.SET))
 
 
+def _starts_job(word: Text) -> bool:
+    return program(word) in _STARTERS or bool(launchers.PYTHON.fullmatch(program(word)))
+
+
+def _space_after_equals(shell: Shell, command: Command) -> None:
+    words = [word for word in command.words if word.s != "export"]
+    if command.assignments and words and re.fullmatch(r"\d[\d.,]*", words[0].s):
+        shell.facts.observations.append(SpaceAfterEquals(command.assignments[-1].name))
+
+
+def _exported_command(shell: Shell, words: list[Text]) -> None:
+    """Record `export NAME=1 torchrun ...`, which starts nothing."""
+    if len(words) > 2 and words[0].s == "export" and words[1].literal and _starts_job(words[1]):
+        shell.facts.observations.append(ExportedCommand(words[1].start))
+
+
 def _cut_command(shell: Shell, command: Command) -> None:
-    """Record a space or a comment line after a backslash, once the options below turn up as a command."""
+    """Record a launch command that ends too early, once the options below turn up as a command."""
     words = command.words
     cut_at, shell.cut_at = shell.cut_at, None
     if cut_at is not None and words and words[0].s.startswith("-"):
         shell.facts.observations.append(CutCommand(cut_at))
-    if any(program(word) in _STARTERS for word in words):
+    elif shell.after_launch and words and re.match(r"--[a-z]", words[0].s):
+        shell.facts.observations.append(MissingBackslash(words[0].start))
+    shell.after_launch = any(map(_starts_job, words)) and words[0].s not in ("echo", "printf")
+    if shell.after_launch:
         shell.cut_at = next((word.start - 1 for word in words if word.s in (" ", " #")), command.cut_at)

@@ -5,9 +5,12 @@ from collections import ChainMap
 from dataclasses import replace
 from itertools import pairwise
 
-from ringdoctor.lint import launchers, registry, schedulers
+from ringdoctor.launchers.commands import SERVERS
+from ringdoctor.lint import invocations, launchers, registry, schedulers
 from ringdoctor.lint.facts import UNKNOWN_WRAPPER, Context, Resources
-from ringdoctor.lint.shell import forwarding
+from ringdoctor.lint.invocations import Invocation
+from ringdoctor.lint.observations import ContainerVariables
+from ringdoctor.lint.shell import containers, forwarding, neighbours
 from ringdoctor.lint.shell.scope import Variable
 from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.shell.words import ASSIGNMENT, ENV_FLAG, Assignment
@@ -15,6 +18,7 @@ from ringdoctor.lint.text.placed import DEFAULTED, ONE_BRANCH, UNEXPORTED, UNKNO
 
 WORTH_READING = re.compile(
     r"NCCL?_|GLOO_|TORCH_DIST|CUDA_LAUNCH|torchrun|torch\.distributed|accelerate|\bsrun\b|\bpython"
+    r"|vllm serve|sglang serve|\bdeepspeed\s|\bmpirun\s"
 )
 
 _SHELLS = {"bash", "sh", "zsh", "dash", "ksh"}
@@ -34,7 +38,17 @@ _LOCAL = {
     *("docker", "nvidia-docker", "podman", "podman-hpc", "nerdctl", "singularity", "apptainer", "enroot"),
     *("shifter", "conda", "mamba", "micromamba", "uv", "poetry", "pixi", "nsys", "su", "ray", "tmux"),
 }
-_HANDLED = {*_SHELLS, *_REMOTE, *MPI_LAUNCHERS, *_LOCAL, *launchers.TOOLS, "srun", "sbatch", "salloc", "eval"}
+_HANDLED = {
+    *_SHELLS,
+    *_REMOTE,
+    *MPI_LAUNCHERS,
+    *_LOCAL,
+    *launchers.STARTERS,
+    "srun",
+    "sbatch",
+    "salloc",
+    "eval",
+}
 _UTILITIES = re.compile(
     r"echo|printf|print\w*|log\w*|warn\w*|info|die|cat|tee|[ef]?grep|rg|sed|awk|cut|tr|sort|head|tail|wc|which"
     r"|type|command|test|\[\[?|:|true|false|p?kill|killall|pgrep|ps|pip[\d.]*|apt|apt-get|yum|dnf|git|curl|wget|cd"
@@ -80,7 +94,7 @@ def execute(shell: Shell, words: list[Text], stdin: Text | None) -> None:
         elif name in shell.files:
             shell.script(shell.files.pop(name), whole_file=True)
             return
-        elif name in launchers.TOOLS or launchers.PYTHON.fullmatch(name) or launchers.runs_module(words):
+        elif name in launchers.STARTERS or launchers.PYTHON.fullmatch(name) or launchers.runs_module(words):
             _launch(shell, name, words, stdin)
             return
         else:
@@ -95,7 +109,11 @@ def _launch(shell: Shell, name: str, words: list[Text], stdin: Text | None = Non
             return
     exported = shell.exported()
     environment = {name: variable.text for name, variable in exported.items()}
-    launch = launchers.read(name, words, shell.context, environment)
+    launch = launchers.read(name, words, shell.context, environment, shell.facts)
+    neighbours.configure(launch, shell.facts)
+    if launch.tool == "deepspeed" and "hostfile" in launch.options:
+        neighbours.hosts(launch.options["hostfile"], shell.facts)
+        forwarding.through_deepspeed(shell, launch)
     for word in launch.arguments:
         if override := re.fullmatch(r"[+\w.]*env\w*\.(\w+)=(.*)", word.s):  # Hydra's form
             shell.facts.assign(word.group(override, 1), word.group(override, 2))
@@ -109,7 +127,9 @@ def _launch(shell: Shell, name: str, words: list[Text], stdin: Text | None = Non
 
 
 def _slurm(shell: Shell, name: str, words: list[Text]) -> list[Text]:
-    options, rest = schedulers.slurm_options(words[1:])
+    given, rest = schedulers.slurm_options(name, words[1:])
+    shell.facts.observations.append(Invocation(name, words[0].start, given, rest, shell.context, {}))
+    options = schedulers.by_name(given)
     if name == "srun":
         step = schedulers.step(options, words[0].start, shell.context.allocation)
         forwarding.through_srun(shell, step, options)
@@ -187,6 +207,7 @@ def _wrapper(shell: Shell, name: str, words: list[Text], stdin: Text | None) -> 
         step = unsized_step(words[0].start, name if known else UNKNOWN_WRAPPER)
     shell.context = replace(shell.context, step=step, direct=False)
     _take_settings(shell, own, bare=known)
+    _describe_wrapper(shell, name, words, own)
     if rest and ((name in _REMOTE and not stdin) or " " in rest[0].s):
         shell.context = replace(shell.context, shells=shell.context.shells + 1)
         _subshell(shell, Text.join(rest if name in _REMOTE else rest[:1], " "), [])
@@ -196,6 +217,22 @@ def _wrapper(shell: Shell, name: str, words: list[Text], stdin: Text | None) -> 
     elif not rest and own:
         _launch(shell, "", words)
     return rest
+
+
+def _describe_wrapper(shell: Shell, name: str, words: list[Text], own: list[Text]) -> None:
+    """Record mpirun's options, or the container that the rest of the command runs in."""
+    at = words[0].start
+    if name in ("mpirun", "mpiexec"):
+        options, rest = invocations.split("mpirun", words[1:])
+        mpirun = Invocation("mpirun", at, options, rest, shell.context, {})
+        shell.facts.observations.append(mpirun)
+        neighbours.hosts(mpirun.value("hostfile", "machinefile"), shell.facts)
+    elif name in containers.ENGINES and (container := containers.from_options(at, own)):
+        variables = {name: variable.text for name, variable in shell.exported().items()}
+        named = set(re.findall(r"\w+", " ".join(word.s for word in own)))
+        passed = {name: value for name, value in variables.items() if name in named}
+        shell.facts.observations.append(ContainerVariables(container, passed))
+        shell.context = replace(shell.context, container=container)
 
 
 def _starts_command(words: list[Text], at: int, known: bool) -> bool:
@@ -208,6 +245,8 @@ def _starts_command(words: list[Text], at: int, known: bool) -> bool:
         starter = known or words[0].opaque or before.s == "-c"
         return starter and not ASSIGNMENT.fullmatch(word.s.split()[0]) and bool(WORTH_READING.search(word.s))
     name = program(word)
+    if name in SERVERS:  # images and environments have these names too
+        return [following.s for following in words[at + 1 : at + 2]] == ["serve"] and name == word.s
     if not known:
         return name in (*launchers.TOOLS, "srun", "mpirun", "bash") or bool(launchers.PYTHON.fullmatch(name))
     plain = word.s == name and name in _COMMON_IN_WRAPPERS

@@ -13,6 +13,13 @@ _SYNTAX = re.compile(
     r"|torchrun|accelerate|launch|deepspeed|(?:os|torch|dist|ray)\.[a-z_.]+|init_process_group"
     r"|-|-np|-[A-Za-z]|(?:--|[\u2013\u2014\u2212]-?)[a-z][a-z_-]*|[\w./-]+\.(?:py|sh)"
 )
+_COMMANDS = re.compile(
+    r"module|ml|load|purge|unload|swap|use|spack|source|\.|conda|mamba|activate|pip3?|uv|install|git|clone|wandb|login"
+    r"|mkdir|rm|cp|mv|ln|ls|cat|tee|head|tail|grep|sed|awk|cut|tr|sort|printf|sleep|wait|exit|time|ulimit|sudo|nohup"
+    r"|hostname|scontrol|show|hostnames|salloc|qsub|podman|kubectl|ray|start|vllm|serve|sglang|nvidia-smi|while|elif"
+    r"|case|esac|function|return|slots|#!/\w[\w/]*|vllm\.[a-z_.]+|sglang\.[a-z_.]+|--trainer\.[a-z_]+"
+)
+_LOADS_MODULES = re.compile(r"(?:^|[;&|])\s*(?:module +(?:load|add|unload|swap)|ml) +[\w./+ -]*$")
 _REFERENCE = re.compile(r"\$|\$[A-Z_]+|\$\{\w+\}")
 _NAME = re.compile(r"""[A-Za-z_][\w-]*(?:=[^\s=]|["']?:\s|["']\]\s*=)""")
 _ASSIGNS = re.compile(r"""["']?\]?\s*[=:]\s*["']?=?""")
@@ -22,7 +29,7 @@ _BETWEEN_STARS = re.compile(r"(?<=\*)[=:;,&|(){}\[\]<>\\]+(?=\*)")
 
 
 def masked(line: str, about: Collection[int] = ()) -> str:
-    """Stars for all but syntax, names, counts, known variables' values and the words at these offsets."""
+    """Star all but commands, names, counts, known variables' values and the words at these offsets."""
     line = without_secrets(line)
     shown, previous, end, wanted = [], "", 0, False
     for match in _WORD.finditer(line):
@@ -34,6 +41,8 @@ def masked(line: str, about: Collection[int] = ()) -> str:
         is_count = _NUMBER.fullmatch(word) and _COUNTS.search(previous)
         is_plain = word in catalogue() or _REFERENCE.fullmatch(word)
         is_structure = not gap.endswith("=") and (_SYNTAX.fullmatch(word) or _NAME.match(line, match.start()))
-        shown += [gap, word if wanted or is_count or is_plain or is_structure else "*" * len(word)]
+        is_command = _COMMANDS.fullmatch(word) or _LOADS_MODULES.search(line[: match.start()][-200:])
+        is_code = is_structure or (is_command and not gap.endswith("="))
+        shown += [gap, word if wanted or is_count or is_plain or is_code else "*" * len(word)]
         previous, end = word, match.end()
     return _BETWEEN_STARS.sub(lambda signs: "*" * len(signs[0]), "".join(shown) + line[end:])

@@ -1,6 +1,5 @@
 """Names that nothing reads, that are no longer read, or that have been replaced."""
 
-import difflib
 import re
 from functools import cache, lru_cache
 
@@ -103,11 +102,13 @@ def _unknown(name: str) -> Problem | None:
             return Problem("env.unknown", "warning", summary, fix)
     if meant := _intended_name(name):
         severity: Severity = "note" if name in _IN_RECIPES else "warning"
-        return Problem("env.unknown", severity, summary, f"Did you mean {meant}?")
+        return Problem("env.unknown", severity, summary, f"Did you mean {meant}?", meant=meant)
     if _THIRD_PARTY.fullmatch(name) or not name.startswith(_PREFIXES):
         return None
     if not name.isupper():
         return None
+    import difflib  # slow to import, and seldom needed
+
     nearest = difflib.get_close_matches(name, _current(), 1, cutoff=0.8)
     fix = "Remove it, unless a plugin or your own code reads it."
     hint = f" The nearest real name is {nearest[0]}." if nearest else ""
@@ -141,7 +142,7 @@ def _intended_name(name: str) -> str | None:
         return None
     letters = written.replace("_", "")
     allowed = _typos_allowed(len(letters))
-    distance, real = min((_distance(letters, real.replace("_", ""), allowed), real) for real in names)
+    distance, real = min((typo_distance(letters, real.replace("_", ""), allowed), real) for real in names)
     return _current_spelling(real) if distance <= allowed else None
 
 
@@ -169,8 +170,8 @@ _ABBREVIATIONS = (
 )
 
 
-def _distance(one: str, other: str, most: int) -> int:
-    """Insertions, deletions, replacements and swaps between two words, counted no further than `most` + 1."""
+def typo_distance(one: str, other: str, most: int) -> int:
+    """Count the insertions, deletions, replacements and swaps between two words, up to `most` + 1."""
     if abs(len(one) - len(other)) > most:
         return most + 1
     same = next((at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), None)
@@ -182,4 +183,4 @@ def _distance(one: str, other: str, most: int) -> int:
     rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
     if one[:2] == other[1::-1]:
         rests.append((one[2:], other[2:]))
-    return 1 + min(_distance(left, right, most - 1) for left, right in rests)
+    return 1 + min(typo_distance(left, right, most - 1) for left, right in rests)

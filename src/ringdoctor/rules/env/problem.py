@@ -26,3 +26,5 @@ class Problem(NamedTuple):
     fix: str
     rename: str | None = None
     """A name that means the same, so that a file may be rewritten with it."""
+    meant: str | None = None
+    """The real name that this one misspells."""

@@ -1,0 +1,108 @@
+"""`#SBATCH` lines that sbatch ignores or refuses."""
+
+import re
+from collections.abc import Iterator
+
+from ringdoctor.lint.invocations import Given, Invocation
+from ringdoctor.lint.observations import Directives, LateDirectives
+from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
+from ringdoctor.lint.text.templates import is_placeholder
+from ringdoctor.model.findings import Severity
+from ringdoctor.rules.env.problem import Problem
+
+_RESOURCES = r"nodes|gres|gpus.*|ntasks.*"
+_LIMITS = r"time|mem.*|cpus.*|partition|account|qos|constraint|exclusive|array"
+_COUNT = (r"\d+[kKmM]?", "a whole number")
+_FORMS = {
+    "nodes": (r"\d[\d,:kKmM-]*", "a number or a range"),
+    "time": (r"\d+(?:-\d+)?(?::\d+){0,3}", "minutes, H:M:S or D-H:M:S"),
+    "mem": (r"(?i)\d+(?:[KMGT]B?)?", "a whole number with K, M, G or T"),
+    **dict.fromkeys(("ntasks", "ntasks-per-node", "cpus-per-task"), _COUNT),
+}
+_MISSPELT = r"#(?:SBTACH|SABTCH|SBACTH|SBATHC|SBATH|SBACH|SBTCH|SATCH|BSATCH|sbatch|Sbatch) +(--?[\w-]+)"
+_INDENTED = r"[ \t]+#SBATCH +(--?[\w-]+)"
+
+
+@rule(Subject.FORMAT)
+def late_directives(file: LaunchFile) -> Iterator[Remark]:
+    """Report `#SBATCH` lines that sbatch ignores because they follow a command."""
+    for at, options in file.facts.observed(LateDirectives):
+        severity: Severity = "note"
+        if any(re.fullmatch(_RESOURCES, option) for option in options):
+            severity = "error"
+        elif any(re.fullmatch(_LIMITS, option) for option in options):
+            severity = "warning"
+        summary = "sbatch stops reading directives at the first command, so it ignores these."
+        yield Remark(
+            Problem("launch.shape", severity, summary, "Move them to the top, below the #! line."), at
+        )
+
+
+@rule(Subject.FORMAT)
+def unrecognised_directives(file: LaunchFile) -> Iterator[Remark]:
+    """Report a directive that is indented or misspelt among others, which makes it a comment."""
+    for lines, _ in file.facts.observed(Directives):
+        live = " ".join(line.s for line in lines if line.s.startswith("#SBATCH"))
+        for line in lines:
+            match = re.match(_MISSPELT, line.s) or re.match(_INDENTED, line.s)
+            if match and match[1] not in live:
+                summary = "sbatch takes this line for a comment, so the option is ignored."
+                fix = "Start the line with #SBATCH, in its first column."
+                yield Remark(Problem("launch.option", "warning", summary, fix), line.strip().start)
+
+
+@rule(Subject.FORMAT)
+def stray_words(file: LaunchFile) -> Iterator[Remark]:
+    """Report a word in a directive that is neither an option nor its value."""
+    for lines, strays in file.facts.observed(Directives):
+        for word in strays:
+            line = next(line.s for line in lines if word.start in line.at)
+            if (
+                word.s.isascii()
+                and not is_placeholder(line)
+                and not re.search(r"[\[\]{}<>]", line.partition(" #")[0])
+            ):
+                summary = "This word is no option, so sbatch refuses the script: Invalid directive found."
+                fix = "Write --option=value, without spaces. A comment starts with #."
+                yield Remark(Problem("launch.option", "error", summary, fix), word.start)
+
+
+@rule(Subject.FORMAT)
+def directive_values(file: LaunchFile) -> Iterator[Remark]:
+    """Report a value that sbatch cannot read, such as a variable, which it does not expand."""
+    content = file.source.content
+    for command in file.facts.observed(Invocation):
+        is_directive = command.tool == "sbatch" and content.startswith("#SBATCH", command.at)
+        for option in command.options if is_directive else ():
+            if option.value and (problem := _value_problem(option, option.value.literal or "", content)):
+                yield Remark(problem, option.value.start)
+
+
+def _value_problem(option: Given, value: str, content: str) -> Problem | None:
+    variable = re.search(r"\$\{?(\w+)(:?-)?", value)
+    if variable and re.fullmatch(f"{_RESOURCES}|{_LIMITS}", option.name):
+        # Without a sign that the shell is meant to fill it in, the file may be a template for envsubst.
+        for_the_shell = variable[2] or variable[1].isdigit() or re.search(rf"\b{variable[1]}=", content)
+        summary = f"sbatch expands no variables in directives, so {option.written} gets this very text."
+        fix = "Write the value out, or give the option on sbatch's command line."
+        return Problem("launch.option", "error" if for_the_shell else "note", summary, fix)
+    if option.name == "gres" and re.fullmatch(r"gpu=\d+|gpus:\d+|\d+", value):
+        return Problem("launch.option", "error", "sbatch refuses this form of --gres.", "Write --gres=gpu:N.")
+    pattern, wanted = _FORMS.get(option.name, (".*", ""))
+    if value[:1].isdigit() and not re.fullmatch(pattern, value) and not is_placeholder(value):
+        return Problem(
+            "launch.option", "error", f"sbatch refuses this value of {option.written}.", f"Write {wanted}."
+        )
+    return None
+
+
+@rule(Subject.FORMAT)
+def first_line(file: LaunchFile) -> Iterator[Remark]:
+    """Report a batch script whose #! line is misspelt, or is not the first."""
+    content = file.source.content
+    if file.format != "shell" or not re.search(r"(?m)^#SBATCH", content) or re.match(r"#! ?/", content):
+        return
+    meant = re.search(r"(?m)^[ \t]*(?:# ?!|#|!#?) ?/?(?:usr/)?bin/(?:env )?(?:ba)?sh\b", content)
+    if meant and not re.search(r"(?m)^[ \t]*[^#\s]", content[: meant.start()]):
+        summary = "sbatch runs only a script whose very first line is #! and the full path of a shell."
+        yield Remark(Problem("launch.syntax", "warning", summary, "Start it with #!/bin/bash"), meant.start())

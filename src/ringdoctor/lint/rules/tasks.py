@@ -1,0 +1,75 @@
+"""Programs that need one task or slot for each rank: Lightning, and what mpirun or DeepSpeed starts."""
+
+import re
+from collections.abc import Iterator
+
+from ringdoctor.lint.facts import Count, Launch
+from ringdoctor.lint.invocations import Invocation
+from ringdoctor.lint.observations import NamedHostFile
+from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
+from ringdoctor.lint.text.placed import Text
+from ringdoctor.model.names import count
+from ringdoctor.rules.env.problem import Problem
+
+
+def _trainer(launch: Launch, key: str) -> Count | None:
+    """Return a count of Lightning's Trainer, in the form of LightningCLI or of Hydra."""
+    line = Text.join(launch.arguments, " ")
+    found = list(re.finditer(rf"(?<!\S)(?:--trainer\.{key}[ =]|\+*trainer\.{key}=)(\S+)", line.s))
+    value = line.group(found[-1], 1) if found else Text()
+    return Count(value.number, value.start) if value.number else None
+
+
+@rule(Subject.SHAPE)
+def lightning_tasks(file: LaunchFile) -> Iterator[Remark]:
+    """Report Lightning under srun with other counts than SLURM's, from which it takes its ranks."""
+    for launch in file.facts.launches:
+        step = launch.context.step
+        if launch.tool != "python" or not step or not launch.context.in_srun or launch.context.conditional:
+            continue
+        if re.search(r"unset +SLURM|SLURM_JOB_NAME=", file.source.content):
+            continue  # the ways to turn Lightning's use of SLURM off
+        devices, nodes = (
+            _trainer(launch, "devices") or _trainer(launch, "gpus"),
+            _trainer(launch, "num_nodes"),
+        )
+        tasks = step.task_count
+        each = tasks.value // step.nodes.value if tasks and step.nodes else None
+        if devices and tasks and each and devices.value != each:
+            needed = count(devices.value, "task")
+            summary = f"Lightning needs {needed} a node, one for each device, but a node gets {each}."
+            problem = Problem(
+                "launch.shape", "warning", summary, f"Ask for --ntasks-per-node={devices.value}."
+            )
+            yield Remark(problem, devices.at, (tasks.at,))
+        if nodes and step.nodes and nodes.value != step.nodes.value:
+            summary = (
+                f"Lightning is told of {count(nodes.value, 'node')}, but the job has {step.nodes.value}."
+            )
+            problem = Problem("launch.shape", "warning", summary, "Give it $SLURM_NNODES as num_nodes.")
+            yield Remark(problem, nodes.at, (step.nodes.at,))
+
+
+@rule(Subject.SHAPE)
+def slots(file: LaunchFile) -> Iterator[Remark]:
+    """Report mpirun or DeepSpeed asked for more ranks or nodes than the hosts that it is given have."""
+    named = dict(file.facts.observed(NamedHostFile))
+    for command in file.facts.observed(Invocation):
+        if command.tool not in ("mpirun", "deepspeed"):
+            continue
+        hosts = command.value("host", "hostfile", "machinefile")
+        listed = named.get(hosts.start, [])
+        if re.fullmatch(r"[\w.-]+:\d{1,9}(?:,[\w.-]+:\d{1,9})*", hosts.s):
+            listed = [int(entry.partition(":")[2]) for entry in hosts.s.split(",")]
+        ranks, nodes, most = command.count("np", "n"), command.count("num_nodes"), sum(filter(None, listed))
+        shares_slots = "oversubscribe" in file.source.content.lower()
+        if ranks and listed and all(listed) and ranks.value > most and not shares_slots:
+            summary = f"mpirun is asked for {ranks.value} ranks, but its hosts have {count(most, 'slot')}."
+            yield Remark(
+                Problem("launch.shape", "warning", summary, "Make the two agree."), ranks.at, (hosts.start,)
+            )
+        if nodes and listed and nodes.value > len(listed):
+            summary = f"deepspeed is asked for {nodes.value} nodes, but its host file lists {len(listed)}."
+            yield Remark(
+                Problem("launch.shape", "warning", summary, "Make the two agree."), nodes.at, (hosts.start,)
+            )

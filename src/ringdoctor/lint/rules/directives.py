@@ -10,7 +10,7 @@ from ringdoctor.lint.text.templates import is_placeholder
 from ringdoctor.model.findings import Severity
 from ringdoctor.rules.env.problem import Problem
 
-_RESOURCES = r"nodes|gres|gpus.*|ntasks.*"
+_RESOURCES = r"nodes|gres|gpus.*|ntasks(?:-per-node)?"
 _LIMITS = r"time|mem.*|cpus.*|partition|account|qos|constraint|exclusive|array"
 _COUNT = (r"\d+[kKmM]?", "a whole number")
 _FORMS = {

@@ -247,6 +247,8 @@ def _starts_command(words: list[Text], at: int, known: bool) -> bool:
     name = program(word)
     if name in SERVERS:  # images and environments have these names too
         return [following.s for following in words[at + 1 : at + 2]] == ["serve"] and name == word.s
+    if name == "deepspeed" and (before.s in ("-t", "pull", "push") or re.match(r"(?!.*bin/).+/", word.s)):
+        return False  # an image or a folder
     if not known:
         return name in (*launchers.TOOLS, "srun", "mpirun", "bash") or bool(launchers.PYTHON.fullmatch(name))
     plain = word.s == name and name in _COMMON_IN_WRAPPERS

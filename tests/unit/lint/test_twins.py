@@ -1,4 +1,4 @@
-"""Options, directives, variables, servers, containers and named files: each mistake beside its healthy twin."""
+"""Options, variables, servers, containers and named files: each mistake beside its healthy twin."""
 
 import subprocess
 import sys
@@ -12,7 +12,8 @@ from tests.support.needs import need_program
 
 JOB = "#!/bin/bash\n#SBATCH --nodes=2\n#SBATCH --gres=gpu:4\n"
 RUN = "srun torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint h:1"
-POD = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - image: i\n    resources: {limits: {nvidia.com/gpu: 2}}\n"
+POD = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n"
+POD += "  - image: i\n    resources: {limits: {nvidia.com/gpu: 2}}\n"
 SERVE = "python -m sglang.launch_server --model-path m --nnodes 2 --node-rank"
 CONFIG = "distributed_type: MULTI_GPU\nnum_machines: 2\n"
 GROUP = (

@@ -25,7 +25,8 @@ def space_before_equals(file: LaunchFile) -> Iterator[Remark]:
         if typo.name.s in catalogue() or (is_expanded and is_script and not file.facts.parse_failure):
             summary = f"A space stands before the =, so the shell does not set {typo.name.s}."
             fix = "Remove the spaces around the =."
-            yield Remark(Problem("env.bad-value", "warning", summary, fix), typo.name.start)
+            cause = "env.bad-value" if typo.name.s in catalogue() else "launch.syntax"
+            yield Remark(Problem(cause, "warning", summary, fix), typo.name.start)
 
 
 @rule(Subject.FORMAT)

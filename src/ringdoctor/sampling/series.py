@@ -17,6 +17,8 @@ _MOST_SAMPLES = 40
 _WATCH_SECONDS = 3
 _RECENT_SAMPLES = 5
 _GOING_ON = ("moving", "slowed")
+_ORDINARY = (*_GOING_ON, "idle")
+"""In these states no rank is asked for a dump."""
 
 
 def look(sampler: Sampler, seconds: float | None) -> list[JobSample]:
@@ -25,7 +27,7 @@ def look(sampler: Sampler, seconds: float | None) -> list[JobSample]:
     length = seconds or USUAL_SECONDS
     deadline, each, report = clock.Deadline(length), math.ceil(length / _MOST_SAMPLES), Report()
     while True:
-        samples.append(sampler.take(each, dumps=report.state not in _GOING_ON))
+        samples.append(sampler.take(each, dumps=report.state not in _ORDINARY))
         report = running.judge(samples[-_RECENT_SAMPLES:] if seconds else samples)
         is_clear = bool(report.errors) and samples[-1].time - samples[0].time >= _HANG_SECONDS
         if deadline.left < each / 2 or has_ended(samples[-1]) or (is_clear and seconds is None):
@@ -40,8 +42,9 @@ def watch(sampler: Sampler, seconds: float | None) -> Iterator[tuple[list[JobSam
     deadline = clock.Deadline(seconds or math.inf)
     recent = deque([sampler.take(0, dumps=False)], maxlen=_RECENT_SAMPLES)
     standstill: list[JobSample] = []
+    report = Report(state="moving")
     while not (deadline.passed or has_ended(recent[-1])):
-        recent.append(sampler.take(_WATCH_SECONDS, dumps=bool(standstill)))
+        recent.append(sampler.take(_WATCH_SECONDS, dumps=report.state not in _ORDINARY))
         samples, report = list(recent), running.judge(list(recent))
         if report.state in _GOING_ON:
             standstill = []

@@ -30,7 +30,7 @@ class Actor:
 
     def begin(self, act):
         if act != self.begun:
-            (self.folder / f"acting.{self.rank}").write_text(f"{act} {os.getpid()}")
+            (self.folder / f"acting.{self.rank}").write_text(f"{act} {os.getpid()} {socket.gethostname()}")
             self.begun = act
 
     def join(self):

@@ -77,6 +77,9 @@ class Stage:
     def pid(self, rank):
         return int(self._acting(rank)[1])
 
+    def host(self, rank):
+        return self._acting(rank)[2]
+
     def steps(self, rank=0):
         """When each step ended, on the monotonic clock."""
         return [float(line) for line in (self.folder / f"steps.{rank}").read_text().split("\n")[:-1]]

@@ -67,6 +67,7 @@ def find(roots: list[int] | None) -> list[Found]:
     launchers = [one for top in tops for one in (top, *top.descendants()) if _holds_a_rendezvous(one)]
     found = [Found(launcher, _of_launcher(launcher, ranks)) for launcher in launchers]
     above = {child.pid: one.member for one in found for child in one.process.descendants()}
+    ranks = [rank for rank in ranks if not _is_a_bystander(rank, ranks, launchers)]
     for rank in ranks:
         found.append(Found(rank, _of_rank(rank, ranks, above.get(rank.pid))))
     return found
@@ -76,6 +77,17 @@ def _claim(process: UserProcess) -> tuple[int | None, ...]:
     """Return what a process has been told of its place. Its helpers inherit the same."""
     variables = process.variables
     return number(variables, "RANK"), number(variables, "LOCAL_RANK"), number(variables, *_SCHEDULERS_RANK)
+
+
+def _is_a_bystander(process: UserProcess, ranks: list[UserProcess], launchers: list[UserProcess]) -> bool:
+    """Say whether it only shares a pod's or a task's variables with the real rank or with its launcher."""
+    if process.in_a_group or _claim(process) == (None, None, None):
+        return False
+    likelier = [rank for rank in ranks if rank.in_a_group or "torch" in rank.libraries - process.libraries]
+    return any(
+        _claim(other) == _claim(process) and _job_of(other) == _job_of(process)
+        for other in (*launchers, *likelier)
+    )
 
 
 def _ranks_from(process: UserProcess, rank_above: UserProcess | None) -> Iterator[UserProcess]:
@@ -98,6 +110,8 @@ def _is_rank(process: UserProcess) -> bool:
         return False
     if process.in_a_group:
         return True
+    if _belongs_to_ray(process):
+        return "torch" in process.libraries and {"RANK", "RAY_JOB_ID"} <= process.variables.keys()
     below = process.descendants()
     if any(one.launcher for one in below):
         return False
@@ -111,11 +125,11 @@ def _is_rank(process: UserProcess) -> bool:
         return bool(process.libraries)
     if is_in_batch_script and number(process.variables, *_SCHEDULERS_RANK[:-1]) is None:
         return False
-    return is_one_of_many_tasks and bool(process.libraries) and not _belongs_to_ray(process)
+    return is_one_of_many_tasks and bool(process.libraries)
 
 
 def _belongs_to_ray(process: UserProcess) -> bool:
-    """Say whether it is a daemon or an idle worker of a Ray cluster, which srun may have started."""
+    """Say whether it is a daemon or a worker of Ray, which may have inherited a rank's variables."""
     line = " ".join(process.argv[:3])
     return process.program == "ray" or line.startswith("ray::") or "/ray/" in line
 
@@ -139,7 +153,8 @@ def _is_a_ranks_script(parent: UserProcess, child: UserProcess) -> bool:
 
 def _holds_a_rendezvous(process: UserProcess) -> bool:
     """Say whether it is the launcher that starts this node's ranks itself."""
-    if process.launcher not in _HOLD_A_RENDEZVOUS:
+    only_starts_nodes = process.launcher == "deepspeed" and process.program != "deepspeed.launcher.launch"
+    if process.launcher not in _HOLD_A_RENDEZVOUS or only_starts_nodes:
         return False
     return not any(one.launcher in _HOLD_A_RENDEZVOUS for one in process.descendants())
 
@@ -232,8 +247,12 @@ def _job_of(process: UserProcess) -> str:
 
 def _number(process: UserProcess, ranks: list[UserProcess]) -> int | None:
     rank, local, task = _claim(process)
+    is_inherited = any(
+        one is not process and _claim(one) == _claim(process) and _job_of(one) == _job_of(process)
+        for one in ranks
+    )
     if rank is not None:
-        return rank
+        return None if is_inherited else rank
     if worker := _VLLM_WORKER.fullmatch(" ".join(process.argv)):
         return int(worker[1])
     first = next((one for one in ranks if one.pid == process.parent), process)
@@ -241,8 +260,4 @@ def _number(process: UserProcess, ranks: list[UserProcess]) -> int | None:
     if peers:
         node = number(peers[0].variables, "NODE_RANK", "GROUP_RANK") or 0
         return node * (1 + len(peers)) + (local or 0)
-    shares_its_task = any(
-        one is not process and _claim(one) == _claim(process) and _job_of(one) == _job_of(process)
-        for one in ranks
-    )
-    return None if shares_its_task or process.argv[0].startswith("ray::") else task
+    return None if is_inherited or process.argv[0].startswith("ray::") else task

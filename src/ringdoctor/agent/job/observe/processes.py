@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 
@@ -51,8 +52,9 @@ class UserProcess:
         self.libraries = {
             found[1] for path in {one.path for one in loaded} if (found := _LIBRARIES.search(path))
         }
-        if any(_PYTHON.fullmatch(os.path.basename(one.path)) for one in loaded[:1]):
-            self.libraries.add("python")
+        with contextlib.suppress(OSError):
+            if _PYTHON.match(os.path.basename(os.readlink(f"/proc/{self.pid}/exe"))):
+                self.libraries.add("python")
         if "torch" in self.libraries or self.argv[0].startswith("ray::"):
             self.variables.update(environment.now(self.pid, loaded))
         if self.libraries & {"torch", "nccl", "rccl"}:

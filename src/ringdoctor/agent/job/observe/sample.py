@@ -134,7 +134,7 @@ class _Sample:
             *seen["burst"], seen["stack"] = map(self._place, readings.stacks)
         if readings.native:
             seen["native"] = self._place(readings.native)
-        seen["connections"] = [one for name, one in table.connections.items() if name in self._opened[pid]]
+        seen["connections"] = table.of(self._opened[pid])
         if seen["connections"] and not table.has_details:
             self._missing["sockets"] = (
                 "sock_diag does not reach the ranks' sockets, so only their queues are known"

@@ -13,6 +13,7 @@ from ...runtime import files
 
 _ESTABLISHED, _CONNECTING, _LISTENING = 1, 2, 10
 _SOCK_DIAG, _BY_FAMILY, _INFO = 4, 20, 2
+_MOST_OF_ONE_PROCESS = 64
 _REQUEST = struct.Struct("=BBBxI48x")
 _ANSWER = struct.Struct("=68xI")
 
@@ -26,6 +27,7 @@ class Sockets:
         self.listeners: dict[str, tuple[str, int]] = {}
         self.reachable = namespace(pid) == namespace(os.getpid())
         self.has_details = False
+        self._traffic: dict[str, int] = {}
         for table in ("tcp", "tcp6"):
             for line in (files.read(f"/proc/{pid}/net/{table}", 64 << 20) or "").splitlines()[1:]:
                 self._add(line.split())
@@ -37,6 +39,15 @@ class Sockets:
     @property
     def peers(self) -> dict[str, str]:
         return {name: f"{one['peer']}:{one['peer_port']}" for name, one in self.connections.items()}
+
+    def of(self, opened: set[str]) -> list[dict[str, Any]]:
+        """Return a process's connections. Of very many, those in trouble and then the busiest are kept."""
+
+        def weight(name: str) -> tuple[int, int]:
+            return self.connections[name]["retries"], self._traffic.get(name, 0)
+
+        names = sorted(sorted(opened & self.connections.keys()), key=weight, reverse=True)
+        return [self.connections[name] for name in names[:_MOST_OF_ONE_PROCESS]]
 
     def _add(self, fields: list[str]) -> None:
         name, state = f"socket:[{fields[9]}]", int(fields[3], 16)
@@ -60,9 +71,11 @@ class Sockets:
         """Add what only `tcp_info` has, from sock_diag."""
         query = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_INFO - 1), 1 << _ESTABLISHED)
         for (inode,), values in netlink.dump(_SOCK_DIAG, _BY_FAMILY, query, _ANSWER):
-            connection, info = self.connections.get(f"socket:[{inode}]"), values.get(_INFO, b"")
+            name = f"socket:[{inode}]"
+            connection, info = self.connections.get(name), values.get(_INFO, b"")
             if connection is not None and len(info) >= 136:
-                silence, retransmitted, received = struct.unpack_from("=52xI44xI24xQ", info)
+                silence, retransmitted, sent, received = struct.unpack_from("=52xI44xI16xQQ", info)
+                self._traffic[name] = sent + received
                 connection.update(last_receive=silence / 1000, retransmitted=retransmitted, received=received)
         self.has_details = True
 

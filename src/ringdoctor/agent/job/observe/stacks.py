@@ -136,6 +136,8 @@ def _record(agent: Agent, pid: int, seconds: int) -> list[tuple[str | None, Read
     rate = max(1, _READINGS // seconds)
     words = ["record", "--idle", "--full-filenames", "--format=speedscope", "--output=/dev/stdout"]
     output = _run(agent, pid, [*words, f"--duration={seconds}", f"--rate={rate}"], seconds)
+    if '{"' not in output:
+        return []
     content: Any = json.JSONDecoder().raw_decode(output[output.index('{"') :])[0]
     frames = [_frame(one["name"], one["file"] or "", one["line"] or 0) for one in content["shared"]["frames"]]
     found = []

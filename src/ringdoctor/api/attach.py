@@ -74,7 +74,7 @@ def examine(
 def save(recording: Recording | None, path: str | os.PathLike[str] | None) -> None:
     """Write the samples, if there are any and a file was named."""
     if recording is not None and path is not None:
-        storage.save(recording, path)  # type: ignore[arg-type]
+        storage.save(recording, path)
 
 
 def _watch(sampler: Sampler, seconds: float | None, on_report: Callable[[Report], None]) -> list[JobSample]:

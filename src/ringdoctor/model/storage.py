@@ -48,8 +48,8 @@ def as_utf8(value: Any) -> Any:
     return value
 
 
-def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
-    """Write a snapshot. An earlier file of that name stays whole until the new one is."""
+def save(snapshot: msgspec.Struct, path: str | os.PathLike[str]) -> None:
+    """Write a snapshot or a job's samples. An earlier file of that name stays whole until the new one is."""
     data, target = msgspec.json.encode(snapshot) + b"\n", Path(path)
     try:
         if target.exists() and not target.is_file():

@@ -140,7 +140,8 @@ def _schedulers_size(process: UserProcess) -> int | None:
 
 def _started_its_peers(process: UserProcess, below: list[UserProcess]) -> bool:
     """Say whether it is local rank 0 and runs its own script again for the others, as Lightning does."""
-    return all(one.program == process.program and _claim(one)[1] for one in below)
+    peers = [one for one in below if one.parent == process.pid]
+    return bool(peers) and all(one.program == process.program and _claim(one)[1] for one in peers)
 
 
 def _is_a_ranks_script(parent: UserProcess, child: UserProcess) -> bool:

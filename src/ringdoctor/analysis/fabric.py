@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, End, Port, Write
-from ringdoctor.model.snapshot import Snapshot
+from ringdoctor.model.snapshot import Attempt, Snapshot
+from ringdoctor.nccl import observed
 from ringdoctor.nccl.rdma import addressing, plugins, rails
 from ringdoctor.nccl.rdma.rails import View
 
@@ -133,7 +134,8 @@ class Fabric:
         """Whether the nodes would take different networks, and so could not connect."""
         started = [view for view in self.views.values() if view.network]
         networks = {"ofi" if plugins.is_libfabric(view.network or "") else view.network for view in started}
-        return len(networks) > 1 or len({view.fast for view in started}) > 1
+        predicted = len(networks) > 1 or len({view.fast for view in started}) > 1
+        return predicted and not self.passed
 
     @cached_property
     def passed_over(self) -> set[str]:
@@ -170,7 +172,17 @@ class Fabric:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        """What would stop a job on these rails."""
+        """What would stop a job on these rails. Nothing does, where NCCL has passed over them."""
+        return [] if self.suspicions and self.passed else self.suspicions
+
+    @cached_property
+    def passed(self) -> Attempt | None:
+        """The NCCL collective that passed over this fabric, if one did."""
+        return observed.passed_over_fabric(self.snapshot, self.settings)
+
+    @cached_property
+    def suspicions(self) -> list[Fault]:
+        """What the facts and the writes hold against these rails, whatever NCCL made of them."""
         several = sum(view.verbs for view in self.views.values()) > 1
         return [fault for rail in self.rails for fault in self._on(rail)] if several else []
 

@@ -1,5 +1,6 @@
 """Everything that one check measured. Findings are a pure function of it."""
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import field
@@ -112,7 +113,7 @@ class RankResult(Record):
     log: list[str] = []
 
 
-class Attempt(Record):
+class Attempt(Record, dict=True):
     """One real collective."""
 
     backend: Literal["nccl", "gloo"]
@@ -122,9 +123,17 @@ class Attempt(Record):
     seconds: float = 0.0
     hung: bool = False
 
-    @property
+    @cached_property
     def passed(self) -> bool:
         return all(rank.stage == "done" and not rank.error for rank in self.ranks)
+
+    @cached_property
+    def lines_by_node(self) -> dict[str, tuple[str, ...]]:
+        """What the ranks of each node logged."""
+        lines: dict[str, list[str]] = {}
+        for rank in self.ranks:
+            lines.setdefault(rank.node, []).extend(rank.log)
+        return {node: tuple(own) for node, own in lines.items()}
 
 
 class Snapshot(Record, kw_only=True):

@@ -29,6 +29,8 @@ class Plan(Struct):
     changes: dict[str, Change] = {}
     """By topic, such as `nccl-interface`. A rule looks its cure up by that name."""
     master: Master | None = None
+    failed_with: Settings | None = None
+    """In a fallback: the settings with which a collective failed."""
 
     @property
     def settings(self) -> Settings:

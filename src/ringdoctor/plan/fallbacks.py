@@ -1,7 +1,11 @@
 """What to give up after a real collective failed although the probes passed, and when to force GPUDirect."""
 
+import re
 from collections.abc import Iterator
 
+from ringdoctor.analysis.fabric import Fabric
+from ringdoctor.nccl import observed
+from ringdoctor.plan import repairs
 from ringdoctor.analysis.reachability import Reach
 from ringdoctor.messages.classify import cause_of, messages_in
 from ringdoctor.messages.kinds import Kind
@@ -10,7 +14,7 @@ from ringdoctor.model.plan import Change, Plan
 from ringdoctor.model.snapshot import Attempt, Snapshot
 from ringdoctor.nccl.rdma.transport import SOCKET
 
-TCP = "tcp"
+TCP, WITHOUT_PORTS = "tcp", "no-ports"
 LEAST_GAIN = 1.1
 _STEPS = {
     "no-nvls": (
@@ -35,8 +39,8 @@ _NO_TRANSPORT_CURES = (
 )
 
 
-def steps(attempt: Attempt) -> Iterator[str]:
-    """Yield the steps down that could cure this failure, the cheapest first."""
+def steps(snapshot: Snapshot, fabric: Fabric, attempt: Attempt) -> Iterator[tuple[str, Change | None]]:
+    """Yield the steps down that could cure this failure, the cheapest first. TCP comes without a change."""
     started = all(rank.stage not in ("lost", "start", "rendezvous") for rank in attempt.ranks)
     if attempt.backend != "nccl" or not started:
         return
@@ -52,19 +56,56 @@ def steps(attempt: Attempt) -> Iterator[str]:
     log = read_choices(line for rank in attempt.ranks for line in rank.log)
     shares_a_node = len({rank.node for rank in attempt.ranks}) < len(attempt.ranks)
     if kinds & {Kind.NVLS, Kind.NVLS_WARNING}:
-        yield "no-nvls"
+        yield _step(snapshot, "no-nvls")
+    if change := _without_ports(fabric, suspect_ports(snapshot, attempt)):
+        yield WITHOUT_PORTS, change
     if log.gdr:
-        yield "no-gdr"
+        yield _step(snapshot, "no-gdr")
     if shares_a_node and (attempt.hung or kinds & {Kind.P2P, Kind.P2P_WARNING}):
-        yield "no-p2p"
+        yield _step(snapshot, "no-p2p")
     if log.network not in (None, SOCKET):
-        yield TCP
+        yield TCP, None
 
 
-def change(snapshot: Snapshot, step: str) -> Change:
-    """Return the settings that take this step down on every node."""
+def _step(snapshot: Snapshot, step: str) -> tuple[str, Change]:
     values, reason = _STEPS[step]
-    return Change({node: dict(values) for node in snapshot.alive}, reason, cost=reason)
+    return step, Change({node: dict(values) for node in snapshot.alive}, reason, cost=reason)
+
+
+def suspect_ports(snapshot: Snapshot, failed: Attempt) -> set[str]:
+    """Return the ports that may have failed a collective although the probes passed.
+
+    They are those that NCCL's errors name, and those that a later collective passed without: a setting such
+    as NCCL_NET_GDR_LEVEL also changes which ports NCCL takes.
+    """
+    suspects: set[str] = set()
+    first = next(at for at, attempt in enumerate(snapshot.attempts) if attempt.settings == failed.settings)
+    for attempt in snapshot.attempts[first:]:
+        for node in snapshot.alive:
+            if not attempt.passed:
+                suspects |= _named_ports(attempt, node)
+            elif "NCCL_IB_HCA" not in _added(attempt, failed, node):
+                before, after = observed.ports_of(failed, node), observed.ports_of(attempt, node)
+                suspects |= before - after if before and after else set()
+    return suspects
+
+
+def _added(attempt: Attempt, failed: Attempt, node: str) -> set[str]:
+    return {name for name, _ in attempt.settings.get(node, {}).items() - failed.settings.get(node, {}).items()}
+
+
+def _named_ports(attempt: Attempt, node: str) -> set[str]:
+    """Return a node's ports whose adapter is named in a warning that the peer does not answer."""
+    ports = observed.ports_of(attempt, node) or ()
+    warnings = (line for line in attempt.lines_by_node.get(node, ()) if " WARN " in line)
+    lost = [line for line in warnings if cause_of(messages_in([line])) == "rdma.unreachable"]
+    words = {word for line in lost for word in re.findall(r"[\w.-]+", line)}
+    return {port for port in ports if port.partition(":")[0] in words}
+
+
+def _without_ports(fabric: Fabric, suspects: set[str]) -> Change | None:
+    """Return the setting that leaves these ports out on every node, if every node has others."""
+    return next(repairs.leaving_out(fabric, suspects), None) if suspects else None
 
 
 def forced_gdr(snapshot: Snapshot, reach: Reach, plan: Plan) -> Change | None:

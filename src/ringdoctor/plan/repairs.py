@@ -6,6 +6,7 @@ from itertools import islice
 from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.model.addresses import subnet
 from ringdoctor.model.findings import Settings
+from ringdoctor.model.names import listing
 from ringdoctor.model.plan import Change
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Gid, Port
 from ringdoctor.model.units import times_less
@@ -216,6 +217,13 @@ def other_ports(fabric: Fabric) -> Iterator[Change]:
         },
     }
     yield from _fastest_first(fabric, choices, "Until it is repaired, this keeps NCCL to {}")
+
+
+def leaving_out(fabric: Fabric, labels: set[str]) -> Iterator[Change]:
+    """Offer the ports that NCCL lists now, without these, unless that leaves a node with none."""
+    rest = {node: [p for p in view.listed if p.label not in labels] for node, view in fabric.views.items()}
+    choice = {listing(sorted(labels)): rest}
+    yield from _fastest_first(fabric, choice, "Until it is repaired, this leaves out {}")
 
 
 REPAIRS: dict[str, Callable[[Fabric], Iterator[Change]]] = {

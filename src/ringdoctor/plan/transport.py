@@ -106,6 +106,20 @@ def changes(snapshot: Snapshot, *, give_up: bool = False) -> dict[str, Change]:
     return {FALLBACK: Change({node: dict(values) for node in snapshot.alive}, "")}
 
 
+def unrepaired(snapshot: Snapshot) -> dict[str, Change] | None:
+    """Return the changes under which NCCL should try the fabric as it is, or None if it would not use one.
+
+    There are none where the job is set up for RDMA. Otherwise they undo what keeps NCCL from it.
+    """
+    if len(snapshot.alive) < 2 or not matters(snapshot):
+        return None
+    configured = Fabric(snapshot)
+    if len(configured.fast) == len(configured.views):
+        return {} if configured.fast else None
+    enabled, undone = reenable_rdma.enable(configured)
+    return undone if enabled.fast else None
+
+
 def finish_fallback(snapshot: Snapshot, reach: Reach, select: Selector, plan: Plan) -> None:
     """Move TCP to the fastest interface that works, and say what the step down costs."""
     if FALLBACK not in plan.changes:

@@ -15,7 +15,6 @@ from ringdoctor.model.secrets import without_secrets
 from ringdoctor.model.snapshot import Request, Snapshot
 from ringdoctor.model.storage import SCHEMA
 from ringdoctor.nccl.variables import without_unknown_values
-from ringdoctor.plan import transport
 from ringdoctor.survey.network import NetworkSurvey
 from ringdoctor.survey.session import Session
 from ringdoctor.survey.verify import Verifier
@@ -51,11 +50,15 @@ def survey(session: Session, request: Request, nodes: Sequence[str] | None = Non
     network = NetworkSurvey(session, snapshot)
     network.listen()
     verifier = Verifier(session, snapshot)
-    WriteSurvey(session, snapshot).run()
-    network.probe()
-    if transport.FALLBACK in transport.changes(snapshot):
-        network.probe_for_tcp()
-    verifier.verify(network.probe, network.probe_for_tcp)
+    writes = WriteSurvey(session, snapshot)
+
+    def probe() -> None:
+        """Measures whatever the plan rests on and is not yet known. A collective's log can add to that."""
+        writes.run()
+        network.probe()
+
+    probe()
+    verifier.verify(probe, network.probe_for_tcp)
     network.stop()
     snapshot.lost = {
         node: without_secrets(why) for node, why in session.lost.items() if node in snapshot.nodes

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 
-from ringdoctor.agent.collectives.operations import NCCL_VERIFY, TORCH_VERIFY
+from ringdoctor.agent.collectives.operations import NCCL_VERIFY, TORCH_VERIFY, Verify
 from ringdoctor.analysis.reachability import Reach
 from ringdoctor.causes.catalogue import blocks_verification
 from ringdoctor.model.findings import NotChecked, Report, Settings
 from ringdoctor.model.names import count
+from ringdoctor.model.plan import Plan
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl.sockets.selection import Selector
-from ringdoctor.plan import next_step_down
+from ringdoctor.plan import attempt_with, make_plan, next_step_down, unrepaired_plan
+from ringdoctor.plan import transport
 from ringdoctor.plan.transport import FALLBACK
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey import gpudirect
@@ -18,12 +20,12 @@ from ringdoctor.survey.ranks import Layout
 from ringdoctor.survey.runner import CollectiveRunner
 from ringdoctor.survey.session import Session
 
-MOST_ATTEMPTS = 4
+MOST_ATTEMPTS = 5
 _EXPECTED_HANG_SECONDS = 2.0
 
 
 class Verifier:
-    """Runs an all-reduce with the plan's settings, and with fallbacks until one passes."""
+    """Runs collectives: on the fabric as it is, with the plan's settings, and then with fallbacks."""
 
     def __init__(self, session: Session, snapshot: Snapshot) -> None:
         """Starts the ranks, which load their libraries while the probes run."""
@@ -34,6 +36,9 @@ class Verifier:
     def verify(
         self, probe_again: Callable[[], None], probe_for_tcp: Callable[[], None] = lambda: None
     ) -> None:
+        self._try_the_fabric(probe_again)
+        if FALLBACK in transport.changes(self._snapshot):
+            probe_for_tcp()
         self._try_the_plan(probe_again)
         self._discard()
         self._step_down(probe_for_tcp)
@@ -49,21 +54,38 @@ class Verifier:
                 self._snapshot.gdr_trial.after = None
                 self._snapshot.attempts.pop()
 
-    def _step_down(self, probe_for_tcp: Callable[[], None]) -> None:
-        """After a failure, give up one part of the transport after another until a collective passes."""
+    def _try_the_fabric(self, probe_again: Callable[[], None]) -> None:
+        """Asks NCCL before any port is left out or RDMA is given up, whatever the RDMA probes say."""
         snapshot = self._snapshot
-        while (
-            snapshot.attempts
-            and not snapshot.attempts[-1].passed
-            and len(snapshot.attempts) < 2 * MOST_ATTEMPTS
-        ):
+        layout, _ = choose_layout(snapshot)
+        if layout is None or layout.backend != "nccl" or (plan := unrepaired_plan(snapshot)) is None:
+            return
+        unfixed = [f.id for f in diagnose(snapshot).unfixed if not f.id.startswith(("rdma.", "plugin."))]
+        if not any(map(blocks_verification, unfixed)) and (plan.master or not layout.through_torch):
+            self._try(layout, plan)
+            probe_again()
+
+    def _step_down(self, probe_for_tcp: Callable[[], None]) -> None:
+        """After a failure, gives up one part after another until a collective passes, and then repeats the
+        one that failed: it may have failed by chance."""
+        snapshot = self._snapshot
+        layout, _ = choose_layout(snapshot)
+        if not snapshot.attempts or snapshot.attempts[-1].passed:
+            return
+        while layout and len(snapshot.attempts) < 2 * MOST_ATTEMPTS:
             if (plan := next_step_down(snapshot)) and FALLBACK in plan.changes:
                 probe_for_tcp()
                 plan = next_step_down(snapshot)
+            if plan is None:
+                break
+            self._try(layout, plan)
             layout, _ = choose_layout(snapshot)
-            if plan is None or layout is None:
-                return
-            self._attempt(layout, plan.settings, plan.master.addr if plan.master else "", doubting=False)
+        fallback = make_plan(snapshot)
+        if layout and fallback.failed_with is not None:
+            self._attempt(layout, fallback.failed_with, _address(fallback), doubting=False)
+
+    def _try(self, layout: Layout, plan: Plan) -> None:
+        self._attempt(layout, plan.settings, _address(plan), doubting=False)
 
     def _try_the_plan(self, probe_again: Callable[[], None]) -> None:
         snapshot = self._snapshot
@@ -80,7 +102,7 @@ class Verifier:
                 break
             doubting = not snapshot.attempts and layout.backend == "nccl" and self._in_doubt(report)
             settings = {} if doubting else report.settings
-            if any(attempt.settings == settings for attempt in snapshot.attempts):
+            if attempt_with(snapshot, settings):
                 break
             self._attempt(layout, settings, report.master.addr if report.master else "", doubting=doubting)
             probe_again()
@@ -109,11 +131,12 @@ class Verifier:
         self._session.progress(f"Running {library} all-reduce on {count(communicator.world, 'rank')}")
 
         def patience() -> float:
-            connecting = doubting and {"barrier", "all-reduce"} & communicator.stages
+            connecting = doubting and {"barrier", "all-reduce", "send/receive"} & communicator.stages
             return _EXPECTED_HANG_SECONDS if connecting else self._snapshot.request.timeout
 
         all_reduce = TORCH_VERIFY if layout.through_torch else NCCL_VERIFY
-        runner.run(all_reduce, lambda join: join, settings, address, patience)
+        stride = _stride(layout)
+        runner.run(all_reduce, lambda join: Verify(**join, stride=stride), settings, address, patience)
         self._snapshot.attempts.append(runner.conclude(settings))
 
     def _start(self, layout: Layout) -> CollectiveRunner:
@@ -125,3 +148,19 @@ class Verifier:
         if self._loaded:
             self._loaded.stop()
             self._loaded = None
+
+
+def _address(plan: Plan) -> str:
+    return plan.master.addr if plan.master else ""
+
+
+def _stride(layout: Layout) -> int:
+    """Return the distance to the rank that each sends to: the same GPU of the next node, or 0 if none is.
+
+    A send to another GPU could cross rails, which many fabrics do not join and most jobs never need.
+    """
+    counts = {len(gpus) for gpus in layout.gpus.values()}
+    if len(counts) > 1:
+        return 0
+    (per_node,) = counts
+    return per_node if len(layout.gpus) > 1 else min(per_node - 1, 1)

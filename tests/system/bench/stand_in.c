@@ -26,7 +26,7 @@ typedef struct { char path[128]; } Id;
 
 static double now;
 static int timing, launches;
-static struct { Comm *comm; const void *send; void *receive; size_t count; } group;
+static struct { Comm *comm; const void *send; void *receive; size_t count; int sends, source; } group;
 
 static const char *host(void) { static char name[64]; gethostname(name, sizeof name); return name; }
 static int is(const char *fault) { return getenv(fault) && !strcmp(getenv(fault), host()); }
@@ -44,6 +44,7 @@ int cuDeviceGet(int *device, int ordinal) { return 0; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { return 0; }
 int cuCtxSetCurrent(void *context) { return 0; }
 int cuCtxSynchronize(void) { return 0; }
+int cuStreamQuery(void *stream) { return 0; }
 int cuStreamCreate(void **stream, int flags) { return 0; }
 int cuMemAlloc_v2(void **pointer, size_t size) { *pointer = malloc(size); return 0; }
 int cuMemFree_v2(void *pointer) { free(pointer); return 0; }
@@ -119,7 +120,8 @@ static int reduce(Comm *comm, float *result, size_t first, size_t count, int typ
     for (int rank = 0; rank < comm->world; rank++) {
         float *part = data(comm, rank) + first;
         for (size_t at = 0; at < count; at++) {
-            if (type == INT32) ((int *)result)[at] += ((int *)part)[at];
+            int *whole = (int *)result + at, own = ((int *)part)[at];
+            if (type == INT32) *whole = op != MAX ? *whole + own : own > *whole ? own : *whole;
             else if (op != MAX) result[at] += part[at];
             else if (part[at] > result[at]) result[at] = part[at];
         }
@@ -150,21 +152,24 @@ int ncclBroadcast(void *send, void *result, size_t count, int type, int root, Co
     return begin(comm, send, count, count) && end(comm, memcpy(result, data(comm, root), 4 * count), count);
 }
 
-/* A group is taken for an all-to-all, and each buffer must stand where one would have it. */
-int ncclGroupStart(void) { return 0; }
+/* A group is one send and one receive, or an all-to-all whose buffers stand where one would have them. */
+int ncclGroupStart(void) { return group.sends = 0, group.receive = NULL, 0; }
 
 int ncclSend(float *send, size_t count, int type, int peer, Comm *comm, void *stream) {
-    if (peer == 0) group.comm = comm, group.send = send, group.count = count;
+    if (!group.sends++) return group.comm = comm, group.send = send, group.count = count, 0;
     return send != (float *)group.send + peer * count;
 }
 
 int ncclRecv(float *receive, size_t count, int type, int peer, Comm *comm, void *stream) {
-    if (peer == 0) group.receive = receive;
+    if (!group.receive) return group.receive = receive, group.source = peer, 0;
     return receive != (float *)group.receive + peer * count;
 }
 
 int ncclGroupEnd(void) {
     Comm *comm = group.comm;
+    if (group.sends == 1)
+        return begin(comm, group.send, group.count, group.count)
+            && end(comm, memcpy(group.receive, data(comm, group.source), 4 * group.count), group.count);
     return begin(comm, group.send, group.count * comm->world, group.count * (comm->world - 1))
         && collect(comm, group.receive, comm->rank * group.count, group.count);
 }

@@ -57,6 +57,13 @@ class Join(TypedDict):
     world: int
 
 
+class Verify(Join):
+    """Asks a rank to join a communicator, and to use every kind of connection that a job would."""
+
+    stride: int
+    """How many ranks further on the one is that this rank sends to, or 0 for no send and receive."""
+
+
 class Sweep(Join):
     """Asks a rank to join a communicator, and to time each kind of collective at each size."""
 
@@ -89,7 +96,7 @@ NCCL_HOST = Operation[Host, str](
     "collectives.nccl_rank:host",
     peers=SafeForPeers(STEP, settings="settings", address="host"),
 )
-NCCL_VERIFY = Operation[Join, None](
+NCCL_VERIFY = Operation[Verify, None](
     "nccl_rank.verify",
     "collectives.nccl_rank:verify",
     peers=SafeForPeers(STEP, settings="settings", root="nccl id"),
@@ -108,7 +115,7 @@ TORCH_HOST = Operation[Host, Tuple[str, int]](
     "collectives.torch_rank:host",
     peers=SafeForPeers(STEP, settings="settings", address="host"),
 )
-TORCH_VERIFY = Operation[Join, None](
+TORCH_VERIFY = Operation[Verify, None](
     "torch_rank.verify",
     "collectives.torch_rank:verify",
     peers=SafeForPeers(STEP, settings="settings", root="host and port"),

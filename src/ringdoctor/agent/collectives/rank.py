@@ -11,16 +11,22 @@ from ..runtime.core import Agent
 # The values repeat with a prime period, so that a block that lands in the wrong place is noticed.
 _PERIOD = 4099
 _REPEATS = 1024  # 16 MiB of 32-bit integers
+PART = _PERIOD * _REPEATS // 4
+"""The values in a broadcast or a send: enough for NCCL to spread them over all its channels."""
+SMALLER = (1 << 8, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20)
+"""The values in further all-reduces. NCCL chooses by size between its rings and trees, whose ports can differ."""
 
 
 def contribution(rank: int) -> bytes:
     return array("i", (index + rank + 1 for index in range(_PERIOD))).tobytes() * _REPEATS
 
 
-def require_total(result: bytes, world: int) -> None:
+def require_total(result: bytes, world: int, what: str = "the all-reduce") -> None:
+    """Raises unless `result` is the sum of all contributions, or a whole number of its first periods."""
     base = world * (world + 1) // 2
-    if result != array("i", (world * index + base for index in range(_PERIOD))).tobytes() * _REPEATS:
-        raise RuntimeError("the all-reduce finished with wrong values")
+    period = array("i", (world * index + base for index in range(_PERIOD))).tobytes()
+    if not result or result != period * (len(result) // len(period)):
+        raise RuntimeError(f"{what} finished with wrong values")
 
 
 def apply(settings: Mapping[str, str | None]) -> None:

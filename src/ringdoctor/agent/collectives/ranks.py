@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import threading
 import time
 from collections import deque
 from typing import Any, Mapping, Sequence
@@ -14,10 +15,15 @@ from ..runtime.threads import gather
 from ..runtime.wire import Message
 from .operations import RankState
 
-_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET", "NCCL_DEBUG_FILE": ""}
+_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET,GRAPH", "NCCL_DEBUG_FILE": ""}
 _TELLING = re.compile(r" WARN |CCL version|Using|NET/|GDR|GPU Direct|NVLS|set by environment|retrying")
-_NUMBERING = re.compile(r"^.*? NCCL INFO |Channel \S+ : \S+ -> \S+|\(\d+/\d+\).*|0x[0-9a-f]+")
+_BULK = re.compile(r" qpn \d|\] - NET/|INFO NET/[\w-]+ :[A-Z]|pciPath=")
+"""Lines for each connection and each PCI device, which would crowd out the rest."""
+_DECISIVE = re.compile(r" WARN |\] via |\d : NET/|Made virtual|Using")
+_NUMBERING = re.compile(r"^.*? NCCL INFO +(\d+ :)?|Channel \S+ : \S+ -> \S+|\(\d+/\d+\).*|0x[0-9a-f]+| GPU/\S+")
 _MOST_LINES = 120
+_LONGEST_LOAD = 180.0
+"""NCCL loads its kernels without a word, which has taken 52 s on eight B200s."""
 _LONGEST_STEP = 24 * 3600
 
 
@@ -29,6 +35,8 @@ class RankChild:
         self._told = 0.0
         self._lines: dict[str, str] = {}
         self._last: deque[str] = deque(maxlen=4)
+        self._loaded = threading.Event()
+        self._has_logged = False
         self.stage = "start"
         self.stopping = False
         self.error: str | None = None
@@ -53,10 +61,24 @@ class RankChild:
         self.stage = event["stage"]
         self._agent.emit({"event": "rank-progress", "stage": self.stage})
 
+    def _report_loading(self) -> None:
+        """Counts the time until NCCL has chosen its network as progress: it has waited for no peer yet."""
+        deadline = time.monotonic() + _LONGEST_LOAD
+        while not self._loaded.wait(1) and time.monotonic() < deadline:
+            if self.stopping or self.error or self.stage not in ("start", "rendezvous", "init"):
+                return
+            self._agent.emit({"event": "rank-progress", "stage": self.stage})
+
     def _on_line(self, line: str) -> None:
         self._last.append(line)
-        room = _MOST_LINES * (2 if " WARN " in line or "] via " in line else 1)
-        if _TELLING.search(line) and len(self._lines) < room:
+        if "Using network" in line:
+            self._loaded.set()
+        elif "NCCL INFO" in line and not self._has_logged:
+            self._has_logged = True
+            threading.Thread(target=self._report_loading, daemon=True).start()
+        room = _MOST_LINES * (2 if _DECISIVE.search(line) else 1)
+        is_wanted = " WARN " in line or (_TELLING.search(line) and not _BULK.search(line))
+        if is_wanted and len(self._lines) < room:
             self._lines.setdefault(_NUMBERING.sub("", line), line)
         if "retrying" not in line and time.monotonic() > self._told + 0.5:
             self._told = time.monotonic()

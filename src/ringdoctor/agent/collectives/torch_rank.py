@@ -29,6 +29,11 @@ class Torch:
         """Everything ends with the process."""
 
 
+def _bytes_of(tensor: Any) -> bytes:
+    on_host = tensor.cpu()
+    return ctypes.string_at(on_host.data_ptr(), 4 * on_host.numel())
+
+
 def prepare(agent: Agent, gpu: int | None) -> None:
     agent.hold("torch", Torch(gpu))
 
@@ -43,7 +48,7 @@ def host(agent: Agent, settings: dict[str, str | None], address: str) -> tuple[s
 
 
 def verify(
-    agent: Agent, settings: dict[str, str | None], root: tuple[str, int], rank: int, world: int
+    agent: Agent, settings: dict[str, str | None], root: tuple[str, int], rank: int, world: int, stride: int
 ) -> None:
     shared.apply(settings)
     held: Torch = agent.held("torch")
@@ -61,8 +66,20 @@ def verify(
     shared.reach(agent, "all-reduce")
     values = torch.frombuffer(bytearray(shared.contribution(rank)), dtype=torch.int32).to(held.device)
     dist.all_reduce(values)
-    total = values.cpu()
-    shared.require_total(ctypes.string_at(total.data_ptr(), 4 * total.numel()), world)
+    if on_gpu:  # NCCL connects its trees and rings when they are first needed
+        for count in shared.SMALLER:
+            dist.all_reduce(values[:count], dist.ReduceOp.MAX)
+        for source in (0, world - 1):
+            dist.broadcast(values[: shared.PART], source)
+    shared.require_total(_bytes_of(values), world)
+
+    if on_gpu and stride:
+        shared.reach(agent, "send/receive")
+        received = torch.zeros_like(values[: shared.PART])
+        send = dist.P2POp(dist.isend, values[: shared.PART], (rank + stride) % world)
+        for work in dist.batch_isend_irecv([send, dist.P2POp(dist.irecv, received, (rank - stride) % world)]):
+            work.wait()
+        shared.require_total(_bytes_of(received), world, "a send and receive")
 
     shared.reach(agent, "destroy")
     dist.destroy_process_group()

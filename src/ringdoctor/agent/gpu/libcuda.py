@@ -8,6 +8,7 @@ from typing import Any, Callable
 from .vendors import NVIDIA
 
 _NON_BLOCKING = 1
+_NOT_READY = 600
 
 
 class Cuda:
@@ -43,6 +44,13 @@ class Cuda:
         buffer = ctypes.create_string_buffer(size)
         self.call("cuMemcpyDtoH_v2", buffer, pointer, ctypes.c_size_t(size))
         return buffer.raw
+
+    def is_idle(self) -> bool:
+        """Returns whether everything on the default stream has finished."""
+        if self._library.cuStreamQuery(None) == _NOT_READY:
+            return False
+        self.synchronize()
+        return True
 
     def synchronize(self) -> None:
         self.call("cuCtxSynchronize")

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 
 from ringdoctor.analysis.fabric import Fabric
-from ringdoctor.nccl import observed
-from ringdoctor.plan import repairs
 from ringdoctor.analysis.reachability import Reach
 from ringdoctor.messages.classify import cause_of, messages_in
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.plan import Change, Plan
 from ringdoctor.model.snapshot import Attempt, Snapshot
+from ringdoctor.nccl import observed
 from ringdoctor.nccl.rdma.transport import SOCKET
+from ringdoctor.plan import repairs
 
 TCP, WITHOUT_PORTS = "tcp", "no-ports"
 LEAST_GAIN = 1.1
@@ -91,7 +91,9 @@ def suspect_ports(snapshot: Snapshot, failed: Attempt) -> set[str]:
 
 
 def _added(attempt: Attempt, failed: Attempt, node: str) -> set[str]:
-    return {name for name, _ in attempt.settings.get(node, {}).items() - failed.settings.get(node, {}).items()}
+    return {
+        name for name, _ in attempt.settings.get(node, {}).items() - failed.settings.get(node, {}).items()
+    }
 
 
 def _named_ports(attempt: Attempt, node: str) -> set[str]:

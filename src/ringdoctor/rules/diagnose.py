@@ -23,6 +23,7 @@ from ringdoctor.rules.choices import offer_choices
 from ringdoctor.rules.claims import caveats, claims, paths_measured
 from ringdoctor.rules.consequences import without_consequences
 from ringdoctor.rules.context import RuleContext, judge
+from ringdoctor.rules.job.fallbacks import tcp_against_requirement
 
 
 def diagnose(snapshot: Snapshot) -> Report:
@@ -32,7 +33,7 @@ def diagnose(snapshot: Snapshot) -> Report:
     context = RuleContext(snapshot, plan, reach, select)
     results = list(judge(context))
     found = without_consequences(context, [result for result in results if isinstance(result, Finding)])
-    findings = catalogue.root_cause_first(found)
+    findings = catalogue.root_cause_first([*found, *tcp_against_requirement(context, found)])
     gaps = [*snapshot.skipped, *(result for result in results if isinstance(result, NotChecked))]
     report = Report(
         claims=claims(snapshot, context.attempt),

@@ -10,8 +10,7 @@ from ringdoctor.model.names import count
 from ringdoctor.model.plan import Plan
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl.sockets.selection import Selector
-from ringdoctor.plan import attempt_with, make_plan, next_step_down, unrepaired_plan
-from ringdoctor.plan import transport
+from ringdoctor.plan import attempt_with, make_plan, next_step_down, transport, unrepaired_plan
 from ringdoctor.plan.transport import FALLBACK
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey import gpudirect

@@ -93,6 +93,7 @@ class WriteSurvey:
         """Measure until the plan rests on nothing unmeasured. A failure must show twice."""
         if len(self._snapshot.alive) < 2 or not matters(self._snapshot):
             return
+        known = len(self._done)
         for _ in range(MOST_ROUNDS):
             found = search(self._snapshot)
             fabrics = [found.enabled] if found.best is found.enabled else [found.enabled, found.best]
@@ -109,7 +110,7 @@ class WriteSurvey:
             self._confirmed.update(again)
             self._done.update(_Round(self._session, found.enabled, batch).run())
             self._snapshot.writes = list(self._done.values())
-        if self._done:
+        if len(self._done) > known:
             self._find_largest_packets(Fabric(self._snapshot))
             nodes = {end.node for link in self._done for end in link}
             self._session.ask(

@@ -55,7 +55,9 @@ def verify(
     values = shared.contribution(rank)
     total, part = cuda.allocate(len(values)), ctypes.c_size_t(shared.PART)
     cuda.upload(total, values)
-    nccl.call("ncclAllReduce", total, total, ctypes.c_size_t(len(values) // 4), INT32, SUM, communicator, None)
+    nccl.call(
+        "ncclAllReduce", total, total, ctypes.c_size_t(len(values) // 4), INT32, SUM, communicator, None
+    )
     device.wait(communicator)
 
     # Every rank now holds the same values, so these change nothing unless they damage the data.

@@ -14,7 +14,7 @@ _REPEATS = 1024  # 16 MiB of 32-bit integers
 PART = _PERIOD * _REPEATS // 4
 """The values in a broadcast or a send: enough for NCCL to spread them over all its channels."""
 SMALLER = (1 << 8, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20)
-"""The values in further all-reduces. NCCL chooses by size between its rings and trees, whose ports can differ."""
+"""The values in further all-reduces. NCCL chooses by size between rings and trees, whose ports differ."""
 
 
 def contribution(rank: int) -> bytes:

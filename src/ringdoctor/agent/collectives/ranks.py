@@ -20,7 +20,9 @@ _TELLING = re.compile(r" WARN |CCL version|Using|NET/|GDR|GPU Direct|NVLS|set by
 _BULK = re.compile(r" qpn \d|\] - NET/|INFO NET/[\w-]+ :[A-Z]|pciPath=")
 """Lines for each connection and each PCI device, which would crowd out the rest."""
 _DECISIVE = re.compile(r" WARN |\] via |\d : NET/|Made virtual|Using")
-_NUMBERING = re.compile(r"^.*? NCCL INFO +(\d+ :)?|Channel \S+ : \S+ -> \S+|\(\d+/\d+\).*|0x[0-9a-f]+| GPU/\S+")
+_NUMBERING = re.compile(
+    r"^.*? NCCL INFO +(\d+ :)?|Channel \S+ : \S+ -> \S+|\(\d+/\d+\).*|0x[0-9a-f]+| GPU/\S+"
+)
 _MOST_LINES = 120
 _LONGEST_LOAD = 180.0
 """NCCL loads its kernels without a word, which has taken 52 s on eight B200s."""

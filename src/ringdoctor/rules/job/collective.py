@@ -12,9 +12,10 @@ from ringdoctor.model.snapshot import Attempt, RankResult
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.job.first_failure import Suspect, own_failures
 
-_STAGES = ("lost", "start", "rendezvous", "init", "barrier", "all-reduce", "destroy", "done")
+_STAGES = ("lost", "start", "rendezvous", "init", "barrier", "all-reduce", "send/receive", "destroy", "done")
 _LIBRARIES = {"nccl": "NCCL", "gloo": "Gloo"}
 _BETWEEN_NODES = ("socket.", "rdma.unreachable", "rdma.gdr-off", "rdma.gid", "rdma.mixed", "plugin.")
+_UNDER_LOAD = "Put the links under load, and compare their error counters:\n  ringdoctor bench"
 _NEXT_STEPS = (
     "Check each node alone, to tell a local fault from a network one. If it was only slow, raise --timeout. "
     "`--save FILE --redact` keeps NCCL's log lines for a bug report."
@@ -78,6 +79,8 @@ def failed(context: RuleContext) -> Iterator[Result]:
     attempt = context.attempt
     if attempt is None or attempt.passed or any(rank.stage == "lost" for rank in attempt.ranks):
         return
+    if attempt.backend == "nccl" and (context.planned.faults or context.planned.split):
+        return  # the rules on RDMA name the port
     culprits, cause = at_fault(attempt), stated_cause(attempt)
     first = culprits[0]
     how = f"hung in {first.stage} and was cut off" if attempt.hung else f"failed in {first.stage}"
@@ -107,6 +110,33 @@ def passed(context: RuleContext) -> Iterator[Result]:
     over = f" over {network}" if network and len(context.facts) > 1 else ""
     ranks = count(len(attempt.ranks), "rank")
     yield f"{_LIBRARIES[attempt.backend]} summed 16 MiB correctly on {ranks}{over}."
+
+
+@rule
+def passed_when_repeated(context: RuleContext) -> Iterator[Result]:
+    """Report a collective that failed and then passed with the same settings. A slow start is no fault."""
+    attempt = context.attempt
+    if attempt is None or not attempt.passed:
+        return
+    earlier = (
+        one for one in context.snapshot.attempts if one.settings == attempt.settings and not one.passed
+    )
+    first = next(earlier, None)
+    if first is None:
+        return
+    culprits = at_fault(first)
+    if first.hung and all(_position(rank) <= _STAGES.index("init") for rank in first.ranks):
+        yield "NCCL's first start was cut off by --timeout, and the second passed with the same settings."
+        return
+    yield Finding(
+        id="job.collective-failed",
+        severity="warning",
+        nodes=list(dict.fromkeys(rank.node for rank in culprits)),
+        summary=f"A real all-reduce {'hung' if first.hung else 'failed'} once, and passed when it was "
+        "repeated with the same settings. The fault comes and goes, so no setting is blamed for it.",
+        evidence=evidence_of(first, culprits),
+        fix=_UNDER_LOAD,
+    )
 
 
 @rule

@@ -1,21 +1,27 @@
 """What real collectives showed about the transports: one that failed until a part was given up, or TCP."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from ringdoctor.causes import advice
 from ringdoctor.messages import Kind
 from ringdoctor.messages.classify import messages_in, without_header
 from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import Evidence, Finding
+from ringdoctor.model.names import fold, listing
 from ringdoctor.model.snapshot import Attempt
+from ringdoctor.nccl import observed
 from ringdoctor.nccl.rdma import plugins
 from ringdoctor.nccl.rdma.transport import SOCKET
+from ringdoctor.plan import attempt_with
+from ringdoctor.plan.fallbacks import WITHOUT_PORTS, suspect_ports
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.gpu.health import detours
 from ringdoctor.rules.job.collective import at_fault, evidence_of, stated_cause
 from ringdoctor.rules.rdma import fixes
 
 _GIVEN_UP = {
+    WITHOUT_PORTS: ("rdma.unreachable", ""),
     "no-nvls": ("gpu.nvls", "NVLink SHARP"),
     "no-gdr": ("rdma.gdr-off", "GPUDirect RDMA"),
     "no-p2p": ("gpu.p2p", "peer access between GPUs"),
@@ -66,31 +72,92 @@ def _repair(context: RuleContext, failed: Attempt, cause: str, node: str) -> str
     return advice.fix(cause, context.platform(node))
 
 
+def _other_ports(failed: Attempt, passed: Attempt, node: str) -> str:
+    """Say how a node's ports differed between the two collectives, if they did."""
+    before, after = observed.ports_of(failed, node), observed.ports_of(passed, node)
+    if not before or not after or before == after:
+        return ""
+    return f"NCCL failed on {listing(sorted(before))}, and passed on {listing(sorted(after))}"
+
+
 @rule
 def given_up(context: RuleContext) -> Iterator[Result]:
     """Report the part of the transport with which a collective failed, and without which it passed."""
-    failed = next((attempt for attempt in context.snapshot.attempts if not attempt.passed), None)
-    if failed is None or context.attempt is None or not context.attempt.passed:
+    settings = context.plan.failed_with
+    failed = None if settings is None else attempt_with(context.snapshot, settings)
+    if failed is None or context.attempt is None:
         return
     topic = next((topic for topic in _GIVEN_UP if topic in context.plan.changes), None)
     known = _GIVEN_UP[topic] if topic else _fabric_failure(context, failed)
     if known is None:
         return
     cause, part = known
+    if topic == WITHOUT_PORTS:
+        part = listing(sorted(suspect_ports(context.snapshot, failed)))
+    times = " twice" if sum(one.settings == settings for one in context.snapshot.attempts) > 1 else ""
     culprits = at_fault(failed)
     nodes = list(dict.fromkeys(rank.node for rank in culprits))
     finding = Finding(
         id=cause,
         severity="error",
         nodes=nodes,
-        summary=f"A real all-reduce {'hung' if failed.hung else 'failed'} with {part}, and passed without.",
+        summary=f"A real all-reduce {'hung' if failed.hung else 'failed'}{times} with {part}, and passed "
+        "without.",
         evidence=[
             *evidence_of(failed, culprits),
+            *fixes.rows(nodes, partial(_other_ports, failed, context.attempt)),
             *fixes.rows(nodes, lambda node: detours(context.snapshot.facts[node])),
         ],
         fix=_repair(context, failed, cause, nodes[0]),
     )
     yield context.with_fix(finding, topic) if topic else fixes.with_fix(context, finding)
+
+
+@rule
+def failed_as_probed(context: RuleContext) -> Iterator[Result]:
+    """Say that NCCL itself failed on a fabric that the probes found fault with."""
+    if not (context.enabled.faults or context.fabric.split) or not context.snapshot.attempts:
+        return
+    first = context.snapshot.attempts[0]
+    if first.backend == "nccl" and not first.passed:
+        said = evidence_of(first, at_fault(first))[0]
+        where = f" on {said.node}" if said.node else ""
+        yield f"NCCL itself {'hung' if first.hung else 'failed'} on the fabric as it is{where}: {said.text}"
+
+
+@rule
+def passed_despite_probes(context: RuleContext) -> Iterator[Result]:
+    """Report ports that the probes found fault with, on a fabric over which NCCL passed."""
+    fabric = context.planned
+    suspicions = [fault for fault in fabric.suspicions if fault.kind != "memlock"]
+    if not suspicions or fabric.passed is None:
+        return
+    suspects = {
+        (node, fabric.rails[fault.rail][node][0].label)
+        for fault in suspicions
+        for node in fault.nodes
+        if node in fabric.rails[fault.rail]
+    }
+    logs = {node: observed.log_of(fabric.passed, node) for node, _ in suspects}
+    connected = {node: log.ports(log.devices_used) for node, log in logs.items()}
+    idle = sorted((node, port) for node, port in suspects if port not in (connected[node] or [port]))
+    if not idle:
+        if suspects:
+            yield (
+                f"NCCL moved data over {listing(sorted({port for _, port in suspects}))} on "
+                f"{fold(logs)}, which the RDMA probes had doubted. This report follows NCCL."
+            )
+        return
+    nodes = list(dict.fromkeys(node for node, _ in idle))
+    yield Finding(
+        id="rdma.unreachable",
+        severity="warning",
+        nodes=nodes,
+        summary="RDMA writes fail on ports that are in NCCL's graphs. NCCL did not connect them for the "
+        "collectives that were tried, which passed. Another collective or size may, and would then fail.",
+        evidence=fixes.rows(nodes, lambda node: listing(port for own, port in idle if own == node)),
+        fix=advice.fix("rdma.unreachable", context.platform(nodes[0])),
+    )
 
 
 def _fabric_lines(attempt: Attempt, node: str) -> list[str]:
@@ -131,3 +198,21 @@ def fell_back_unforeseen(context: RuleContext) -> Iterator[Result]:
         fix="NCCL's own lines above say what it missed.",
         variables=fixes.set_on(context, nodes, "NCCL_IB_DISABLE", "NCCL_IB_HCA"),
     )
+
+
+def tcp_against_requirement(context: RuleContext, findings: list[Finding]) -> Iterator[Finding]:
+    """Report TCP in NCCL's log under --require-rdma, unless an error in `findings` explains it."""
+    attempt = context.attempt
+    if attempt is None or not context.snapshot.request.require_rdma or len(context.facts) < 2:
+        return
+    nodes = [node for node in context.facts if observed.log_of(attempt, node).network == SOCKET]
+    explained = any(one.severity == "error" and one.id.startswith(("rdma.", "plugin.")) for one in findings)
+    if nodes and not explained:
+        yield Finding(
+            id="rdma.no-device",
+            severity="error",
+            nodes=nodes,
+            summary="RDMA is required, and NCCL's log shows that it used TCP.",
+            evidence=[Evidence(text[:300], nodes[0]) for text in _fabric_lines(attempt, nodes[0])[:6]],
+            fix=advice.fix("rdma.no-device", context.platform(nodes[0])),
+        )

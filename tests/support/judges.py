@@ -17,8 +17,6 @@ import threading
 import time
 from pathlib import Path
 
-from tests.support.needs import ROOT
-
 PORTS = (33001, 60001)
 """Near both ends of the range from which NCCL's ports come."""
 _PAYLOAD = 64_000
@@ -30,12 +28,13 @@ class Judges:
 
     def __init__(self, libnccl=None):
         self._libnccl = str(libnccl)
+        self._successes = [10]
         self._server = subprocess.Popen(
             [sys.executable, "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            cwd=ROOT,
+            cwd=Path(__file__).parents[2],
             env={
                 **os.environ,
                 "OMP_NUM_THREADS": "1",
@@ -82,16 +81,22 @@ class Judges:
         assert all(status == 0 for status, _ in ends.values()), ends
         return {(name, target) for name, (_, log) in ends.items() for target in json.loads(log)}
 
-    def torchrun(self, hosts, endpoint, env=None, flags=None, *, gloo=False, seconds=15):
-        """Whether torchrun's c10d rendezvous works, with a Gloo all-reduce if asked, and each host's log."""
+    def torchrun(self, hosts, endpoint, env=None, flags=None, *, gloo=False, seconds=None):
+        """Whether torchrun's c10d rendezvous works, with a Gloo all-reduce if asked, and each host's log.
+
+        Most failures are waits without end. By default it gets twice as long as recent successes took.
+        """
 
         def arguments(host):
             words = [f"--nnodes={len(hosts)}", "--rdzv-backend=c10d", f"--rdzv-endpoint={endpoint}"]
             words += ["--rdzv-id=judge", "--max-restarts=0", f"--log-dir={host.folder}/torchrun"]
             return [[*words, *(flags or {}).get(host.name, [])], gloo]
 
-        ends = self._ask("torchrun", hosts, arguments, env, seconds)
-        return all(status == 0 for status, _ in ends.values()), {name: log for name, (_, log) in ends.items()}
+        start, patience = time.monotonic(), seconds or max(10, 2 * max(self._successes[-3:]))
+        ends = self._ask("torchrun", hosts, arguments, env, patience)
+        if works := all(status == 0 for status, _ in ends.values()):
+            self._successes.append(time.monotonic() - start)
+        return works, {name: log for name, (_, log) in ends.items()}
 
 
 def _nccl(path):

@@ -135,7 +135,7 @@ def _tcp(name, addresses, folder):
     def meet(stage):
         Path(folder, f"{stage}.{name}").touch()
         while len(list(Path(folder).glob(f"{stage}.*"))) < len(addresses):
-            time.sleep(0.02)
+            time.sleep(0.1)
 
     def answer(connection):
         with contextlib.suppress(OSError), connection:
@@ -197,11 +197,10 @@ def _work(gloo):
 def _start(job, task):
     """Fork a process into a lab host's network, name and files, and return its id."""
     if child := os.fork():
-        os.setpgid(child, child)
         return child
     status = 1
     try:
-        os.setpgid(0, 0)
+        os.setsid()
         log = os.open(task["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         os.dup2(log, 1)
         os.dup2(log, 2)
@@ -233,12 +232,14 @@ def _serve():
         ends = dict.fromkeys(_start(job, task) for task in tasks)
         deadline = time.monotonic() + seconds
         while None in ends.values() and not any(ends.values()) and time.monotonic() < deadline:
-            time.sleep(0.02)
+            time.sleep(0.1)
             for pid in [pid for pid, status in ends.items() if status is None]:
                 done, status = os.waitpid(pid, os.WNOHANG)
                 ends[pid] = os.waitstatus_to_exitcode(status) if done else None
         for pid in [pid for pid, status in ends.items() if status is None]:
-            os.killpg(pid, signal.SIGKILL)  # with its worker
+            os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)  # its worker
             os.waitpid(pid, 0)
         print(json.dumps(list(ends.values())), flush=True)
 

@@ -215,11 +215,16 @@ class Reach:
         """Whether the target itself uses the probed address when it connects to the sender."""
         return any(back.from_address == probe.address for back in self._back(probe))
 
+    def _takes_a_detour(self, probe: Probe) -> bool:
+        """Whether the target answers this sender astray, so that its own route is what is wrong."""
+        return any(map(self._answers_astray, self._between[probe.source, probe.target]))
+
     def _is_senders_fault(self, probe: Probe) -> bool:
         if probe.outcome == "denied" or self._is_down(probe.source, probe.via or ""):
             return True
         if probe.outcome == "no-route":
-            return self._speaks_from(probe) and not self._is_down(probe.target, self._interface(probe))
+            is_down = self._is_down(probe.target, self._interface(probe))
+            return self._speaks_from(probe) and not is_down and not self._takes_a_detour(probe)
         borrowed = not self.is_own(probe) and self.is_shared(probe.source, probe.from_address)
         return bool(
             self.twin_of_dead_link(probe) or self.is_shadowed(probe) or (borrowed and self._is_main(probe))

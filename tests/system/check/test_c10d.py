@@ -51,7 +51,7 @@ def test_a_host_whose_name_is_loopback(lab, judges):
     works, logs = judges.torchrun(hosts, "10.77.0.1:29500", flags=impatient, seconds=90)
     assert not works
     (lab.folder / "job.log").write_text("".join(logs.values()))
-    (finding,) = ringdoctor.explain(lab.folder / "job.log").findings
+    (finding,) = ringdoctor.explain(lab.folder / "job.log").errors
     assert (finding.id, "--rdzv-conf is_host=1" in finding.fix) == ("rendezvous.unreachable", True)
     works, logs = judges.torchrun(hosts, "10.77.0.1:29500", flags=printed_flags(report), seconds=90)
     assert works, logs

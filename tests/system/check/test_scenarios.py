@@ -6,7 +6,7 @@ from ringdoctor.lab import faults
 from tests.support.cli import alarms, report_of, ringdoctor
 from tests.support.labs import check
 from tests.support.needs import need_program
-from tests.support.scenarios import ALL, FAULTS, HEALTHY, everywhere, plain
+from tests.support.scenarios import ALL, FAULTS, HEALTHY, default_route_to_nowhere, everywhere, plain
 
 
 @pytest.fixture(autouse=True)
@@ -141,3 +141,8 @@ def test_an_nccl_root_that_no_node_has(lab):
 def test_the_firewall_rule_covers_every_subnet(lab):
     faults.firewall(HEALTHY["routed"](lab, 6)[1])
     assert ",".join(f"10.77.{number}.0/24" for number in range(1, 7)) in check(lab)["findings"][0]["fix"]
+
+
+def test_peers_need_no_route_to_the_address_of_a_detour(lab):
+    default_route_to_nowhere(HEALTHY["routed"](lab)[0])
+    assert alarms(check(lab)) == [("socket.wrong-interface", ["node01"]), ("socket.no-route", ["node01"])]

@@ -13,6 +13,7 @@ from ringdoctor.model.findings import Evidence, JobSummary, NotChecked
 from ringdoctor.model.record import Record
 
 SCHEMA = 1
+_UNNUMBERED = {"exec": "the command", "rank": "a rank"}
 # In these, sizes differ from rank to rank by design.
 _UNEVEN = re.compile(r"all_?to_?all|^scatter|^gather|^all_gather$|^reduce_scatter$|coalesced|barrier")
 
@@ -200,7 +201,7 @@ class RankSample(Process, kw_only=True):
     number: int | None = None
     """None for torchrun itself, and for an `--exec` command that starts several ranks."""
     label: str = "exec"
-    """What stands for it without a number: `exec` or `torchrun`."""
+    """What stands for it without a number: `exec`, `rank`, or a launcher's name."""
     burst: list[int] = []
     """Its main thread's stack at even intervals since the sample before, oldest first."""
     children: list[Process] = []
@@ -238,7 +239,7 @@ class RankSample(Process, kw_only=True):
 
     @property
     def name(self) -> str:
-        who = f"rank {self.number}" if self.number is not None else self.label.replace("exec", "the command")
+        who = _UNNUMBERED.get(self.label, self.label) if self.number is None else f"rank {self.number}"
         return f"{who} on {self.node}"
 
 

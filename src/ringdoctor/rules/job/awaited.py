@@ -27,7 +27,10 @@ def out_of_action(job: Timeline) -> Iterator[Finding]:
     if frozen := [track for track in job.running if _is_stopped(track)]:
         where = f", at {frozen[0].place.position}" if frozen[0].place else ""
         how = running_job.resume(frozen[0].rank.node, frozen[0].rank.pid)
-        yield _waiting_for(frozen, f"was stopped by a signal such as SIGSTOP{where}", how)
+        finding = _waiting_for(frozen, f"was stopped by a signal such as SIGSTOP{where}", how)
+        if len(frozen) == len(job.ranks) > 1:
+            finding.summary = "Every rank was stopped by a signal, as when a job is suspended."
+        yield finding
     lost = job.latest.lost if any(track.held for track in job.running) else {}
     if silent := dict.fromkeys(job.latest.unanswered, "no answer") | lost:
         yield unreachable(silent, "has stopped answering")
@@ -128,7 +131,9 @@ def _is_elsewhere(track: Track) -> bool:
     """A rank that is behind may itself be waiting, in an earlier collective."""
     if track.looks:
         return not track.held
-    return wait_kind(track.rank) in _BLOCKED or doing.waits_for_a_worker(track) or _writes(track)
+    gpu_is_idle = bool(track.rank.gpus) and all(gpu.busy == 0 for gpu in track.rank.gpus)
+    has_work = doing.waits_for_a_worker(track) or doing.ordinary_work(track) is not None or _writes(track)
+    return wait_kind(track.rank) in _BLOCKED or gpu_is_idle or has_work
 
 
 def _writes(track: Track) -> bool:

@@ -6,7 +6,7 @@ import signal
 from ringdoctor.causes.advice import running_job
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.job import RaisedError, RankSample
-from ringdoctor.model.names import fold, rank_list, sentence
+from ringdoctor.model.names import count, fold, rank_list, sentence
 
 _CRASHES = (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGILL, -signal.SIGFPE)
 
@@ -63,7 +63,10 @@ def unreachable(reasons: dict[str, str], what_happened: str) -> Finding:
 def named(ranks: list[RankSample]) -> str:
     """Return words such as `ranks 2-3 on node02`."""
     numbers = [rank.number for rank in ranks if rank.number is not None]
-    return f"{rank_list(numbers) if numbers else 'the command'} on {fold(nodes_of(ranks))}"
+    who = rank_list(numbers)
+    if not numbers:
+        who = "the command" if ranks[0].label == "exec" else count(len(ranks), "rank")
+    return f"{who} on {fold(nodes_of(ranks))}"
 
 
 def nodes_of(ranks: list[RankSample]) -> list[str]:

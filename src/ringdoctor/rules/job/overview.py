@@ -62,15 +62,17 @@ def _grouped(tracks: list[Track], key: Callable[[Track], Key]) -> list[tuple[Key
 
 def _state(track: Track) -> str:
     rank = track.rank
-    states = {
-        "not started": rank.pid is None,
-        "ended": not rank.running or rank.state == "Z",
-        "stopped": rank.state == "T",
-        "moving": track.steps,
-        "waiting": track.held,
-        "working": track.working,
-    }
-    return next((state for state, holds in states.items() if holds), "still")
+    if rank.pid is None:
+        return "not started"
+    if not rank.running or rank.state == "Z":
+        return "ended"
+    if rank.state == "T":
+        return "stopped"
+    if track.steps:
+        return "moving"
+    if track.held:
+        return "waiting"
+    return "working" if track.working else "still"
 
 
 def _where(track: Track) -> str:

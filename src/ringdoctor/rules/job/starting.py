@@ -8,6 +8,9 @@ from ringdoctor.rules.job.findings import named, nodes_of
 from ringdoctor.rules.job.places import Activity
 from ringdoctor.rules.job.timeline import Timeline, Track, ranks_of
 
+_MOST_RANKS = 1 << 20
+"""A larger world size is a mistake in the environment."""
+
 
 def is_starting(job: Timeline) -> bool:
     """Say whether some rank has yet to get through the rendezvous."""
@@ -24,7 +27,7 @@ def is_starting(job: Timeline) -> bool:
 def absent_ranks(job: Timeline) -> list[int]:
     """Return the ranks that the job expects, and for which no process was found."""
     found = {track.rank.number for track in job.ranks}
-    if None in found:
+    if None in found or (job.latest.world_size or 0) > _MOST_RANKS:
         return []
     return [number for number in range(job.latest.world_size or 0) if number not in found]
 

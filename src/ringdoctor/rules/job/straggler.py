@@ -15,10 +15,9 @@ from ringdoctor.model.names import sentence
 from ringdoctor.rules.job.awaited import circumstances
 from ringdoctor.rules.job.findings import named, nodes_of
 from ringdoctor.rules.job.places import Activity, in_pipeline
-from ringdoctor.rules.job.timeline import Timeline, Track, ranks_of
+from ringdoctor.rules.job.timeline import ENOUGH_STEPS, Timeline, Track, ranks_of
 
 _FEWEST_LOOKS = 10
-_FEWEST_STEPS = 3
 _SMALLEST_GAP = 0.35
 """The share of the time that the others must lose."""
 _SMALLEST_RATIO = 1.8
@@ -55,7 +54,7 @@ def compare(job: Timeline) -> Pace:
     if not slow:
         return Pace()
     steps = median_high(track.steps for track in tracks)
-    if steps < _FEWEST_STEPS or not _is_consistent(slow[0], tracks, job):
+    if steps < ENOUGH_STEPS or not _is_consistent(slow[0], tracks, job):
         why = f"{named(ranks_of(slow))} waited least, but not over enough steps. Raise --seconds"
         return Pace(gap=NotChecked(_WHAT, why), suspected=True)
     return Pace(_straggler(job, slow, shares[slow[0]], usual))

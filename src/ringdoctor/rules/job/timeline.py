@@ -11,6 +11,8 @@ from ringdoctor.model.job import JobSample, Process, RankSample, Stack
 from ringdoctor.rules.job import ras
 from ringdoctor.rules.job.places import WAITING, Activity, Place, place_of, waits_natively
 
+ENOUGH_STEPS = 3
+"""No rule needs to have seen more."""
 _WORKING_CPU = 0.05
 _WORKING_BYTES = 64 << 10
 """Per second. A heartbeat line is far less."""
@@ -191,7 +193,7 @@ class Timeline:
             for rank in sample.ranks:
                 if rank.stack is not None and rank.native in waiting:
                     waits.add(places[rank.stack])
-                elif rank.stack is not None and wait_kind(rank) not in ("", "futex"):
+                elif self.uses_nccl and rank.stack is not None and wait_kind(rank) not in ("", "futex"):
                     idle.add(places[rank.stack])
         usual = Counter(track.place for track in self.running if track.place)
         if self.uses_nccl and not waits & usual.keys():
@@ -231,21 +233,18 @@ class Timeline:
     def _intervals_with_traffic(self, track: Track, ends: set[tuple[str, int]]) -> int:
         if not track.rank.connections:
             return 0
+        first, last = _received(track.seen[0], ends), _received(track.rank, ends)
+        if last:
+            track.received = sum(total - first.get(key, 0) for key, total in last.items())
         floor = _RAS_BYTES if self.uses_nccl else _KEEPALIVE_BYTES
-        received = [
-            {
-                (one.port, one.peer, one.peer_port): one.received
-                for one in rank.connections
-                if one.received is not None and (one.peer, one.peer_port) in ends
-            }
-            for rank in track.seen
-        ]
-        if received[-1]:
-            track.received = sum(total - received[0].get(key, 0) for key, total in received[-1].items())
-        return sum(
-            any(total - before.get(key, total) > floor * (end - start) for key, total in after.items())
-            for (before, after), (start, end) in zip(pairwise(received), pairwise(track.times), strict=True)
-        )
+        series = pairwise(_received(rank, ends) for rank in track.seen)
+        intervals = 0
+        for (before, after), (start, end) in zip(series, pairwise(track.times), strict=True):
+            least = floor * (end - start)
+            intervals += any(total - before.get(key, total) > least for key, total in after.items())
+            if intervals == ENOUGH_STEPS:
+                break
+        return intervals
 
     def _passages(self, track: Track) -> int:
         """Count the waits that a rank was seen to enter and leave."""
@@ -264,6 +263,15 @@ class Timeline:
         in_gloo = not self.uses_nccl and all(track.waiting) and wait_kind(track.rank) in ("", "futex")
         wakeups = _rise(rank.wakeups for rank in track.seen) or 0
         return int(in_gloo and wakeups > _FEW_WAKEUPS * len(track.seen))
+
+
+def _received(rank: RankSample, ends: set[tuple[str, int]]) -> dict[tuple[int, str, int], int]:
+    """Return the bytes that have come over each connection to another rank."""
+    return {
+        (one.port, one.peer, one.peer_port): one.received
+        for one in rank.connections
+        if one.received is not None and (one.peer, one.peer_port) in ends
+    }
 
 
 def _launched(sample: JobSample) -> list[int]:

@@ -167,6 +167,11 @@ ORDINARY = {
     "a checkpoint, no stacks": (among(BLIND, lambda n: {"state": "D", "written_bytes": n << 24}), "busy"),
     "a compile": (among(WAITS, busy(COMPILING)), "busy"),
     "a compiler": (among(WAITS, still(at(7), "child", children=[{"pid": 9, "command": "cc1plus"}])), "busy"),
+    "a compile under NCCL, no stacks": (
+        among(busy(None, gpus=GPU), busy(None, gpus=[GpuUse(index=0, busy=0)]), **BEHIND),
+        "busy",
+    ),
+    "an absurd world size": (series(WAITS, WAITS, world_size=10**15), "waiting"),
     "all compile": (series(*[busy(COMPILING)] * 3), "busy"),
     "an evaluation": (among(WAITS, busy(COMPUTING)), "busy"),
     "an idle server": (among(still(BROADCAST), still(ACCEPTING, "socket")), "idle"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ringdoctor.causes import advice
+from ringdoctor.causes.advice import running_job
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import LoggedJob
 from ringdoctor.logs.rules.wording import finding, first, who
@@ -102,7 +103,7 @@ def _deaths(job: LoggedJob) -> Iterator[Finding]:
         )
     elif crashed and is_distributed(job) and not log.has(Kind.WATCHDOG):
         name, host = _culprit(job, crashed)
-        fix = "Run it again with Python's fault handler, which shows where:\n  export PYTHONFAULTHANDLER=1"
+        fix = running_job.FAULT_HANDLER
         yield finding(
             "job.rank-failed", crashed, f"{sentence(name)} crashed in native code.", fix, nodes=[host]
         )

@@ -163,6 +163,8 @@ class Kind(str, Enum):
     DISTRIBUTED = "distributed"
     MEMBER = "member"
     MET = "met"
+    AGENTS_MET = "agents-met"
+    """The torchruns found each other. Their ranks have yet to."""
     SERVING = "serving"
     FINISHED = "finished"
     NOT_BEGUN = "not-begun"
@@ -220,6 +222,7 @@ DESCRIPTIVE = frozenset(
         Kind.DISTRIBUTED,
         Kind.MEMBER,
         Kind.MET,
+        Kind.AGENTS_MET,
         Kind.SERVING,
         Kind.FINISHED,
         Kind.TOKENS,

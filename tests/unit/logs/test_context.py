@@ -202,3 +202,22 @@ def test_the_log_outranks_a_script_that_was_edited_since(tmp_path):
     explained(tmp_path, trained(1, says=["NCCL_IB_DISABLE set by environment to 0."], lacks=None, **TCP))
     (tmp_path / "train.sh").write_text("export NCCL_IB_DISABLE=1\ntorchrun train.py\n")
     assert answer(explain(tmp_path)) == "healthy"
+
+
+def test_an_empty_address_under_a_named_interface_is_no_interface(tmp_path):
+    named = info(1, "NCCL_SOCKET_IFNAME set by environment to eth7")
+    empty = warn(1, "connecting to address  with family 7 is neither AF_INET(2) nor AF_INET6(10)")
+    assert answer(explained(tmp_path, [named, empty])) == "socket.no-interface"
+    assert answer(explained(tmp_path, [named, *begun(1), empty])) == "unknown"
+
+
+def test_a_port_that_a_second_torchrun_found_taken_is_no_fault_once_they_met(tmp_path):
+    taken = "[c10d] The server socket has failed to bind to [::]:29500 (errno: 98 - Address already in use)."
+    assert answer(explained(tmp_path, [taken])) == "rendezvous.port-in-use"
+    assert answer(explained(tmp_path, [taken, "Rendezvous complete for workers. Result:"])) == "unknown"
+
+
+def test_ranks_of_one_host_do_not_need_libibverbs(tmp_path):
+    lines = [warn(1, "Failed to open libibverbs.so[.1]"), info(1, "Using network Socket")]
+    neighbour = [line.replace(":701:", ":702:") for line in lines]
+    assert answer(explained(tmp_path, lines + neighbour)) == "unknown"

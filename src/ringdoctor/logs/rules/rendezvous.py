@@ -113,7 +113,7 @@ def _names(job: LoggedJob) -> Iterator[Finding]:
 def _fatal(job: LoggedJob, events: list[Event]) -> list[Event]:
     """c10d retries, and warns each time. The warnings count only where the job got no further."""
     warned = [] if job.started or job.worked else [event for event in events if not event.says("raised")]
-    later = (Kind.EXCEPTION, Kind.GPU_MEMORY, Kind.RANKS_MISSING, Kind.STORE_CLOSED)
+    later = (Kind.EXCEPTION, Kind.GPU_MEMORY, Kind.RANKS_MISSING, Kind.STORE_CLOSED, Kind.AGENTS_MET)
     return job.fatal([event for event in events if event.says("raised")]) + job.log.not_followed_by(
         warned, *_MET, *later
     )

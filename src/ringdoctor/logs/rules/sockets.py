@@ -31,7 +31,7 @@ _MASKED = "software caused connection abort"
 def faults(job: LoggedJob) -> Iterator[Finding]:
     """Report interfaces that NCCL, Gloo or Open MPI lacked or chose wrongly."""
     log = job.log
-    if events := job.fatal(log(Kind.NO_INTERFACE)):
+    if events := job.fatal(log(Kind.NO_INTERFACE)) or _without_an_address(job):
         value = job.value("NCCL_SOCKET_IFNAME")
         yield finding(
             "socket.no-interface",
@@ -63,6 +63,14 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
     yield from _gloo(job)
     if job.spread:
         yield from wrong_choice(job)
+
+
+def _without_an_address(job: LoggedJob) -> list[Event]:
+    """Some releases go on with an empty address, and no warning, when NCCL_SOCKET_IFNAME matches nothing."""
+    setting = job.setting("NCCL_SOCKET_IFNAME")
+    if not setting or any(event.place == setting.place for event in job.log(Kind.BOOTSTRAP)):
+        return []
+    return [event for event in job.log(Kind.BOOTSTRAP_GARBLED) if event.says("empty-address")]
 
 
 def failed_connections(job: LoggedJob) -> list[Event]:

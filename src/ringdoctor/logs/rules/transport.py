@@ -194,7 +194,9 @@ def _asks_about_tcp(job: LoggedJob, tcp: list[Host], names: list[str]) -> bool:
     if any(odd_interface(*host.bootstrap) for host in tcp if host.bootstrap):
         return False
     spares = any(odd_interface(*end) for host in tcp for end in host.sockets)
-    warned = not spares and any(event.says("warning") for event in log(Kind.NO_VERBS))
+    processes = {event.pid for event in log(Kind.NO_VERBS)}
+    on_one_host = len(processes) > 1 and len(job.hosts) == 1 and not job.spread
+    warned = not spares and not on_one_host and any(event.says("warning") for event in log(Kind.NO_VERBS))
     wanted = job.value("NCCL_IB_DISABLE") == "0" or bool(job.setting("NCCL_IB_GID_INDEX"))
     refused = bool(job.spread and _switched_off(job))
     return warned or wanted or refused or any(map(_SERVER_PORT.search, names))

@@ -6,8 +6,9 @@ what it knows about a failure, and what it cannot know keeps its default.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 ECHO_SECONDS = 10.0
 """How long the cause may trail its echoes: a `finally` block closes its connections before it prints."""
@@ -15,8 +16,7 @@ ECHO_SECONDS = 10.0
 Subject = TypeVar("Subject")
 
 
-@dataclass(frozen=True, slots=True)
-class Suspect(Generic[Subject]):
+class Suspect(Struct, Generic[Subject], frozen=True):
     """A failure that may be the cause. `subject` is whatever the caller wants back."""
 
     subject: Subject

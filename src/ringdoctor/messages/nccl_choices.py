@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cache
+
+from msgspec import Struct, field
 
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.messages.table import Message, every
@@ -26,8 +27,7 @@ _GRAPH = re.compile(r"INFO {1,2}\d{1,2} : NET/(\S{1,24}) .{0,2000} NET/(\S{1,24}
 _LABELLED = re.compile(r"(.+):(\d+\.\d+\.\d+\.\d+)|([^:]+):([^%]+)(?:%.*)?")
 
 
-@dataclass
-class Choices:
+class Choices(Struct):
     """The release, the interfaces and the network that NCCL logged, and its warnings."""
 
     version: str | None = None

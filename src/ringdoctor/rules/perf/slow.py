@@ -142,7 +142,7 @@ def _links(bench: Bench, found: Localisation) -> Iterator[Finding]:
     """Report the paths that are slow or fail between nodes that are fast with others."""
     links, known = found.slow_links(), Pairs(found)
     if not links:
-        if known.evenly_slow and 2 * len(known.slow) >= len(known.rates):
+        if known.evenly_slow and not found.suspects and 2 * len(known.slow) >= len(known.rates):
             yield Finding(
                 id="perf.slow-link",
                 severity="note",

@@ -71,6 +71,11 @@ def test_a_slow_node_beside_a_slow_rack_is_reported_as_a_node():
     ]
 
 
+def test_one_slow_node_of_three_is_not_oversubscription():
+    report = report_for(3, lambda a, b, _: 30 if a == "node02" else 100, backend="tcp")
+    assert verdicts(report) == [("perf.slow-node", "warning", [2])]
+
+
 def oversubscribed(a, b, _):
     return 100 if (number(a) - 1) // 4 == (number(b) - 1) // 4 else 40
 

@@ -84,8 +84,8 @@ class SoftFabric:
     def all_reduce(self, settings=None, *, send_receive=False, seconds=60):
         """Run a checked 4 MiB all-reduce with plain libnccl on the real GPU, without ringdoctor.
 
-        `settings` go over the job's own, and None unsets. NCCL connects only what it needs, so pass
-        NCCL_ALGO=Tree or `send_receive` to see the other connections.
+        `settings` go over the job's own, and None unsets. A list gives each host its own. NCCL connects
+        only what it needs, so pass NCCL_ALGO=Tree or `send_receive` to see the other connections.
         """
         extra = ["send-receive"] if send_receive else []
         return self.run_ranks("all_reduce_rank", torch_libnccl(), settings, *extra, seconds=seconds)
@@ -93,13 +93,14 @@ class SoftFabric:
     def run_ranks(self, script, libnccl, settings=None, *arguments, seconds=60):
         """Run `ranks/SCRIPT.py LIBNCCL FOLDER RANK SIZE` on every host."""
         folder = Path(tempfile.mkdtemp(dir=self.lab.folder))
-        merged = {**os.environ, **LOGGING, "NCCL_IB_TIMEOUT": "16", **self.env, **(settings or {})}
-        env = {name: value for name, value in merged.items() if value is not None}
+        each = settings if isinstance(settings, list) else [settings or {}] * len(self.hosts)
         command = ["timeout", "-sKILL", seconds, sys.executable, "-SB", HERE / f"ranks/{script}.py", libnccl]
         logs = [folder / f"{host.name}.log" for host in self.hosts]
         ranks = []
         for rank, (host, log) in enumerate(zip(self.hosts, logs, strict=True)):
             log.with_suffix(".connections").touch()
+            merged = {**os.environ, **LOGGING, "NCCL_IB_TIMEOUT": "16", **self.env, **each[rank]}
+            env = {name: value for name, value in merged.items() if value is not None}
             own = {**env, "SOFT_FABRIC_CONNECTIONS": str(log.with_suffix(".connections"))}
             with log.open("w") as file:
                 argv = [*command, folder, rank, len(self.hosts), *arguments]

@@ -64,9 +64,10 @@ def verify(
     shared.reach(agent, "all-reduce")
     for count in shared.SMALLER:
         nccl.call("ncclAllReduce", total, total, ctypes.c_size_t(count), INT32, MAX, communicator, None)
+        device.wait(communicator)
     for source in (0, world - 1):  # a broadcast takes the rings, all but the link into its source
         nccl.call("ncclBroadcast", total, total, part, INT32, source, communicator, None)
-    device.wait(communicator)
+        device.wait(communicator)
     shared.require_total(cuda.download(total, len(values)), world)
 
     if stride:

@@ -33,6 +33,8 @@ def read(
 ) -> Launch:
     """Return the launch that `words` make, whose first is the program `name`, and record its options."""
     table, length = recognise([name, *(word.s for word in words[1:6])]) or ("", 1)
+    if length > 2 and not (PYTHON.fullmatch(name) or words[0].literal is None or not name):
+        table = ""  # a debugger or a profiler, which may take options of its own after the module's name
     tool = "torchrun" if table == "torch.distributed.launch" else table
     # The folder before a program's name often comes from a variable on another line.
     named = words[length - 1] if tool in TOOLS and name not in TOOLS else words[0]

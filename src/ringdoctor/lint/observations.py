@@ -39,6 +39,18 @@ class MissingBackslash(NamedTuple):
     at: int
 
 
+class EscapedSpace(NamedTuple):
+    """Marks a backslash before a space in a launch command."""
+
+    at: int
+
+
+class BadSubstitution(NamedTuple):
+    """Marks `${a.b}`, as Hydra writes it, where the shell expands it."""
+
+    at: int
+
+
 class ExportedCommand(NamedTuple):
     """Marks a launcher's name among the words of `export`."""
 

@@ -65,6 +65,19 @@ TWINS = [
     ("CUDA_VISIBLE_DEVICES=0,« |»1 python t.py", "warning launch.syntax"),
     (f"{JOB}#SBATCH --ntasks-per-node=«1|4»\nsrun python t.py trainer.devices=4", "warning launch.shape"),
     (f"{JOB}#SBATCH --ntasks-per-node=4 --ntasks=«4|8»\nsrun python t.py", "warning launch.shape"),
+    (f"{JOB}python t.py trainer.nnodes=«1|2» && srun true", "warning launch.shape"),
+    (
+        "NODE_RANK=$1\ntorchrun --nnodes $2 --master-addr a«| --node-rank $NODE_RANK» t.py",
+        "warning launch.shape",
+    ),
+    ("«|for n in 1; do »python t.py\ndone", "error launch.syntax"),
+    ("DATA=a«| »# or b\npython t.py $DATA", "warning launch.syntax"),
+    ("N=$«( $1 - 1 )|(( $1 - 1 ))»\npython t.py $N", "warning launch.syntax"),
+    ("read -d '' A <<END\n--a 1« \\|»\nEND\npython t.py $A", "warning launch.syntax"),
+    ("python t.py «a=${b.c}|'a=${b.c}'»", "warning launch.syntax"),
+    ("srun -l \\« # why|»\n  python t.py", "warning launch.syntax"),
+    ("#!/usr/bin/env «python|bash»\ntorchrun t.py", "warning launch.syntax"),
+    ("«python|debugpy-run» -m torch.distributed.run -p 1 t.py", "warning launch.option"),
     ("mpirun -np «9|8» -H a:4,b:4 python t.py", "warning launch.shape"),
     ("vllm serve m --nnodes 2 --node-rank 1 --master-addr a«| --headless»", "warning launch.shape"),
     ("CUDA_VISIBLE_DEVICES=0,1 vllm serve m -tp «4|2»", "warning launch.shape"),
@@ -187,3 +200,10 @@ def test_a_table_is_read_only_for_a_launcher_that_the_file_has():
         "    print(table.cache_info().currsize)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["0", "1"]
+
+
+def test_a_template_field_and_a_job_for_ethernet_get_only_notes():
+    assert found("#SBATCH --nodes=#NODES#") == [("launch.option", "note")]
+    job = f"{JOB}export NCCL_IB_DISABLE=1"
+    assert found(job, "ethernet/job.sh") == [("rdma.disabled", "note")]
+    assert found(job, "fabric/job.sh") == [("rdma.disabled", "warning")]

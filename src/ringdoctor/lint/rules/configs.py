@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from ringdoctor.causes import advice
 from ringdoctor.lint.observations import AccelerateConfig, HostFile
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
-from ringdoctor.lint.rules.endpoint import LOOPBACK
+from ringdoctor.lint.rules.endpoint import LOOPBACK, master_advice
 from ringdoctor.lint.rules.shape import visible_gpus
 from ringdoctor.lint.text.placed import Text
 from ringdoctor.model.findings import Severity
@@ -31,9 +30,7 @@ def accelerate_config(file: LaunchFile) -> Iterator[Remark]:
             # The first machine's file is often the template whose address the command line replaces.
             severity: Severity = "warning" if rank.number else "note"
             summary = "The master's address is loopback, which leads to the master only on its own node."
-            problem = Problem(
-                "rendezvous.loopback", severity, summary, advice.rendezvous.master_in_a_script()
-            )
+            problem = Problem("rendezvous.loopback", severity, summary, master_advice())
             yield Remark(problem, address.start, (nodes.start,))
         gpus = visible_gpus({"CUDA_VISIBLE_DEVICES": ids})
         if ranks.number and gpus and ranks.number // nodes.number > gpus.value:

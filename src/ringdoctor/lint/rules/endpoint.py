@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import PurePath
 
-from ringdoctor.causes import advice
 from ringdoctor.lint.facts import KUBEFLOW, Facts, Launch
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
@@ -16,6 +15,13 @@ from ringdoctor.rules.env.problem import Problem
 LOOPBACK = re.compile(r"(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[?::1\]?)(?::.*)?")
 _INIT_METHOD = re.compile(r"--(?:dist[-_]url|init[-_]method)=tcp://(.*)")
 _NAMED_FOR_A_NODE = re.compile(r"(?i)(?:node|rank|machine|host)[-_]?[01](?!\d)|master|head")
+
+
+def master_advice() -> str:
+    """Return how a script should name its master."""
+    from ringdoctor.causes import advice  # slow to import, and needed only for a finding
+
+    return advice.rendezvous.master_in_a_script()
 
 
 def _address(launch: Launch) -> Text | None:
@@ -69,7 +75,7 @@ class _Endpoints:
         if address and own_host and launch.tool in TOOLS:
             if several or launch.options.get("nnodes", Text()).s == NODE_COUNT:
                 summary = "Each task expands this to its own host, so every node waits at a different master."
-                problem = Problem("launch.endpoint", "error", summary, advice.rendezvous.master_in_a_script())
+                problem = Problem("launch.endpoint", "error", summary, master_advice())
                 yield Remark(problem, address.start, (launch.at,))
         elif several and "standalone" in launch.options:
             summary = (
@@ -80,9 +86,7 @@ class _Endpoints:
         elif several and address and LOOPBACK.fullmatch(address.s):
             summary = "The master's address is loopback, which leads to the master only on its own node."
             if severity := self._loopback_severity(launch):
-                problem = Problem(
-                    "rendezvous.loopback", severity, summary, advice.rendezvous.master_in_a_script()
-                )
+                problem = Problem("rendezvous.loopback", severity, summary, master_advice())
                 yield Remark(problem, address.start, (launch.at,))
         elif several and not address and launch.tool == "torchrun" and not launch.has_hidden_options:
             yield from self._missing(launch)
@@ -132,7 +136,7 @@ def _disagreements(launch: Launch, address: Text | None) -> Iterator[Remark]:
     if address and address.s.partition(":")[0] == NODE_LIST:
         summary = "This is the list of all nodes, such as gpu[01-04], and no host has that name."
         yield Remark(
-            Problem("launch.endpoint", "error", summary, advice.rendezvous.master_in_a_script()),
+            Problem("launch.endpoint", "error", summary, master_advice()),
             address.start,
             (launch.at,),
         )

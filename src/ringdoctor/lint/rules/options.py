@@ -189,7 +189,11 @@ def _empty(command: Invocation, option: Given, content: str) -> Remark | None:
         return None
     after = content[option.word.at[len(option.written) - 1] + 1 :][:4]
     # An empty variable, or an account or a partition left blank, is there for the reader to fill in.
-    is_blank = "$" in after or (command.tool in (*SLURM, *SERVERS) and option.name not in _COUNTS)
+    is_blank = (
+        "$" in after
+        or after.startswith("=#")
+        or (command.tool in (*SLURM, *SERVERS) and option.name not in _COUNTS)
+    )
     summary = f"{option.written} has no value, so {command.tool} refuses it or takes the next word for one."
     return _remark("note" if is_blank else "warning", summary, "Give it a value.", option.word.start)
 

@@ -196,3 +196,24 @@ def set_in_vain(file: LaunchFile) -> Iterator[Remark]:
             yield Remark(
                 Problem("env.not-forwarded", severity, summary, f"Write: export {name}=..."), chosen.start()
             )
+
+
+@rule(Subject.RANKS)
+def count_not_passed(file: LaunchFile) -> Iterator[Remark]:
+    """Report torchrun without the node rank that its nodes need, or with SLURM's one task as its ranks."""
+    names = _Names(file)
+    for launch in file.facts.launches:
+        if launch.tool != "torchrun" or launch.has_hidden_options:
+            continue
+        ranks, nodes = launch.count("nproc_per_node"), launch.options.get("nnodes", Text())
+        if ranks and ranks.value == 1 and "SLURM_NTASKS_PER_NODE" in file.source.content[ranks.at :][:24]:
+            summary = "SLURM starts one task a node here, so torchrun starts only one rank on each."
+            yield Remark(Problem("launch.shape", "warning", summary, "Write --nproc-per-node=gpu."), ranks.at)
+        by_hand = not launch.context.step and not launch.context.allocation and file.format == "shell"
+        lacks_rank = launch.static and "master_addr" in launch.options and "node_rank" not in launch.options
+        if by_hand and lacks_rank and nodes.s and nodes.likely != "1" and "NODE_RANK" in names.unused:
+            summary = (
+                "NODE_RANK is set, but torchrun does not read it. Without --node-rank every node is node 0."
+            )
+            problem = Problem("launch.shape", "warning", summary, 'Add --node-rank="$NODE_RANK".')
+            yield Remark(problem, launch.at, (nodes.start,))

@@ -4,11 +4,10 @@ import math
 import re
 from collections.abc import Iterator
 
-from ringdoctor.causes import advice
 from ringdoctor.launchers.commands import SERVERS
 from ringdoctor.lint.invocations import Invocation
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
-from ringdoctor.lint.rules.endpoint import LOOPBACK
+from ringdoctor.lint.rules.endpoint import LOOPBACK, master_advice
 from ringdoctor.lint.rules.shape import visible_gpus
 from ringdoctor.lint.text.placed import Text
 from ringdoctor.model.names import count
@@ -56,7 +55,7 @@ def server_nodes(file: LaunchFile) -> Iterator[Remark]:
         if is_lost and len(servers) == 1 and not by_ray and not (rank and rank.value == 0):
             option = "--master-addr" if server.tool == "vllm" else "--dist-init-addr"
             summary = f"Without node 0's address in {option}, each node waits for the others on loopback."
-            problem = Problem("launch.endpoint", "warning", summary, advice.rendezvous.master_in_a_script())
+            problem = Problem("launch.endpoint", "warning", summary, master_advice())
             yield Remark(problem, address.start or server.at, (nodes.at,))
 
 

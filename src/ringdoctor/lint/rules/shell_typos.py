@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 
 from ringdoctor.lint.observations import (
+    BadSubstitution,
     CutCommand,
+    EscapedSpace,
     ExportedCommand,
     MissingBackslash,
     SpaceAfterEquals,
@@ -14,6 +16,22 @@ from ringdoctor.lint.observations import (
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env.problem import Problem
+
+# The last group of each marks the place.
+_SLIPS = {
+    r"^[ \t]*(?:export +)?\w+=[\w./-]+(#) +[\w/]": (
+        "Without a space before it, # starts no comment, so the words after it are run as a command.",
+        "Put a space before the #.",
+    ),
+    r"^[^#\n']*?=\"?(\$\() *\$\{?\w+\}? +[-+*/] +[$\d]": (
+        "$( ) runs its first word as a command, and computes nothing.",
+        "Write $(( )).",
+    ),
+    r"^[^#\n]*<<-? *(?P<end>\w+)\b.*\n(?:(?![ \t]*(?P=end)$).*\n){0,200}?.*(\\)\n(?P=end)$": (
+        "This backslash joins the next line to it, so the here-document does not end there.",
+        "Remove the backslash.",
+    ),
+}
 
 
 @rule(Subject.FORMAT)
@@ -43,12 +61,16 @@ def space_in_value(file: LaunchFile) -> Iterator[Remark]:
 @rule(Subject.FORMAT)
 def broken_continuation(file: LaunchFile) -> Iterator[Remark]:
     """Report a launch command that a space or a comment after a backslash cuts off from its options."""
-    for cut in file.facts.observed(CutCommand):
+    goes_on = re.compile(r"\\[ \t]+(?:#.*)?\n[ \t]*[^\s#]")
+    spaces = [
+        space for space in file.facts.observed(EscapedSpace) if goes_on.match(file.source.content, space.at)
+    ]
+    for (at,) in [*file.facts.observed(CutCommand), *spaces]:
         summary = (
             "A space or a comment follows a backslash, so the command ends here and loses what is below."
         )
         fix = "End the line with the backslash, and go on at once."
-        yield Remark(Problem("launch.syntax", "warning", summary, fix), cut.at)
+        yield Remark(Problem("launch.syntax", "warning", summary, fix), at)
 
 
 @rule(Subject.FORMAT)
@@ -88,3 +110,28 @@ def joined_lines(file: LaunchFile) -> Iterator[Remark]:
     for (at,) in file.facts.observed(ExportedCommand):
         summary = "export takes this command for more names, so nothing is started."
         yield Remark(Problem("launch.syntax", "warning", summary, "Start it on a line of its own."), at)
+
+
+@rule(Subject.FORMAT)
+def slips_that_parse(file: LaunchFile) -> Iterator[Remark]:
+    """Report a comment, a sum or the end of a here-document that the shell does not take for one."""
+    if file.format != "shell":
+        return
+    code = re.sub(r"(?m)^.{400,}$", lambda line: " " * len(line[0]), file.source.content)
+    for pattern, (summary, fix) in _SLIPS.items():
+        for match in re.finditer(pattern, code, re.MULTILINE):
+            yield Remark(Problem("launch.syntax", "warning", summary, fix), match.start(len(match.groups())))
+
+
+@rule(Subject.FORMAT)
+def bad_substitution(file: LaunchFile) -> Iterator[Remark]:
+    """Report Hydra's `${a.b}` in a launch command, outside single quotes."""
+    marked = file.facts.observed(BadSubstitution) if file.format == "shell" else []
+    words = [
+        word for launch in file.facts.launches if marked and launch.tool != "program" for word in launch.words
+    ]
+    places = {at for word in words for at in word.at}
+    for (at,) in marked:
+        if at in places:
+            summary = "The shell expands this itself, and stops with: bad substitution."
+            yield Remark(Problem("launch.syntax", "warning", summary, "Put the word in single quotes."), at)

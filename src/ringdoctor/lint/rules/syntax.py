@@ -58,3 +58,11 @@ def line_endings(file: LaunchFile) -> Iterator[Remark]:
         summary = "The lines end in CRLF. sbatch refuses that, and a shell keeps the CR in every value."
         fix = f"Save it with LF line endings:\n  sed -i 's/\\r$//' -- {shlex.quote(file.source.name)}"
         yield Remark(Problem("launch.line-endings", "warning", summary, fix), at)
+
+
+@rule(Subject.TEXT)
+def wrong_interpreter(file: LaunchFile) -> Iterator[Remark]:
+    """Report a shell script whose first line names Python."""
+    if file.format == "python" and file.facts.parse_failure and file.source.name.endswith(".sh"):
+        summary = "The first line has Python run this script, which is not Python."
+        yield Remark(Problem("launch.syntax", "warning", summary, "Start it with #!/bin/bash"), 0)

@@ -73,3 +73,16 @@ def slots(file: LaunchFile) -> Iterator[Remark]:
             yield Remark(
                 Problem("launch.shape", "warning", summary, "Make the two agree."), nodes.at, (hosts.start,)
             )
+
+
+@rule(Subject.SHAPE)
+def nodes_on_ray(file: LaunchFile) -> Iterator[Remark]:
+    """Report a trainer that spreads itself through Ray, and is told of other nodes than the job has."""
+    for launch in file.facts.launches:
+        job, nodes = launch.context.allocation, _trainer(launch, "nnodes")
+        if nodes and job and job.nodes and nodes.value != job.nodes.value and not launch.context.conditional:
+            summary = (
+                f"The trainer is told of {count(nodes.value, 'node')}, but the job has {job.nodes.value}."
+            )
+            problem = Problem("launch.shape", "warning", summary, "Give it $SLURM_NNODES as nnodes.")
+            yield Remark(problem, nodes.at, (job.nodes.at,))

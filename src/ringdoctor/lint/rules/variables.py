@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from ringdoctor.causes import advice
 from ringdoctor.lint.facts import Facts, Launch, Loss, LostBy, Setting
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.rules import losses, renames
@@ -134,6 +133,7 @@ class _Surroundings:
         self._surely_one_node = says_one_node and not self._several_nodes
         self._other_fabric = bool(_OTHER_FABRIC.search(code))
         self._without_rdma = bool(_NO_RDMA.search(f"{PurePath(source.name).stem} {source.content}"))
+        self._without_rdma |= "ethernet" in "/".join(PurePath(source.name).parts[-2:]).lower()
         """Its name or a comment says that the cluster has no RDMA."""
         self._efa, self._rccl = bool(_EFA.search(code)), bool(_RCCL.search(code))
         self._code = code
@@ -171,6 +171,8 @@ class _Surroundings:
             summary = (
                 f"{assignment(name, value)} turns InfiniBand and RoCE off, so nodes that have them use TCP."
             )
+            from ringdoctor.causes import advice  # slow to import, and needed only for a finding
+
             fix = advice.fix("rdma.disabled")
             mild = doubtful or self._likely_one_node or self._without_rdma or self._benchmark
             mild |= self._other_fabric and name == "NCCL_IB_DISABLE"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ringdoctor.lint.facts import THIS_SCRIPT
+from ringdoctor.lint.observations import BadSubstitution
 from ringdoctor.lint.shell import scope, wrappers
 from ringdoctor.lint.shell.scope import unknown
 from ringdoctor.lint.shell.state import Shell
@@ -35,6 +36,8 @@ class Expansions:
             self._shell.facts.escapable.add(at)
         match = _PARAMETER.fullmatch(inside.s)
         if not match:
+            if re.match(r"[a-z]\w*\.[a-z]", inside.s):
+                self._shell.facts.observations.append(BadSubstitution(at))
             return [unknown(at, *self._lookup(re.split(r"\W", inside.s)[0], at) or [])]
         name, index, operator = match[1], match[2], match[3]
         values = self._lookup(name, at)

@@ -15,6 +15,7 @@ _SIMPLE = {"command", "declaration_command", "unset_command", "variable_assignme
 _LOOPS = {"for_statement", "c_style_for_statement", "while_statement"}
 _CHANGED = re.compile(r"([A-Za-z_]\w{0,80})(?:[-+*]?=|\+\+|--)|(?:\+\+|\(\(\s*)([A-Za-z_]\w{0,80})")
 _KEYWORDS = re.compile(r"(?<![^\s;])(?:if|case|fi|esac)(?![^\s;])")
+_STRAY_KEYWORD = re.compile(r"(?:done|fi|esac|then|do|else|elif|\})(?![^\s;])")
 _COUNTED = re.compile(r"""(?:\$\(|`)seq (?:[01] )?(\d{1,9}|"?\$\{?\w+\}?"?)[)`]""")
 _MAY_SKIP = re.compile(r"\b(?:if|case|break|continue|exit|return)\b")
 """A loop with one of these may not use every value as it is."""
@@ -56,6 +57,8 @@ def _sequence(shell: Shell, nodes: Sequence[Node], text: Text) -> None:
 
 def _simple(shell: Shell, node: Node, text: Text) -> None:
     """A command, or a part that did not parse, which is taken as one command after another."""
+    if node.type == "command" and _STRAY_KEYWORD.match(text.s, node.start_byte) and text.is_the_file:
+        shell.facts.unparsed(text.at[node.start_byte], "shell")  # the grammar takes it for a program
     lexer = expansion.lexer(shell, text, node.start_byte)
     depth = 0
     while lexer.position < node.end_byte:

@@ -33,11 +33,7 @@ def read_file(text: Text, facts: Facts, context: Context) -> None:
     """Follow a script. If it does not parse and is no template, ask bash whether it really is broken."""
     earlier_failure = facts.parse_failure
     read(text, facts, context)
-    if (
-        facts.parse_failure is not earlier_failure
-        and isinstance(text.at, range)
-        and unfilled(text).s == text.s
-    ):
+    if facts.parse_failure is not earlier_failure and text.is_the_file and unfilled(text).s == text.s:
         from ringdoctor.lint.shell import bash  # subprocess is slow to import
 
         facts.observations += filter(None, [bash.refusal(text)])

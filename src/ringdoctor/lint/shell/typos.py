@@ -7,6 +7,7 @@ from ringdoctor.lint import launchers
 from ringdoctor.lint.facts import Loss, LostBy, Setting
 from ringdoctor.lint.observations import (
     CutCommand,
+    EscapedSpace,
     ExportedCommand,
     MissingBackslash,
     SpaceAfterEquals,
@@ -83,4 +84,5 @@ def _cut_command(shell: Shell, command: Command) -> None:
         shell.facts.observations.append(MissingBackslash(words[0].start))
     shell.after_launch = any(map(_starts_job, words)) and words[0].s not in ("echo", "printf")
     if shell.after_launch:
+        shell.facts.observations += [EscapedSpace(word.start - 1) for word in words if word.s in (" ", " #")]
         shell.cut_at = next((word.start - 1 for word in words if word.s in (" ", " #")), command.cut_at)

@@ -66,6 +66,11 @@ class Text:
         return self.at[0] if self.at else 0
 
     @property
+    def is_the_file(self) -> bool:
+        """Tell whether this is a file's own text from its start, and not made by expansion or unquoting."""
+        return isinstance(self.at, range) and self.at.start == 0
+
+    @property
     def literal(self) -> str | None:
         """Return the string, or None if any part of it is only known at run time."""
         return None if _MARKER.search(self.s) else self.s

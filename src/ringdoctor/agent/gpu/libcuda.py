@@ -1,4 +1,4 @@
-"""The few calls of the CUDA driver that a collective needs."""
+"""The few calls of the CUDA driver that a collective and the tests of a GPU need."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from .vendors import NVIDIA
 
 _NON_BLOCKING = 1
 _NOT_READY = 600
+_INTEGRATED = 18
+DEFAULT_STREAM = ctypes.c_void_p()
 
 
 class Cuda:
@@ -21,6 +23,7 @@ class Cuda:
         self.call("cuDeviceGet", ctypes.byref(device), ordinal)
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
         self.call("cuCtxSetCurrent", context)
+        self.device, self.context = device, context
 
     def call(self, name: str, *args: Any) -> None:
         status = getattr(self._library, name)(*args)
@@ -28,6 +31,22 @@ class Cuda:
             text = ctypes.c_char_p()
             self._library.cuGetErrorString(status, ctypes.byref(text))
             raise RuntimeError(f"{name}: {(text.value or b'unknown error').decode()} (CUDA error {status})")
+
+    def bus_id(self) -> str:
+        text = ctypes.create_string_buffer(32)
+        self.call("cuDeviceGetPCIBusId", text, len(text), self.device)
+        return text.value.decode()
+
+    def free_memory(self) -> int:
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        self.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+        return free.value
+
+    def has_unified_memory(self) -> bool:
+        """Whether the GPU's memory is the host's, so that taking much of it can freeze the machine."""
+        value = ctypes.c_int()
+        self.call("cuDeviceGetAttribute", ctypes.byref(value), _INTEGRATED, self.device)
+        return bool(value.value)
 
     def allocate(self, size: int) -> ctypes.c_void_p:
         pointer = ctypes.c_void_p()

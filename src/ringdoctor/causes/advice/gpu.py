@@ -120,3 +120,12 @@ def peer_access(platform: Platform) -> str:
         f"Let every rank see all of the node's GPUs, which SLURM's --gpus-per-task prevents{look}. "
         f"{DIRECT_PCI} To run without peer access, more slowly:\n  export NCCL_P2P_DISABLE=1"
     )
+
+
+def slow(nodes: Collection[str] = ()) -> str:
+    """Return what to do about a GPU that is slower than others of its model."""
+    return (
+        f"Leave {fold(nodes) or 'that node'} out of the job. Have its cooling, power limit and PCIe link "
+        "looked at, and see that nothing else runs on the GPU:\n"
+        "  nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER,CLOCK,PIDS"
+    )

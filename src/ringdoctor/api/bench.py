@@ -91,6 +91,8 @@ def read_options(**given: Unpack[MeasureOptions]) -> Options:
     values["min_size"], values["max_size"] = parse_size(given["min_size"]), parse_size(given["max_size"])
     values["tune"] = given["tune"] or given["tune_seconds"] is not None
     options = Options(**values)
+    if options.gpus and not options.soak and (options.tune or options.all_pairs):
+        raise InputError("--gpus measures no network, so --tune and --all-pairs need a run of their own")
     if options.min_size > options.max_size:
         raise InputError(
             f"--min-size ({size_text(options.min_size)}) is above --max-size ({size_text(options.max_size)})"

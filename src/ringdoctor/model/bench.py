@@ -38,6 +38,8 @@ class Options(Record, kw_only=True):
     all_pairs: bool = False
     tune: bool = False
     tune_seconds: float = 180.0
+    gpus: bool = False
+    soak: float = 0.0
 
 
 class Rail(Record):

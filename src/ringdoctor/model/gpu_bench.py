@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from ringdoctor.model.bench import Transfer
 from ringdoctor.model.record import Record
 
 Test = Literal["matrix", "memory", "host", "peer"]
@@ -61,7 +62,4 @@ class Interval(Record):
     end: Figure
     """Seconds since the soak began."""
     gpus: list[GpuTest] = []
-    links: dict[str, Figure] = {}
-    """Bytes per second: by sending node around a TCP ring, or an all-reduce's for every node in it."""
-    failed: dict[str, str] = {}
-    """By node, why its transfer or collective failed."""
+    transfers: list[Transfer] = []

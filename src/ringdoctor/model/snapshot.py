@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ringdoctor.model.bench import Bench, Digest
 from ringdoctor.model.facts import Facts, Network, Record
 from ringdoctor.model.findings import NotChecked, Settings
+from ringdoctor.model.gpu_bench import GpuTest, Interval
 from ringdoctor.model.rdma import GdrTrial, Write
 
 Collective = Literal["auto", "nccl", "torch", "none"]
@@ -162,6 +163,9 @@ class Snapshot(Record, kw_only=True):
     bench: Bench | None = None
     earlier: Digest | None = None
     """The run that `--compare` named."""
+    gpu_tests: list[GpuTest] | None = None
+    """None unless `bench --gpus` asked for them."""
+    soak: list[Interval] = []
 
     @property
     def alive(self) -> dict[str, Facts]:

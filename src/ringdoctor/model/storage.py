@@ -124,6 +124,9 @@ def _require_consistent(snapshot: Snapshot) -> None:
     measured = {name for probe in snapshot.probes for name in (probe.source, probe.target)}
     measured |= {rank.node for attempt in snapshot.attempts for rank in attempt.ranks}
     measured |= {snapshot.rendezvous.host} if snapshot.rendezvous else set()
+    measured |= {result.node for result in snapshot.gpu_tests or []}
+    measured |= {result.node for interval in snapshot.soak for result in interval.gpus}
+    measured |= {end for part in snapshot.soak for t in part.transfers for end in (t.source, t.target)}
     if snapshot.bench:
         measured |= set(snapshot.bench.ranks)
         for node in sorted(snapshot.bench.mentioned() - set(snapshot.bench.ranks)):

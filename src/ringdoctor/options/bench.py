@@ -25,6 +25,15 @@ def _size_from(least: int) -> Check:
 class MeasureOptions(TypedDict, total=False):
     """Says what to measure. An option named like a field of `model.bench.Options` is stored there."""
 
+    gpus: Annotated[bool, Option("Test each GPU by itself, in place of the network. It takes about 30 s.")]
+    soak: Annotated[
+        float | None,
+        Option(
+            "Then keep GPUs and links loaded for this long, and report what changes.",
+            "SECONDS",
+            check=between(1, 86_400),
+        ),
+    ]
     all_pairs: Annotated[bool, Option("Measure every pair, in N-1 rounds, to find single links.")]
     ops: Annotated[
         str | Iterable[str] | None,

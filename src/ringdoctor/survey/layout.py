@@ -17,7 +17,7 @@ def choose_layout(snapshot: Snapshot) -> tuple[Layout | None, list[NotChecked]]:
         return None, []
     if request.collective == "none":
         return None, [NotChecked(ANY_COLLECTIVE, "--collective none was given")]
-    free, skipped = _free_gpus(snapshot)
+    free, skipped = free_gpus(snapshot)
     gpus = {node: free[node] for node in alive if node in free}
     no_torch = [node for node, facts in alive.items() if not facts.software.torch]
     if len(gpus) == len(alive):
@@ -28,7 +28,7 @@ def choose_layout(snapshot: Snapshot) -> tuple[Layout | None, list[NotChecked]]:
             return Layout("nccl", True, gpus), skipped
         why = f"the Python on {fold(no_cuda)} has no CUDA build of torch. --python names the job's"
     else:
-        lacking = group((node for node in alive if node not in gpus), lambda node: _why_no_gpu(alive[node]))
+        lacking = group((node for node in alive if node not in gpus), lambda node: why_no_gpu(alive[node]))
         why = ", and ".join(reason.format(fold(nodes)) for reason, nodes in lacking.items())
     skipped.append(NotChecked(NCCL_COLLECTIVE, why))
     if request.collective == "nccl" or (request.collective == "auto" and request.ahead_of_job):
@@ -39,7 +39,7 @@ def choose_layout(snapshot: Snapshot) -> tuple[Layout | None, list[NotChecked]]:
     return Layout("gloo", True, {node: [None] for node in alive}), skipped
 
 
-def _why_no_gpu(facts: Facts) -> str:
+def why_no_gpu(facts: Facts) -> str:
     """Return why no rank can use a GPU on this node, with `{}` for its name."""
     if devices.visible(facts):
         return "the GPUs on {} are in use"
@@ -50,7 +50,7 @@ def _why_no_gpu(facts: Facts) -> str:
     return "no free NVIDIA GPU on {}"
 
 
-def _free_gpus(snapshot: Snapshot) -> tuple[dict[str, list[int | None]], list[NotChecked]]:
+def free_gpus(snapshot: Snapshot) -> tuple[dict[str, list[int | None]], list[NotChecked]]:
     free: dict[str, list[int | None]] = {}
     busy: dict[str, list[str]] = {}
     for node, facts in snapshot.alive.items():

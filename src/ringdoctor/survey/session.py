@@ -98,12 +98,17 @@ class Session:
         self, operation: Operation[Arguments, Result], args: Mapping[str, Arguments], timeout: float
     ) -> dict[str, Result]:
         """The results by node. A node that fails or is late is lost for the rest of the session."""
-        call = self.wait(self.submit(operation, args), timeout)
+        results = self.collect(self.submit(operation, args), timeout)
+        return {node: results[node] for node in args if node in results}
+
+    def collect(self, call: Call[Result], timeout: float) -> dict[str, Result]:
+        """Wait for a call that was submitted earlier, and lose nodes as `ask` does."""
+        self.wait(call, timeout)
         for node in list(call.waiting):
             self.lose(node, f"it stopped answering: nothing for {timeout:.0f} s during {call.operation.name}")
         for node, error in call.errors.items():
             self.lose(node, f"the agent failed during {call.operation.name}: {error}")
-        return {node: call.results[node] for node in args if node in call.results}
+        return call.results
 
     def lose(self, node: str, why: str) -> None:
         self.lost.setdefault(node, why)

@@ -34,9 +34,7 @@ class Meter:
     def rises(self) -> dict[str, int]:
         """Returns the error counters that have risen since the last call, and by how much."""
         before, self._errors = self._errors, self._counters()
-        return {
-            name: now - before[name] for name, now in self._errors.items() if now > before.get(name, now)
-        }
+        return {name: now - before[name] for name, now in self._errors.items() if now > before.get(name, now)}
 
     def sample(self) -> dict[str, int | None]:
         number, handle = self._nvml.number, self._handle

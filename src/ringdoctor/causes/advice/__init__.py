@@ -46,6 +46,7 @@ _BY_CAUSE: dict[str, str | Callable[[Platform], str]] = {
     "nccl.version-mismatch": host.same_nccl(),
     "node.setup-failed": f"{host.TRY_SETUP} {host.MAY_FAIL}",
     "node.unreachable": host.lost_nodes(),
+    "perf.slow-gpu": gpu.slow(),
     "perf.slow-group": link.SLOW_UPLINK,
     "plugin.failed": plugin.reported_error,
     "rdma.disabled": rdma.switched_off(),

@@ -13,3 +13,6 @@ LATENCY = "Look for a tunnel or a detour in its routes, or a node in another zon
 ONE_SUBNET = "Ask the administrator to give each card a subnet of its own, or to bond the cards."
 SLOW_UPLINK = "Have the uplinks of their switch checked: one may be down, or slower than the rest."
 ONE_SWITCH = "Keep a job under one switch where it fits. With SLURM:\n  --switches=1"
+FADING = (
+    "Have the temperature of its adapter and transceivers checked, and the error counters of its switch port."
+)

@@ -27,6 +27,7 @@ def command(
 
     With GPUs it times NCCL collectives. Without them, or with --collective none, it measures the links over
     TCP. It fills the network while it runs. Slow nodes are warnings: add --strict to exit with 1 on them.
+    --gpus tests each free GPU's matrix products, memory and copies instead.
     """
     from ringdoctor.api.bench import measure, read_options
     from ringdoctor.model import storage

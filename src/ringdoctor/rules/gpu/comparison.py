@@ -91,7 +91,9 @@ def corruptions(result: GpuTest) -> list[str]:
 
 def crashes(result: GpuTest) -> list[str]:
     """Return the first test within the GPU that hung or crashed. The later ones fail in its wake."""
-    found = [f"{NAMES[step]}: {why}" for step, why in result.failed.items() if is_crash(why) and step != "peer"]
+    found = [
+        f"{NAMES[step]}: {why}" for step, why in result.failed.items() if is_crash(why) and step != "peer"
+    ]
     if result.hung not in (None, "peer"):
         found.append(f"{NAMES[result.hung]}: it hung")
     return found[:1]

@@ -85,6 +85,7 @@ def under_load(context: RuleContext) -> Iterator[Result]:
     """Report GPUs that gave wrong results, crashed twice, or were throttled by their hardware."""
     tests = context.snapshot.gpu_tests or []
     soaked = [result for interval in context.snapshot.soak for result in interval.gpus]
+    yield from _failures(tests + soaked)
     broken = {**_confirmed(tests, crashes), **_say(soaked, crashes), **_say(tests + soaked, corruptions)}
     ailing = {gpu: texts for gpu, texts in _say(tests + soaked, symptoms).items() if gpu not in broken}
     for said in filter(None, (broken, ailing)):
@@ -118,7 +119,9 @@ def slow_gpus(context: RuleContext) -> Iterator[Result]:
     if not tests:
         return
     comparison = Comparison(context.snapshot, tests)
-    first = {(t.node, t.index): {each.test for each in comparison.shortfalls(t)} for t in tests if not t.again}
+    first = {
+        (t.node, t.index): {each.test for each in comparison.shortfalls(t)} for t in tests if not t.again
+    }
 
     def describe(result: GpuTest) -> list[str]:
         return [
@@ -155,7 +158,12 @@ def _figures(tests: list[GpuTest], comparison: Comparison) -> Iterator[Result]:
             f"and patterns in {size_text(sum(result.tested for result in measured))} of memory."
         )
     if alone := {comparison.model(result) for result in measured if comparison.is_alone(result)}:
-        yield NotChecked(f"the speed of {listing(sorted(alone))}", "there is no second GPU to compare it with")
+        yield NotChecked(
+            f"the speed of {listing(sorted(alone))}", "there is no second GPU to compare it with"
+        )
+
+
+def _failures(tests: list[GpuTest]) -> Iterator[NotChecked]:
     failures: dict[tuple[str, str], list[str]] = {}
     for result in tests:
         for step, why in result.failed.items():

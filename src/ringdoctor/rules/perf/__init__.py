@@ -6,7 +6,8 @@ from ringdoctor.causes import catalogue
 from ringdoctor.model.bench import Bench
 from ringdoctor.model.findings import Claim, Evidence, Finding, NotChecked, Report, Table
 from ringdoctor.rules.context import Result, RuleContext
-from ringdoctor.rules.perf import compare, figures, shortfall, slow, slow_group, tuning
+from ringdoctor.rules.gpu import tested
+from ringdoctor.rules.perf import compare, figures, shortfall, slow, slow_group, soak, tuning
 from ringdoctor.rules.perf.expect import Expectations, gpu_models
 from ringdoctor.rules.perf.groups import Pairs
 from ringdoctor.rules.perf.localise import Insides, Localisation
@@ -14,8 +15,13 @@ from ringdoctor.rules.perf.localise import Insides, Localisation
 
 def extend(report: Report, context: RuleContext) -> None:
     """Add the findings, curves and tables of the snapshot's bandwidth measurements to the report."""
-    if bench := context.snapshot.bench:
+    bench = context.snapshot.bench
+    soaked_gpus = any(result.rates for interval in context.snapshot.soak for result in interval.gpus)
+    if bench and (bench.ranks or not soaked_gpus):  # a single GPU can be soaked, and has no bandwidth
         _add_bandwidth(report, context, bench)
+    if context.snapshot.gpu_tests is not None:
+        report.claims.append(tested.claim(context.snapshot))
+    _add(report, list(soak.judge(context.snapshot)))
     _add(report, list(compare.judge(context.snapshot)))
 
 

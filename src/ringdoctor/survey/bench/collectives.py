@@ -1,9 +1,12 @@
 """With GPUs: collectives within each node, then between pairs, then over everyone."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ringdoctor.model import clock
 from ringdoctor.model.bench import Bench, Options, Transfer
+from ringdoctor.model.facts import Gpu
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.names import count
 from ringdoctor.model.snapshot import Snapshot
@@ -13,13 +16,15 @@ from ringdoctor.rules.perf.expect import gpu_models, transport_of
 from ringdoctor.rules.perf.localise import Insides, Localisation
 from ringdoctor.survey.bench import tune
 from ringdoctor.survey.bench.counters import CounterSampler
-from ringdoctor.survey.bench.schedule import Pair, localise
+from ringdoctor.survey.bench.schedule import Pair, all_pairs, localise
 from ringdoctor.survey.bench.sweeps import Sweeper
 from ringdoctor.survey.ranks import Work
 from ringdoctor.survey.session import Session
 
 _MEMORY_SHARE = 4
 """Each of a rank's two buffers takes at most this part of the smallest GPU."""
+_UNIFIED = re.compile(r"\b(GB10|Orin|Thor)\b")
+_MOST_UNIFIED = 256 << 20
 _PAIR_SIZES = (1 << 20, 16 << 20, 64 << 20, 256 << 20, 1 << 30)
 _TUNING_SIZE = 256 << 20
 
@@ -28,6 +33,13 @@ def sizes(smallest: int, largest: int) -> list[int]:
     """Steps of four, and the largest itself."""
     steps = (smallest << shift for shift in range(0, largest.bit_length(), 2))
     return [*(size for size in steps if size < largest), largest]
+
+
+def _room(gpu: Gpu) -> int:
+    """Return the largest buffer for this GPU. NVML gives no size for memory that is also the host's."""
+    if not gpu.memory or _UNIFIED.search(gpu.name or ""):
+        return _MOST_UNIFIED
+    return gpu.memory // _MEMORY_SHARE
 
 
 def _without_fixed_root(snapshot: Snapshot, settings: Settings) -> Settings:
@@ -49,8 +61,8 @@ class Collectives:
         self._sweeper = Sweeper(session, snapshot, gpus)
         self._bench = Bench("nccl", options, {node: len(own) for node, own in gpus.items()})
         self._settings: Settings = {}
-        memory = [gpu.memory for node in gpus for gpu in devices.visible(snapshot.facts[node]) if gpu.memory]
-        largest = min([options.max_size, *(size // _MEMORY_SHARE for size in memory)])
+        rooms = [_room(gpu) for node in gpus for gpu in devices.visible(snapshot.facts[node])]
+        largest = min([options.max_size, *rooms])
         every = sizes(min(options.min_size, largest), largest)
         self._work = Work(options.ops, every, budget=options.seconds / 10, longest=options.seconds)
 
@@ -80,6 +92,25 @@ class Collectives:
         self._sweeper.stop()
         counters.sample(bench)
         return bench
+
+    def keep_loaded(self, number: int, seconds: float) -> list[Transfer]:
+        """Run collectives between pairs of nodes until the time is up. `number` chooses the partners."""
+        rates = Localisation(self._bench).node_rates()
+        rounds = list(all_pairs([node for node in self._live() if rates.get(node)]))
+        deadline = clock.Deadline(seconds)
+        failed: dict[Pair, Transfer] = {}
+        best: dict[Pair, Transfer] = {}
+        while rounds and not deadline.passed:
+            for transfer in self._pairs(rounds[number % len(rounds)], number):
+                pair = transfer.source, transfer.target
+                if transfer.error:
+                    failed[pair] = transfer
+                elif pair not in best or transfer.rate > best[pair].rate:
+                    best[pair] = transfer
+        return list({**best, **failed}.values())
+
+    def stop(self) -> None:
+        self._sweeper.stop()
 
     def _live(self) -> list[str]:
         return [node for node in self._bench.ranks if node not in self._session.lost]

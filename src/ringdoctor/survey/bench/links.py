@@ -104,12 +104,19 @@ class Links:
                 transfer.stage = "again"
                 paced.append(transfer)
 
+    def keep_loaded(self, number: int, seconds: float) -> list[Transfer]:
+        """Send around a ring of all nodes, whose step `number` chooses."""
+        nodes = self._working()
+        if len(nodes) < 2:
+            return []
+        return self._send(_around(nodes, 1 + number % (len(nodes) - 1)), number, seconds)
+
     def _working(self) -> list[str]:
         rates = Localisation(self._bench).node_rates()
         return [node for node in self._ports if rates.get(node) and node not in self._session.lost]
 
-    def _send(self, pairs: list[Pair], number: int) -> list[Transfer]:
-        seconds = self._bench.options.seconds
+    def _send(self, pairs: list[Pair], number: int, seconds: float | None = None) -> list[Transfer]:
+        seconds = seconds or self._bench.options.seconds
         args = self._requests(pairs, seconds)
         return self._transfers(
             pairs, number, self._session.ask(operations.SEND_STREAMS, args, self._limit(seconds))

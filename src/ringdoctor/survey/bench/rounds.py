@@ -15,7 +15,9 @@ from ringdoctor.rules.perf.groups import Pairs
 from ringdoctor.rules.perf.localise import Localisation
 from ringdoctor.survey.bench.collectives import Collectives
 from ringdoctor.survey.bench.counters import CounterSampler
+from ringdoctor.survey.bench.gpus import Gpus
 from ringdoctor.survey.bench.links import Links, resent_packets
+from ringdoctor.survey.bench.soak import soak
 from ringdoctor.survey.layout import choose_layout
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Session
@@ -25,12 +27,23 @@ from ringdoctor.survey.verify import Verifier
 def benchmark(session: Session, request: Request, options: Options) -> Snapshot:
     snapshot = survey(session, replace(request, ahead_of_job=True))
     report = diagnose(snapshot)
+    if options.gpus:
+        snapshot.gpu_tests = Gpus(session, snapshot).examine(options.seconds)
+    if options.soak or not options.gpus:
+        _measure_network(session, snapshot, options, report)
+    snapshot.lost = dict(session.lost)
+    return snapshot
+
+
+def _measure_network(session: Session, snapshot: Snapshot, options: Options, report: Report) -> None:
     nodes = _fit_nodes(snapshot, report)
     layout, _ = choose_layout(snapshot)
     on_gpus = layout and layout.backend == "nccl" and all(snapshot.facts[n].software.nccl_path for n in nodes)
     gpus = {node: layout.gpus[node] for node in nodes} if layout and on_gpus else {}
+    collectives = None
     if sum(map(len, gpus.values())) > 1:
-        snapshot.bench = Collectives(session, snapshot, options, gpus).measure(report.settings)
+        collectives = Collectives(session, snapshot, options, gpus)
+        snapshot.bench = collectives.measure(report.settings)
         if transport_of(snapshot, report.settings)[0] == "Socket" and resent_packets(snapshot.bench):
             _measure_links(session, snapshot, snapshot.bench, report.settings)
     elif len(nodes) > 1:
@@ -41,9 +54,11 @@ def benchmark(session: Session, request: Request, options: Options) -> Snapshot:
         snapshot.skipped.append(
             NotChecked("bandwidth", "it takes two working nodes, or two free GPUs in one")
         )
+    if options.soak:
+        _soak(session, snapshot, snapshot.bench, report.settings, collectives)
     snapshot.lost = dict(session.lost)
     if Pairs(Localisation(snapshot.bench)).boundary():
-        places = topology.places(session.channel, request.timeout)
+        places = topology.places(session.channel, snapshot.request.timeout)
         snapshot.bench.places = {node: places[node] for node in snapshot.bench.ranks if node in places}
 
     tuning = snapshot.bench.tuning
@@ -53,8 +68,22 @@ def benchmark(session: Session, request: Request, options: Options) -> Snapshot:
     elif tuning and tuning.kept:
         snapshot.request.tuned = {**snapshot.request.tuned, **tuning.kept}
         Verifier(session, snapshot).verify(lambda: None)
-        snapshot.lost = dict(session.lost)
-    return snapshot
+
+
+def _soak(
+    session: Session, snapshot: Snapshot, bench: Bench, settings: Settings, collectives: Collectives | None
+) -> None:
+    """Load the links in the way that they were measured. Their counters then cover the soak too."""
+    gpus, seconds = Gpus(session, snapshot), bench.options.soak
+    if not bench.transfers:
+        soak(session, snapshot, gpus, None, seconds)
+        return
+    carrier = collectives or Links(session, snapshot, bench, settings)
+    if isinstance(carrier, Links):
+        carrier.listen()
+    soak(session, snapshot, gpus, carrier.keep_loaded, seconds)
+    carrier.stop()
+    CounterSampler(session, snapshot, settings).sample(bench)
 
 
 def _measure_links(session: Session, snapshot: Snapshot, bench: Bench, settings: Settings) -> None:

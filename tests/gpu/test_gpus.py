@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ringdoctor.agent.gpu import cublas
+from ringdoctor.agent.stress import cublas
 from ringdoctor.model import storage
 from tests.support.bench.labs import bench
 from tests.support.cli import alarms, ringdoctor
@@ -44,7 +44,8 @@ print(json.dumps({"matrix": matrix, "memory": memory}))
 """
 RIVAL = """
 import os
-from ringdoctor.agent.gpu import kernels, libcuda
+from ringdoctor.agent.gpu import libcuda
+from ringdoctor.agent.stress import kernels
 
 parent, cuda = os.getppid(), libcuda.Cuda(0)
 work, data = kernels.Kernels(cuda), cuda.allocate(1 << 30)
@@ -56,7 +57,8 @@ while os.getppid() == parent:
 """
 ONE_BAD_WORD = """
 import ctypes
-from ringdoctor.agent.gpu import kernels, libcuda
+from ringdoctor.agent.gpu import libcuda
+from ringdoctor.agent.stress import kernels
 
 cuda, size = libcuda.Cuda(0), 64 << 20
 work, data = kernels.Kernels(cuda), cuda.allocate(size)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ringdoctor import bench as measure
-from ringdoctor.agent.gpu import kernels
+from ringdoctor.agent.stress import kernels
 from ringdoctor.model import storage
 from tests.support.bench.labs import bench, shape, shaped
 from tests.support.cli import alarms, report_of, ringdoctor

@@ -10,7 +10,7 @@ import functools
 import importlib
 from typing import Any, Callable, Generic, Literal, Mapping, TypedDict, TypeVar, get_args
 
-SUBPACKAGES = ("facts", "gpu", "collectives", "probes", "job")
+SUBPACKAGES = ("facts", "gpu", "collectives", "probes", "job", "stress")
 """Those that have an `operations.py`, in the order of the search."""
 
 Arguments = TypeVar("Arguments", bound=Mapping[str, object])

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ringdoctor.agent.gpu.operations import EXAMINE_GPUS, PATIENCE, LoadGpus
+from ringdoctor.agent.stress.operations import EXAMINE_GPUS, PATIENCE, LoadGpus
 from ringdoctor.model.findings import NotChecked
 from ringdoctor.model.gpu_bench import GpuTest
 from ringdoctor.model.names import count, fold, group

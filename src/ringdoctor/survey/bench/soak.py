@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ringdoctor.agent.gpu.operations import LOAD_GPUS, PATIENCE, RELEASE_GPUS
 from ringdoctor.agent.runtime.operation import NoArguments
+from ringdoctor.agent.stress.operations import LOAD_GPUS, PATIENCE, RELEASE_GPUS
 from ringdoctor.model import clock
 from ringdoctor.model.bench import Transfer
 from ringdoctor.model.gpu_bench import Interval

@@ -11,10 +11,10 @@ import statistics
 import time
 from typing import Any, Callable, Iterator
 
+from ..gpu.libcuda import DEFAULT_STREAM, Cuda
 from ..runtime.core import Agent
 from . import cublas
 from .kernels import Kernels
-from .libcuda import DEFAULT_STREAM, Cuda
 from .readings import Meter, Watch
 
 _MIB = 1 << 20

@@ -11,8 +11,8 @@ import sys
 from typing import Any, Mapping
 
 from ..facts import libraries
+from ..gpu.libcuda import DEFAULT_STREAM, Cuda
 from .kernels import Kernels
-from .libcuda import DEFAULT_STREAM, Cuda
 
 _NAMES = ("libcublas.so.13", "libcublas.so.12", "libcublas.so.11")
 _WHEELS = ("nvidia/cu13/lib", "nvidia/cublas/lib")

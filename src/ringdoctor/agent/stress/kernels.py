@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 
-from .libcuda import DEFAULT_STREAM, Cuda
+from ..gpu.libcuda import DEFAULT_STREAM, Cuda
 
 WORD = 8
 _BLOCKS, _THREADS = 2048, 256

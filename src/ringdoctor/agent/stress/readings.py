@@ -7,7 +7,7 @@ import statistics
 import threading
 from typing import Any
 
-from .nvml import Nvml
+from ..gpu.nvml import Nvml
 
 _EVERY = 0.2
 _SM_CLOCK, _CORE, _SINCE_LOADING = 1, 0, 0

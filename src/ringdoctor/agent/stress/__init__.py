@@ -1,0 +1,1 @@
+"""Puts GPUs under load, and tests what they compute."""

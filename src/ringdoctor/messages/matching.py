@@ -94,7 +94,7 @@ def _index() -> dict[bytes, list[Message]]:
     index: dict[bytes, list[Message]] = {b"": []}
     for message in every():
         inner = message.anchor.encode().translate(_LETTERS_ONLY).split(b" ")[1:-1]
-        if not any(inner):
+        if not any(inner) and len(message.phrases) > 1:
             phrases = (phrase.encode().translate(_LETTERS_ONLY) for phrase in message.phrases)
             inner = [word for phrase in phrases for word in phrase.split(b" ")[1:-1]]
         index.setdefault(max(inner, key=len, default=b""), []).append(message)

@@ -1,9 +1,13 @@
 """Kinds of IP address, told from their text."""
 
+from __future__ import annotations
+
 import ipaddress
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from ringdoctor.model.facts import Address
+if TYPE_CHECKING:  # `explain` starts sooner without the model of a node
+    from ringdoctor.model.facts import Address
 
 Subnet = ipaddress.IPv4Network | ipaddress.IPv6Network
 

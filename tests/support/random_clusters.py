@@ -27,6 +27,10 @@ class Cluster:
         for cause in causes:
             self.suspects.setdefault(cause, set()).update(names)
 
+    def may_miss_the_rendezvous(self, host):
+        """A broken path can be the rendezvous's too, which then gets a finding and a fix of its own."""
+        self.suspects.setdefault("rendezvous.unreachable", set()).add(host.name)
+
 
 def build(lab, seed):
     """Build the cluster of this seed in an empty lab."""
@@ -141,6 +145,7 @@ class _Builder:
     def firewall(self, host):
         kind = self.chance.choice(["drop", "reject", "stateless", "outgoing", "upper ports", "one card"])
         self.cluster.note(f"firewall ({kind}) on", [host], "socket.blocked")
+        self.cluster.may_miss_the_rendezvous(host)
         if kind == "outgoing":
             faults.outgoing_firewall(host)
             return
@@ -161,6 +166,7 @@ class _Builder:
 
     def missing_route(self, host):
         host.ip("route del 10.77.0.0/16")
+        self.cluster.may_miss_the_rendezvous(host)
         if self.chance.random() < 0.4:
             self.cluster.note("no route on", [host], "socket.no-route")
             return

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from ringdoctor.model.addresses import is_link_local, is_loopback, on_subnet
+from ringdoctor.model.addresses import Subnet, is_link_local, is_loopback, on_subnet, subnet
 from ringdoctor.model.snapshot import Probe, Snapshot
 
 Fault = Literal["wrong", "no-route", "nat", "blocked", "mtu"]
@@ -111,7 +111,24 @@ class Reach:
             return None
         seen = (back.seen_as for back in self._back(probe) if back.from_address == probe.address)
         public = next(filter(None, seen), None)
+        if public is None and self._rewritten and all(back.failed for back in self._back(probe)):
+            # It cannot call out, so go by its neighbours.
+            public = self._rewritten.get((probe.source, self._subnet(probe.target, probe.address)))
         return None if (probe.source, public) in self._open_gateways else public
+
+    @cached_property
+    def _rewritten(self) -> dict[tuple[str, Subnet | None], str]:
+        """For a node and a subnet, the address under which that subnet's connections arrive there."""
+        return {
+            (probe.target, own): probe.seen_as
+            for probes in self._between.values()
+            for probe in probes
+            if probe.seen_as and (own := self._subnet(probe.source, probe.from_address or ""))
+        }
+
+    def _subnet(self, node: str, address: str) -> Subnet | None:
+        entry = self._networks[node].owner(address)
+        return subnet(entry.address, entry.prefix) if entry else None
 
     @cached_property
     def _open_gateways(self) -> set[tuple[str, str | None]]:

@@ -156,6 +156,18 @@ def _cut_off(context: RuleContext, given: Rendezvous) -> list[Probe]:
     ]
 
 
+def _without_a_route(context: RuleContext, host: str, failed: list[Probe]) -> list[str]:
+    """The nodes whose missing routes explain why these probes of the master failed."""
+    lacking = {
+        route.node
+        for probe in failed
+        for twin in context.reach.failures(host, probe.address)
+        if twin.source == probe.source and context.reach.fault(twin) == "no-route"
+        if (route := context.reach.missing_route(twin))
+    }
+    return [node for node in context.networks if node in lacking]
+
+
 @rule
 def master_unreachable(context: RuleContext) -> Iterator[Result]:
     """Report nodes that cannot connect to the master, and say whether its port or its address fails."""
@@ -185,6 +197,9 @@ def master_unreachable(context: RuleContext) -> Iterator[Result]:
     elif given.host not in owners:
         reason = f"There it leads to {fold(owners)}, and on other nodes to {given.host}."
         nodes = sources
+    elif lacking := _without_a_route(context, given.host, failed):
+        reason = f"A route between them is missing on {fold(lacking)}."
+        nodes = lacking
     else:
         reason = f"They cannot reach {given.host} at that address."
     by_outcome = group(sources, {p.source: f"{p.address}: {outcome(context, p)}" for p in failed}.__getitem__)

@@ -161,13 +161,17 @@ class Reach:
         if self._answers_astray(probe):
             return True
         # A sender that takes a detour speaks from an address that nobody needs a route to.
-        detour = any(self._answers_astray(back) for back in self._back(probe))
+        detour = any(map(self._answers_by_detour, self._back(probe)))
         return way.via is None and probe.neighbour is not False and not detour
 
     def _answers_astray(self, probe: Probe) -> bool:
         """Whether the probe arrived, and rp_filter dropped it or the reply left by another interface."""
         way = probe.way_back
         return way is not None and (way.filtered or (probe.arrived and way.via != self._interface(probe)))
+
+    def _answers_by_detour(self, probe: Probe) -> bool:
+        """Whether the target of a failed probe would answer through another interface, arrived or not."""
+        return probe.way_back is not None and probe.way_back.via not in (None, self._interface(probe))
 
     def _back(self, probe: Probe) -> list[Probe]:
         return self._between.get((probe.target, probe.source), [])
@@ -234,7 +238,7 @@ class Reach:
 
     def _takes_a_detour(self, probe: Probe) -> bool:
         """Whether the target answers this sender astray, so that its own route is what is wrong."""
-        return any(map(self._answers_astray, self._between[probe.source, probe.target]))
+        return any(map(self._answers_by_detour, self._between[probe.source, probe.target]))
 
     def _is_senders_fault(self, probe: Probe) -> bool:
         if probe.outcome == "denied" or self._is_down(probe.source, probe.via or ""):

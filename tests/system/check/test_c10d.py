@@ -99,7 +99,7 @@ def test_torchrun_under_exec_trains_in_spite_of_the_names(lab, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "seed", [1, 3, 5, *(pytest.param(seed, marks=pytest.mark.slow) for seed in [*range(6, 20), 55, 116, 174])]
+    "seed", [1, 3, 5, *(pytest.param(seed, marks=pytest.mark.slow) for seed in [*range(6, 20), 35, 55, 116, 174])]
 )
 def test_a_random_cluster(lab, judges, seed):
     """`python -m benchmarks.random_clusters` runs 200 of them."""

@@ -91,12 +91,14 @@ class Reach:
             return "nat"
         if self.missing_route(probe):
             return "no-route"
+        if probe.outcome == "denied" and not _no_path(probe):
+            return "blocked"
         back = self._back(probe)
         if _no_path(probe) or any(_no_path(other) and other.address == probe.from_address for other in back):
             return "wrong"  # whatever arrives, the answer has no way home
         on_the_same_link = probe.neighbour and probe.gateway is None
         answered_there = any(not other.failed and other.from_address == probe.address for other in back)
-        if on_the_same_link or answered_there or probe.arrived or probe.outcome == "denied":
+        if on_the_same_link or answered_there or probe.arrived:
             return "blocked"
         # Beyond a router, a filter and a dead end look alike. A node's main address is no dead end.
         return "blocked" if self._is_main(probe) else "wrong"
@@ -125,6 +127,10 @@ class Reach:
             for probe in probes
             if probe.seen_as and (own := self._subnet(probe.source, probe.from_address or ""))
         }
+
+    @cached_property
+    def _rewritten_subnets(self) -> set[Subnet | None]:
+        return {own for _, own in self._rewritten}
 
     def _subnet(self, node: str, address: str) -> Subnet | None:
         entry = self._networks[node].owner(address)
@@ -162,7 +168,10 @@ class Reach:
             return True
         # A sender that takes a detour speaks from an address that nobody needs a route to.
         detour = any(map(self._answers_by_detour, self._back(probe)))
-        return way.via is None and probe.neighbour is not False and not detour
+        # Nor does anyone need a route to an address that is rewritten on the way.
+        own = self._subnet(probe.source, probe.from_address or "")
+        needs_no_route = detour or own in self._rewritten_subnets
+        return way.via is None and probe.neighbour is not False and not needs_no_route
 
     def _answers_astray(self, probe: Probe) -> bool:
         """Whether the probe arrived, and rp_filter dropped it or the reply left by another interface."""

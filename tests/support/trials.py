@@ -78,7 +78,7 @@ def _sockets_work(judges, hosts, env):
 
 
 def _says_that_gloo_may_work(finding):
-    return finding.severity == "warning" and "Gloo group fails or hangs unless" in finding.summary
+    return finding.severity == "warning" and "Gloo group works only by luck" in finding.summary
 
 
 def _blame(cluster, alarms):

@@ -69,6 +69,22 @@ def test_a_first_rank_whose_name_its_peer_lacks(lab, judges):
     assert named(told) == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("subnet", "misnamed", "works"), [("10.77", 1, True), ("192.168", 1, False), ("10.77", 2, False)]
+)
+def test_what_is_said_of_gloo_on_loopback_is_what_happens(lab, judges, subnet, misnamed, works):
+    hosts = lab.add_hosts(2)
+    for number, host in enumerate(hosts, 1):
+        host.connect("fabric", "eth0", f"{subnet}.0.{number}/24")
+    lab.ready()
+    for host in hosts[-misnamed:]:
+        faults.own_name_on_loopback(host)
+    (finding,) = ringdoctor.check(list(lab.hosts), via=lab.via, collective="none").findings
+    assert ("works only by luck" if works else "will fail or hang") in finding.summary
+    assert judges.torchrun(hosts, "node01:29500", gloo=True, seconds=40)[0] == works
+
+
 def test_exec_supplies_only_what_is_needed_and_unset(lab, tmp_path):
     def supplied(*options):
         command = ["--exec", "--", "sh", "-c", "echo ${PET_RDZV_CONF-none} ${PET_LOCAL_ADDR-none}"]
@@ -99,7 +115,8 @@ def test_torchrun_under_exec_trains_in_spite_of_the_names(lab, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "seed", [1, 3, 5, *(pytest.param(seed, marks=pytest.mark.slow) for seed in [*range(6, 20), 35, 55, 116, 174])]
+    "seed",
+    [1, 3, 5, *(pytest.param(seed, marks=pytest.mark.slow) for seed in [*range(6, 20), 35, 55, 116, 174])],
 )
 def test_a_random_cluster(lab, judges, seed):
     """`python -m benchmarks.random_clusters` runs 200 of them."""

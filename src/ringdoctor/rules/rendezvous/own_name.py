@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from ringdoctor.causes import advice
-from ringdoctor.model.addresses import is_loopback
+from ringdoctor.model.addresses import is_ipv6, is_loopback
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import fold, group, listing
+from ringdoctor.nccl.sockets import interfaces
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rendezvous import c10d
 from ringdoctor.rules.rendezvous.gloo_name import misnamed, on_loopback, own_addresses
@@ -25,8 +26,7 @@ def own_name(context: RuleContext) -> Iterator[Result]:
             severity="warning",
             nodes=nodes,
             summary=f"The node's own name {problem}, so Gloo will listen where no peer can reach it. "
-            "NCCL is not affected, but a Gloo group fails or hangs unless this node happens to open all of "
-            "its connections itself.",
+            f"NCCL is not affected{_fate_of_gloo(context)}",
             evidence=[
                 Evidence(f"{context.facts[n].hostname} is {listing(own[n] or ['unknown'])}", n) for n in nodes
             ],
@@ -37,3 +37,15 @@ def own_name(context: RuleContext) -> Iterator[Result]:
             if any(on_loopback(context, node, planned=True) for node in nodes)
             else context.with_fix(finding, "gloo-interface")
         )
+
+
+def _fate_of_gloo(context: RuleContext) -> str:
+    """Of two ranks, the one with the higher address connects. So one node on 127.x can call all on 10.x."""
+    others = interfaces.gloo_addresses(context.facts, {}).values()
+    is_alone = len(others) == len(context.networks) - 1
+    if is_alone and all(not is_ipv6(each) and int(each.partition(".")[0]) < 127 for each in others):
+        return (
+            ". A Gloo group works only by luck: the higher address opens each connection, and every peer's "
+            "is below 127.0.0.0. A second such node would break it."
+        )
+    return ", but a Gloo group will fail or hang."

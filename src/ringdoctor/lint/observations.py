@@ -34,9 +34,15 @@ class SpaceAfterEquals(NamedTuple):
 
 
 class MissingBackslash(NamedTuple):
-    """Marks an option that starts a command of its own, on the line after a launch command."""
+    """Marks a command that starts with an option or an unknown word, right after a launch command."""
 
     at: int
+
+
+class RuntimeEnv(NamedTuple):
+    """Holds the value of Ray's --runtime-env-json."""
+
+    text: Text
 
 
 class EscapedSpace(NamedTuple):

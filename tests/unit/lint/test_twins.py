@@ -65,7 +65,7 @@ TWINS = [
     ("CUDA_VISIBLE_DEVICES=0,« |»1 python t.py", "warning launch.syntax"),
     (f"{JOB}#SBATCH --ntasks-per-node=«1|4»\nsrun python t.py trainer.devices=4", "warning launch.shape"),
     (f"{JOB}#SBATCH --ntasks-per-node=4 --ntasks=«4|8»\nsrun python t.py", "warning launch.shape"),
-    (f"{JOB}python t.py trainer.nnodes=«1|2» && srun true", "warning launch.shape"),
+    (f"{JOB}srun -N1 python t.py trainer.nnodes=«1|2»", "warning launch.shape"),
     (
         "NODE_RANK=$1\ntorchrun --nnodes $2 --master-addr a«| --node-rank $NODE_RANK» t.py",
         "warning launch.shape",
@@ -78,6 +78,17 @@ TWINS = [
     ("srun -l \\« # why|»\n  python t.py", "warning launch.syntax"),
     ("#!/usr/bin/env «python|bash»\ntorchrun t.py", "warning launch.syntax"),
     ("«python|debugpy-run» -m torch.distributed.run -p 1 t.py", "warning launch.option"),
+    ("python t.py --a 1«| \\»\n  ${MORE_ARGS[@]} \\\n  $@", "warning launch.syntax"),
+    ("if a; then\npython t.py --a« \\|»\nelse\ntrue\nfi", "warning launch.syntax"),
+    ("N=${N«\uff1a|:»-1}\npython t.py $N", "warning launch.syntax"),
+    (
+        """ray job submit --runtime-env-json='{"env_vars": {"A": "1"«,|»}}' -- python t.py""",
+        "warning launch.syntax",
+    ),
+    (
+        """ray job submit --runtime-env-json '{"env_vars": {"A": "1"«|,»\n"B": "2"}}' -- python t.py""",
+        "warning launch.syntax",
+    ),
     ("mpirun -np «9|8» -H a:4,b:4 python t.py", "warning launch.shape"),
     ("vllm serve m --nnodes 2 --node-rank 1 --master-addr a«| --headless»", "warning launch.shape"),
     ("CUDA_VISIBLE_DEVICES=0,1 vllm serve m -tp «4|2»", "warning launch.shape"),
@@ -204,6 +215,8 @@ def test_a_table_is_read_only_for_a_launcher_that_the_file_has():
 
 def test_a_template_field_and_a_job_for_ethernet_get_only_notes():
     assert found("#SBATCH --nodes=#NODES#") == [("launch.option", "note")]
+    assert found("#!/bin/bash\n{partition}\n#SBATCH --nodes=1") == []
+    assert "warning" not in repr(found("python t.py \\\n{{- if .a }}\n  --a \\\n{{- end }}\n  b"))
     job = f"{JOB}export NCCL_IB_DISABLE=1"
     assert found(job, "ethernet/job.sh") == [("rdma.disabled", "note")]
     assert found(job, "fabric/job.sh") == [("rdma.disabled", "warning")]

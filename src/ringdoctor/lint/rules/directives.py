@@ -12,6 +12,7 @@ from ringdoctor.rules.env.problem import Problem
 
 _RESOURCES = r"nodes|gres|gpus.*|ntasks(?:-per-node)?"
 _LIMITS = r"time|mem.*|cpus.*|partition|account|qos|constraint|exclusive|array"
+_MOST_STRAYS = 20
 _COUNT = (r"\d+[kKmM]?", "a whole number")
 _FORMS = {
     "nodes": (r"\d[\d,:kKmM-]*", "a number or a range"),
@@ -55,7 +56,7 @@ def unrecognised_directives(file: LaunchFile) -> Iterator[Remark]:
 def stray_words(file: LaunchFile) -> Iterator[Remark]:
     """Report a word in a directive that is neither an option nor its value."""
     for lines, strays in file.facts.observed(Directives):
-        for word in strays:
+        for word in strays[:_MOST_STRAYS]:
             line = next(line.s for line in lines if word.start in line.at)
             if (
                 word.s.isascii()

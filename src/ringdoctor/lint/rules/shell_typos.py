@@ -9,6 +9,7 @@ from ringdoctor.lint.observations import (
     EscapedSpace,
     ExportedCommand,
     MissingBackslash,
+    RuntimeEnv,
     SpaceAfterEquals,
     SpaceBeforeEquals,
     WordAfterExport,
@@ -17,8 +18,17 @@ from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env.problem import Problem
 
+_OPTIONS = r"\s*--[a-z]|\s+\"?\$\{?\w*(?:ARGS|OPTS|OPTIONS)\b.*\\ *$"
 # The last group of each marks the place.
 _SLIPS = {
+    r"^[^#\n]*[\w\"] (\\)\n[ \t]*(?:else|fi|done)[ \t]*$": (
+        "This backslash makes the keyword below one more argument of the command.",
+        "Remove the backslash.",
+    ),
+    r"^[^#\n']*\$\{\w+(\uff1a)": (
+        "This is a full-width colon, so the shell stops with: bad substitution.",
+        "Type a plain colon.",
+    ),
     r"^[ \t]*(?:export +)?\w+=[\w./-]+(#) +[\w/]": (
         "Without a space before it, # starts no comment, so the words after it are run as a command.",
         "Put a space before the #.",
@@ -61,7 +71,7 @@ def space_in_value(file: LaunchFile) -> Iterator[Remark]:
 @rule(Subject.FORMAT)
 def broken_continuation(file: LaunchFile) -> Iterator[Remark]:
     """Report a launch command that a space or a comment after a backslash cuts off from its options."""
-    goes_on = re.compile(r"\\[ \t]+(?:#.*)?\n[ \t]*[^\s#]")
+    goes_on = re.compile(r"\\[ \t]+(?:#.*)?\n[ \t]+[^\s#]")
     spaces = [
         space for space in file.facts.observed(EscapedSpace) if goes_on.match(file.source.content, space.at)
     ]
@@ -90,7 +100,9 @@ def missing_backslash(file: LaunchFile) -> Iterator[Remark]:
     """Report options that stand below a launch command, with no backslash to join them to it."""
     for (at,) in [] if file.facts.parse_failure else file.facts.observed(MissingBackslash):
         line, column = file.source.place(at)
-        if not file.source.lines[line - 1][: column - 1].strip():
+        above, own = file.source.lines[line - 2], file.source.lines[line - 1]
+        holds_options = re.match(_OPTIONS, own) and not own[: column - 1].strip()
+        if holds_options and not re.search(r"\{[{%]", above):  # a template's directive leaves no line
             summary = "The command above ends before this line, so it starts without these options."
             fix = "End each of its lines with a backslash, and leave no blank line or comment between them."
             yield Remark(Problem("launch.syntax", "warning", summary, fix), at)
@@ -114,7 +126,7 @@ def joined_lines(file: LaunchFile) -> Iterator[Remark]:
 
 @rule(Subject.FORMAT)
 def slips_that_parse(file: LaunchFile) -> Iterator[Remark]:
-    """Report a comment, a sum or the end of a here-document that the shell does not take for one."""
+    """Report a comment, a sum, a keyword or a here-document's end that the shell takes otherwise."""
     if file.format != "shell":
         return
     code = re.sub(r"(?m)^.{400,}$", lambda line: " " * len(line[0]), file.source.content)
@@ -135,3 +147,13 @@ def bad_substitution(file: LaunchFile) -> Iterator[Remark]:
         if at in places:
             summary = "The shell expands this itself, and stops with: bad substitution."
             yield Remark(Problem("launch.syntax", "warning", summary, "Put the word in single quotes."), at)
+
+
+@rule(Subject.FORMAT)
+def broken_runtime_env(file: LaunchFile) -> Iterator[Remark]:
+    """Report --runtime-env-json with a comma too few or too many."""
+    for (text,) in file.facts.observed(RuntimeEnv):
+        if comma := re.search(r'(?<!\\)"\s*\n\s*(?="\w+":)|,(?=\s*\}\s*(?:[,}]|$))', text.s):
+            summary = "A comma is missing here, or is one too many, so Ray refuses --runtime-env-json."
+            fix = "Put a comma after every entry but the last."
+            yield Remark(Problem("launch.syntax", "warning", summary, fix), text.at[comma.start()])

@@ -11,6 +11,10 @@ from ringdoctor.rules.env.problem import Problem
 _OTHER_THAN_BASH = r"(?i)\.(?:zsh|j2|jinja2?|\w*tpl|tmpl|template|in|erb|txt)$|templ"
 
 
+def _is_shell_for_python(file: LaunchFile) -> bool:
+    return file.format == "python" and bool(file.facts.parse_failure) and file.source.name.endswith(".sh")
+
+
 def _refusal(file: LaunchFile) -> BashRefuses | None:
     """Return bash's refusal of the file, if the file is meant for bash as it stands."""
     name, content = file.source.name.rpartition("/")[2], file.source.content
@@ -42,7 +46,7 @@ def refused_by_bash(file: LaunchFile) -> Iterator[Remark]:
 @rule(Subject.FORMAT)
 def unparsed(file: LaunchFile) -> Iterator[Remark]:
     """Note the first place that did not parse, after which mistakes may have been missed."""
-    if (failure := file.facts.parse_failure) and not _refusal(file):
+    if (failure := file.facts.parse_failure) and not _refusal(file) and not _is_shell_for_python(file):
         summary = (
             f"This could not be parsed as {failure.language}, "
             "so the file was checked only as far as possible."
@@ -63,6 +67,6 @@ def line_endings(file: LaunchFile) -> Iterator[Remark]:
 @rule(Subject.TEXT)
 def wrong_interpreter(file: LaunchFile) -> Iterator[Remark]:
     """Report a shell script whose first line names Python."""
-    if file.format == "python" and file.facts.parse_failure and file.source.name.endswith(".sh"):
+    if _is_shell_for_python(file):
         summary = "The first line has Python run this script, which is not Python."
         yield Remark(Problem("launch.syntax", "warning", summary, "Start it with #!/bin/bash"), 0)

@@ -80,8 +80,8 @@ def _cut_command(shell: Shell, command: Command) -> None:
     cut_at, shell.cut_at = shell.cut_at, None
     if cut_at is not None and words and words[0].s.startswith("-"):
         shell.facts.observations.append(CutCommand(cut_at))
-    elif shell.after_launch and words and re.match(r"--[a-z]", words[0].s):
-        shell.facts.observations.append(MissingBackslash(words[0].start))
+    elif shell.after_launch and words and (words[0].s.startswith("--") or words[0].opaque):
+        shell.facts.observations.append(MissingBackslash(command.at))
     shell.after_launch = any(map(_starts_job, words)) and words[0].s not in ("echo", "printf")
     if shell.after_launch:
         shell.facts.observations += [EscapedSpace(word.start - 1) for word in words if word.s in (" ", " #")]

@@ -70,6 +70,8 @@ class Command:
     """The file that it writes to."""
     input: Text | None = None
     """Its here-document."""
+    at: int = 0
+    """The offset in the file at which it is written, before any expansion."""
     pipes: bool = False
     cut_at: int | None = None
     """A comment line that ends it after a backslash."""
@@ -97,6 +99,8 @@ class Lexer:
             started = command.words or command.assignments
             if not started and before is not None and self._at >= before:
                 break
+            if not started:
+                command.at = self._text.at[self._at]
             if redirect := _REDIRECT.match(self._s, self._at):
                 self._redirect(command, redirect)
             elif self._s[self._at] in "\n;|&()":

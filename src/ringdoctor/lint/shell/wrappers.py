@@ -9,7 +9,7 @@ from ringdoctor.launchers.commands import SERVERS
 from ringdoctor.lint import invocations, launchers, registry, schedulers
 from ringdoctor.lint.facts import UNKNOWN_WRAPPER, Context, Resources
 from ringdoctor.lint.invocations import Invocation
-from ringdoctor.lint.observations import ContainerVariables
+from ringdoctor.lint.observations import ContainerVariables, RuntimeEnv
 from ringdoctor.lint.shell import containers, forwarding, neighbours
 from ringdoctor.lint.shell.scope import Variable
 from ringdoctor.lint.shell.state import Shell
@@ -265,6 +265,8 @@ def _take_settings(shell: Shell, words: list[Text], *, bare: bool) -> None:
         elif re.fullmatch(ENV_FLAG, before.s):
             assign_list(shell, word)
         elif "env_vars" in word.s:
+            if "--runtime-env-json" in (before.s, word.s.partition("=")[0]):
+                shell.facts.observations.append(RuntimeEnv(word[max(word.s.find("{"), 0) :]))
             registry.read("yaml", word[max(word.s.find("{"), 0) :], shell.facts, embedded=True)
         elif bare and before.s != "--build-arg":
             assign_word(shell, word)

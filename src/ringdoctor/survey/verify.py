@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ringdoctor.agent.collectives.operations import NCCL_VERIFY, TORCH_VERIFY, Verify
+from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.analysis.reachability import Reach
 from ringdoctor.causes.catalogue import blocks_verification
 from ringdoctor.model.findings import NotChecked, Report, Settings
@@ -134,8 +135,14 @@ class Verifier:
             return _EXPECTED_HANG_SECONDS if connecting else self._snapshot.request.timeout
 
         all_reduce = TORCH_VERIFY if layout.through_torch else NCCL_VERIFY
-        stride = _stride(layout)
-        runner.run(all_reduce, lambda join: Verify(**join, stride=stride), settings, address, patience)
+        stride, force_tree = _stride(layout), _must_force_tree(self._snapshot, settings)
+        runner.run(
+            all_reduce,
+            lambda join: Verify(**join, stride=stride, force_tree=force_tree),
+            settings,
+            address,
+            patience,
+        )
         self._snapshot.attempts.append(runner.conclude(settings))
 
     def _start(self, layout: Layout) -> CollectiveRunner:
@@ -151,6 +158,13 @@ class Verifier:
 
 def _address(plan: Plan) -> str:
     return plan.master.addr if plan.master else ""
+
+
+def _must_force_tree(snapshot: Snapshot, settings: Settings) -> bool:
+    """Return whether NCCL's trees could hold ports that its rings do not, and the job could use them."""
+    views = Fabric(snapshot, settings).views.values()
+    has_choice = len(views) > 1 and any(view.fast and len(view.listed) > 1 for view in views)
+    return has_choice and not any("NCCL_ALGO" in view.env for view in views)
 
 
 def _stride(layout: Layout) -> int:

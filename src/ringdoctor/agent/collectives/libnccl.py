@@ -47,6 +47,16 @@ class Nccl:
         self.call("ncclCommInitRank", ctypes.byref(communicator), world, value, rank)
         return communicator
 
+    @property
+    def can_split(self) -> bool:
+        return hasattr(self._library, "ncclCommSplit")
+
+    def split(self, communicator: ctypes.c_void_p, rank: int) -> ctypes.c_void_p:
+        """Returns a second communicator of the same ranks."""
+        second = ctypes.c_void_p()
+        self.call("ncclCommSplit", communicator, 0, rank, ctypes.byref(second), None)
+        return second
+
     def require_healthy(self, communicator: ctypes.c_void_p) -> None:
         status = ctypes.c_int()
         self.call("ncclCommGetAsyncError", communicator, ctypes.byref(status))

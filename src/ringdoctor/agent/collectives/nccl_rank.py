@@ -42,7 +42,13 @@ def host(agent: Agent, settings: dict[str, str | None], address: str) -> str:
 
 
 def verify(
-    agent: Agent, settings: dict[str, str | None], root: str, rank: int, world: int, stride: int
+    agent: Agent,
+    settings: dict[str, str | None],
+    root: str,
+    rank: int,
+    world: int,
+    stride: int,
+    force_tree: bool,
 ) -> None:
     """Runs a checked all-reduce, then whatever else makes NCCL open connections: trees, rings and sends."""
     shared.apply(settings)
@@ -68,6 +74,12 @@ def verify(
     for source in (0, world - 1):  # a broadcast takes the rings, all but the link into its source
         nccl.call("ncclBroadcast", total, total, part, INT32, source, communicator, None)
         device.wait(communicator)
+    if force_tree and nccl.can_split:  # older releases connect their trees as they start
+        shared.apply(shared.ONLY_TREES)
+        trees = nccl.split(communicator, rank)
+        nccl.call("ncclAllReduce", total, total, part, INT32, MAX, trees, None)
+        device.wait(trees)
+        nccl.call("ncclCommDestroy", trees)
     shared.require_total(cuda.download(total, len(values)), world)
 
     if stride:

@@ -62,6 +62,8 @@ class Verify(Join):
 
     stride: int
     """How many ranks further on the one is that this rank sends to, or 0 for no send and receive."""
+    force_tree: bool
+    """Whether to run a tree as well. NCCL may keep it for sizes that a check cannot afford."""
 
 
 class Sweep(Join):

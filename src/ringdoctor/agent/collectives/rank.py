@@ -15,6 +15,8 @@ PART = _PERIOD * _REPEATS // 4
 """The values in a broadcast or a send: enough for NCCL to spread them over all its channels."""
 SMALLER = (1 << 8, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20)
 """The values in further all-reduces. NCCL chooses by size between rings and trees, whose ports differ."""
+ONLY_TREES = {"NCCL_ALGO": "Tree"}
+"""NCCL reads this anew for each communicator."""
 
 
 def contribution(rank: int) -> bytes:

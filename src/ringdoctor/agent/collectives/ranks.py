@@ -17,7 +17,7 @@ from .operations import RankState
 
 _LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET,GRAPH", "NCCL_DEBUG_FILE": ""}
 _TELLING = re.compile(r" WARN |CCL version|Using|NET/|GDR|GPU Direct|NVLS|set by environment|retrying")
-_BULK = re.compile(r" qpn \d|\] - NET/|INFO NET/[\w-]+ :[A-Z]|pciPath=")
+_BULK = re.compile(r" qpn \d|\] - NET/|INFO \w+/[\w-]+ :[A-Z]|pciPath=")
 """Lines for each connection and each PCI device, which would crowd out the rest."""
 _DECISIVE = re.compile(r" WARN |\] via |\d : NET/|Made virtual|Using")
 _NUMBERING = re.compile(

@@ -48,7 +48,13 @@ def host(agent: Agent, settings: dict[str, str | None], address: str) -> tuple[s
 
 
 def verify(
-    agent: Agent, settings: dict[str, str | None], root: tuple[str, int], rank: int, world: int, stride: int
+    agent: Agent,
+    settings: dict[str, str | None],
+    root: tuple[str, int],
+    rank: int,
+    world: int,
+    stride: int,
+    force_tree: bool,
 ) -> None:
     shared.apply(settings)
     held: Torch = agent.held("torch")
@@ -80,6 +86,11 @@ def verify(
         for work in dist.batch_isend_irecv([send, dist.P2POp(dist.irecv, received, (rank - stride) % world)]):
             work.wait()
         shared.require_total(_bytes_of(received), world, "a send and receive")
+
+    if on_gpu and force_tree:
+        shared.apply(shared.ONLY_TREES)
+        dist.all_reduce(values[: shared.PART], dist.ReduceOp.MAX, dist.new_group())
+        shared.require_total(_bytes_of(values), world)
 
     shared.reach(agent, "destroy")
     dist.destroy_process_group()

@@ -51,8 +51,8 @@ def judge(source: Source, versions: Versions, facts: Facts | None = None) -> lis
 def is_understood(source: Source, facts: Facts) -> bool:
     """Tell whether the readers found anything that the rules judge."""
     is_python = registry.format_of(PurePath(source.name).name, source.content) == "python"
-    if is_python and not facts.parse_failure and "import torch" in source.content:
-        return True  # a program that sets no variables
+    if is_python and not facts.parse_failure and "import " in source.content:
+        return True  # a whole program, which sets no variables
     starts_a_job = any(launch.tool != "program" or launch.context.step for launch in facts.launches)
     return bool(starts_a_job or facts.settings or facts.allocations or facts.losses or facts.observations)
 

@@ -89,6 +89,10 @@ TWINS = [
         """ray job submit --runtime-env-json '{"env_vars": {"A": "1"«|,»\n"B": "2"}}' -- python t.py""",
         "warning launch.syntax",
     ),
+    (
+        "#SBATCH --ntasks-per-node=1\ntorchrun --nproc-per-node «$SLURM_NTASKS_PER_NODE|gpu» t.py",
+        "warning launch.shape",
+    ),
     ("mpirun -np «9|8» -H a:4,b:4 python t.py", "warning launch.shape"),
     ("vllm serve m --nnodes 2 --node-rank 1 --master-addr a«| --headless»", "warning launch.shape"),
     ("CUDA_VISIBLE_DEVICES=0,1 vllm serve m -tp «4|2»", "warning launch.shape"),
@@ -215,7 +219,7 @@ def test_a_table_is_read_only_for_a_launcher_that_the_file_has():
 
 def test_a_template_field_and_a_job_for_ethernet_get_only_notes():
     assert found("#SBATCH --nodes=#NODES#") == [("launch.option", "note")]
-    assert found("#!/bin/bash\n{partition}\n#SBATCH --nodes=1") == []
+    assert found("#!/bin/bash\n{partition}\n#SBATCH --nodes=1") == [("launch.syntax", "note")]
     assert "warning" not in repr(found("python t.py \\\n{{- if .a }}\n  --a \\\n{{- end }}\n  b"))
     job = f"{JOB}export NCCL_IB_DISABLE=1"
     assert found(job, "ethernet/job.sh") == [("rdma.disabled", "note")]

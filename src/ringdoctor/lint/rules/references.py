@@ -211,7 +211,8 @@ def count_not_passed(file: LaunchFile) -> Iterator[Remark]:
             yield Remark(Problem("launch.shape", "warning", summary, "Write --nproc-per-node=gpu."), ranks.at)
         by_hand = not launch.context.step and not launch.context.allocation and file.format == "shell"
         lacks_rank = launch.static and "master_addr" in launch.options and "node_rank" not in launch.options
-        if by_hand and lacks_rank and nodes.s and nodes.likely != "1" and "NODE_RANK" in names.unused:
+        lacks_rank = lacks_rank and not re.search("--node.rank", file.source.content)
+        if by_hand and lacks_rank and nodes.s and nodes.likely != "1" and "NODE_RANK" in names.assigned:
             summary = (
                 "NODE_RANK is set, but torchrun does not read it. Without --node-rank every node is node 0."
             )

@@ -90,20 +90,21 @@ class SoftFabric:
         extra = ["send-receive"] if send_receive else []
         return self.run_ranks("all_reduce_rank", torch_libnccl(), settings, *extra, seconds=seconds)
 
-    def run_ranks(self, script, libnccl, settings=None, *arguments, seconds=60):
-        """Run `ranks/SCRIPT.py LIBNCCL FOLDER RANK SIZE` on every host."""
+    def run_ranks(self, script, libnccl, settings=None, *arguments, seconds=60, hosts=None):
+        """Run `ranks/SCRIPT.py LIBNCCL FOLDER RANK SIZE` on these hosts, by default on all."""
+        hosts = hosts or self.hosts
         folder = Path(tempfile.mkdtemp(dir=self.lab.folder))
         each = settings if isinstance(settings, list) else [settings or {}] * len(self.hosts)
         command = ["timeout", "-sKILL", seconds, sys.executable, "-SB", HERE / f"ranks/{script}.py", libnccl]
-        logs = [folder / f"{host.name}.log" for host in self.hosts]
+        logs = [folder / f"{host.name}.log" for host in hosts]
         ranks = []
-        for rank, (host, log) in enumerate(zip(self.hosts, logs, strict=True)):
+        for rank, (host, log) in enumerate(zip(hosts, logs, strict=True)):
             log.with_suffix(".connections").touch()
             merged = {**os.environ, **LOGGING, "NCCL_IB_TIMEOUT": "16", **self.env, **each[rank]}
             env = {name: value for name, value in merged.items() if value is not None}
             own = {**env, "SOFT_FABRIC_CONNECTIONS": str(log.with_suffix(".connections"))}
             with log.open("w") as file:
-                argv = [*command, folder, rank, len(self.hosts), *arguments]
+                argv = [*command, folder, rank, len(hosts), *arguments]
                 ranks.append(host.start(*argv, env=own, stdout=file, stderr=file))
         statuses = [rank.wait() for rank in ranks]
         return Job(statuses, logs, [_connections(log.with_suffix(".connections")) for log in logs])

@@ -13,6 +13,8 @@ from ringdoctor.nccl.rdma import addressing, plugins, rails
 from ringdoctor.nccl.rdma.rails import View
 
 Kind = Literal["layers", "pkey", "gid", "memlock", "writes", "uneven"]
+Members = dict[str, tuple[Port, End]]
+"""One rail's port on each node."""
 _WITNESSES = 4
 HOPELESS_MEMLOCK = 1 << 20
 """NCCL pins more than this for a single connection."""
@@ -60,7 +62,8 @@ class Fabric:
 
     def _view(self, node: str, settings: Settings) -> View:
         ranks = self.snapshot.request.ranks_per_node
-        return rails.view_of(node, self.snapshot.facts[node], settings.get(node), ranks)
+        in_use = observed.ports_in_use(self.snapshot, node, settings)
+        return rails.view_of(node, self.snapshot.facts[node], settings.get(node), ranks, in_use)
 
     def changed(self, changes: Settings, only: Iterable[str] | None = None) -> "Fabric":
         """Return the fabric with these settings added. `only` keeps just those nodes."""
@@ -79,15 +82,50 @@ class Fabric:
         return rails.typical(self.views)
 
     @cached_property
-    def ports(self) -> dict[str, dict[int, Port]]:
-        """The ports in use, by node and then rail."""
+    def by_subnet(self) -> list[dict[str, Port]]:
+        """The rails, where NCCL finds them by subnet. Otherwise empty."""
+        return rails.by_subnet(self.views)
+
+    @cached_property
+    def _main(self) -> dict[str, dict[int, Port]]:
+        """The ports that NCCL is expected to use, by node and then rail."""
+        if self.by_subnet:
+            numbered = list(enumerate(self.by_subnet))
+            return {node: {n: own[node] for n, own in numbered if node in own} for node in self.views}
         model = self.model
         return {node: rails.arrange(view, model) for node, view in self.views.items() if model and view.used}
 
     @cached_property
-    def rails(self) -> dict[int, dict[str, tuple[Port, End]]]:
-        """The InfiniBand and RoCE ports by rail, then node."""
-        found: dict[int, dict[str, tuple[Port, End]]] = {}
+    def extra_rails(self) -> dict[int, dict[str, Port]]:
+        """The ports that NCCL lists besides those that it is expected to use, as further rails."""
+        model, groups = self.model, dict[str, dict[str, Port]]()
+        for node, own in self._main.items():
+            view, taken = self.views[node], {port.label for port in own.values()}
+            if model and (left := [port for port in view.listed if port.label not in taken]):
+                twins = rails.twins(view, model)
+                for port in left:
+                    groups.setdefault(twins[port.label], {})[node] = port
+        first = 1 + max((rail for own in self._main.values() for rail in own), default=0)
+        return dict(enumerate(groups.values(), first))
+
+    def _may_use(self, node: str, port: Port) -> bool:
+        view = self.views[node]
+        return port in view.used or port in view.roles.possible
+
+    @cached_property
+    def ports(self) -> dict[str, dict[int, Port]]:
+        """The ports that NCCL uses or may use, by node and then rail."""
+        found = {node: dict(own) for node, own in self._main.items()}
+        for rail, members in self.extra_rails.items():
+            if any(self._may_use(node, port) for node, port in members.items()):
+                for node, port in members.items():
+                    found[node][rail] = port
+        return found
+
+    @cached_property
+    def rails(self) -> dict[int, Members]:
+        """The InfiniBand and RoCE ports among those, by rail."""
+        found: dict[int, Members] = {}
         for node, own in self.ports.items():
             view = self.views[node]
             if not view.verbs:
@@ -97,16 +135,52 @@ class Fabric:
         return dict(sorted(found.items()))
 
     @cached_property
-    def writes(self) -> dict[int | None, list[Write]]:
-        """The test writes that used these settings' GIDs and keys, by rail. None holds those across rails."""
+    def unused_rails(self) -> dict[int, Members]:
+        """The active ports that NCCL lists and leaves unused. They are probed, and cannot stop a job."""
+        return {
+            rail: {node: (port, self.views[node].end(port)) for node, port in members.items()}
+            for rail, members in self.extra_rails.items()
+            if rail not in self.rails
+        }
+
+    @cached_property
+    def sure_rails(self) -> set[int]:
+        """The rails that NCCL surely uses on some node."""
+        return {
+            rail
+            for rail, members in self.rails.items()
+            if rail < len(self.by_subnet)
+            or any(port in self.views[node].roles.sure for node, (port, _) in members.items())
+        }
+
+    @cached_property
+    def predicted(self) -> bool:
+        """Whether NCCL has a choice of ports, and no collective has shown which it takes."""
+        return any(len(view.listed) > 1 and view.gpus and not view.observed for view in self.views.values())
+
+    def _writes_on(self, among: Mapping[int, Members]) -> dict[int | None, list[Write]]:
         found: dict[int | None, list[Write]] = {}
-        rail_of = {end: rail for rail, members in self.rails.items() for _, end in members.values()}
-        for write in self.snapshot.writes:
+        rail_of = {end: rail for rail, members in among.items() for _, end in members.values()}
+        for write in self.snapshot.writes if among else ():
             one, other = rail_of.get(write.one), rail_of.get(write.other)
             if one is not None and other is not None:
                 rail = one if one == other else None
                 found.setdefault(rail, []).append(write)
         return found
+
+    @cached_property
+    def writes(self) -> dict[int | None, list[Write]]:
+        """The test writes that used these settings' GIDs and keys, by rail. None holds those across rails."""
+        return self._writes_on(self.rails)
+
+    @cached_property
+    def unused_failures(self) -> dict[int, list[Write]]:
+        """The writes that failed on unused rails."""
+        return {
+            rail: failed
+            for rail, writes in self._writes_on(self.unused_rails).items()
+            if rail is not None and (failed := [write for write in writes if write.failed])
+        }
 
     @cached_property
     def failures(self) -> list[Write]:
@@ -158,11 +232,12 @@ class Fabric:
             fewer_up, fewer_used = len(view.listed) < whole, len(view.used) < len(needed)
             if not (fewer_up or fewer_used):
                 return False
-            if (needed - rails.unmissed(view, model)).intersection(port.label for port in view.idle):
+            twins, unmissed = rails.twins(view, model), rails.unmissed(view, model)
+            if (needed - unmissed).intersection(twins[port.label] for port in view.idle):
                 return True
             # A port that is absent is missed only where most nodes have it.
             most_have_it = 2 * equipped >= len(alike)
-            has_all_needed = needed <= {port.label for port in view.listed}
+            has_all_needed = needed <= {twins[port.label] for port in view.listed}
             if not fewer_up or not most_have_it or has_all_needed:
                 return False
             on_slower_spare = view.rate < model.rate and view.used[0].label in self.passed_over
@@ -205,8 +280,9 @@ class Fabric:
             yield self._stand_ins(rail, []) or foreseen
         elif failed:
             yield self._stand_ins(rail, failed) or Fault("writes", rail, _to_blame(writes, failed))
-        elif (lacking := [node for node in self.short if node not in members]) and self.isolated:
-            yield Fault("uneven", rail, lacking)
+        elif rail not in self.extra_rails and self.isolated:
+            lacking = [node for node in self.short if node not in members]
+            yield from [Fault("uneven", rail, lacking)] if lacking else []
 
     def _stand_ins(self, rail: int, failed: list[Write]) -> Fault | None:
         """Blame the nodes that use a spare port, if the rail would work without them."""
@@ -232,10 +308,13 @@ def _foreseen(rail: int, members: Mapping[str, tuple[Port, End]]) -> Fault | Non
     layers = {node: port.link_layer or INFINIBAND for node, (port, _) in members.items()}
     if odd := minority(layers):
         return Fault("layers", rail, odd)
+    keys = {node: addressing.pkey_at(port, end.pkey) for node, (port, end) in members.items()}
     if ETHERNET not in layers.values():
-        keys = {node: addressing.pkey_at(port, end.pkey) for node, (port, end) in members.items()}
         odd = addressing.outsiders({node: key for node, key in keys.items() if key is not None})
         return Fault("pkey", rail, odd) if odd else None
+    # A RoCE port has one key, at index 0.
+    if odd := [node for node, (_, end) in members.items() if end.pkey and not keys[node]]:
+        return Fault("pkey", rail, odd)
     gids = {node: port.gid(end.gid) for node, (port, end) in members.items() if port.gids is not None}
     filled = {node: gid for node, gid in gids.items() if gid}
     odd = (

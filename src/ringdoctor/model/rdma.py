@@ -22,6 +22,8 @@ class Pci(Struct, frozen=True, omit_defaults=True):
     """The IOMMU translates its addresses, as opposed to being off or in passthrough."""
     width: int | None = None
     max_width: int | None = None
+    bandwidths: tuple[float, ...] = ()
+    """In GB/s as NCCL counts them: of the link above each switch, then of its own. Empty if unknown."""
 
 
 class Topology(Record):
@@ -132,7 +134,7 @@ class Plugin(Record):
 
 
 class End(Struct, frozen=True, array_like=True, gc=False):
-    """One end of a reliable connection. InfiniBand has no use for `gid`, nor RoCE for `pkey`."""
+    """One end of a reliable connection. InfiniBand has no use for `gid`."""
 
     node: str
     port: str

@@ -4,6 +4,9 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+KNOWS_FIELDS = (2, 30, 7)
+"""From this release an entry is `name:port:rail:plane`, and an empty port means any."""
+
 
 class Entry(NamedTuple):
     """One name in a filter, with its port if it was written as `name:port`."""
@@ -29,11 +32,11 @@ class Filter(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def parse(value: str, *, most: int = 16, knows_exact: bool = True) -> Filter:
+def parse(value: str, *, most: int = 16, knows_exact: bool = True, knows_fields: bool = True) -> Filter:
     """Parse a filter as NCCL does.
 
     NCCL stops reading after `most` entries. Before 2.5.6, `=` was part of the first name: pass
-    `knows_exact=False` for that.
+    `knows_exact=False` for that. Before `KNOWS_FIELDS`, an empty port is port 0.
     """
     exclude = value.startswith("^")
     value = value.removeprefix("^")
@@ -42,8 +45,9 @@ def parse(value: str, *, most: int = 16, knows_exact: bool = True) -> Filter:
     names = value.removeprefix("=") if exact else value
     for item in names.split(","):
         name, colon, suffix = item.partition(":")
+        has_port = suffix.partition(":")[0] if knows_fields else colon
         if name:
-            entries.append(Entry(name, _port(suffix) if colon else None))
+            entries.append(Entry(name, _port(suffix) if has_port else None))
     return Filter(exclude, exact, tuple(entries[:most]))
 
 

@@ -10,7 +10,7 @@ from ringdoctor.model.names import listing
 from ringdoctor.model.plan import Change
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Gid, Port
 from ringdoctor.model.units import times_less
-from ringdoctor.nccl.rdma import addressing, topology, transport
+from ringdoctor.nccl.rdma import addressing, transport
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.plan.reenable_rdma import Values, hca_value, undo
 
@@ -18,12 +18,14 @@ Ports = dict[str, list[Port]]
 """By node."""
 
 _MOST_PER_KIND = 5
+_MEANWHILE = "Until it is repaired, this keeps NCCL to {}"
 
 
 def _only(fabric: Fabric, wanted: Ports, reason: str, cost: str = "") -> Iterator[Change]:
     """Yield the NCCL_IB_HCA that keeps each node to these ports, as one value for all where possible."""
     if not wanted or not all(wanted.values()):
         return
+    wanted = {node: [p for p in fabric.views[node].rdma.ports if p in own] for node, own in wanted.items()}
     values = {node: hca_value(fabric.views[node], ports) for node, ports in wanted.items()}
     union = "=" + ",".join(dict.fromkeys(name for value in values.values() for name in value[1:].split(",")))
     if len(set(values.values())) > 1 and all(
@@ -37,7 +39,7 @@ def _only(fabric: Fabric, wanted: Ports, reason: str, cost: str = "") -> Iterato
 def _rate(fabric: Fabric, wanted: Ports) -> float:
     """Gbit/s of the slowest node, were it kept to these ports."""
     views = ((fabric.views[node], ports) for node, ports in wanted.items())
-    used = (topology.carriers(view.facts, view.gpus, ports) for view, ports in views)
+    used = (view.roles_among(ports).rings for view, ports in views)
     return min((sum(port.rate or 0 for port in ports) for ports in used), default=0)
 
 
@@ -85,20 +87,38 @@ def link_layers(fabric: Fabric) -> Iterator[Change]:
         yield from _fastest_first(fabric, _by_layer(_live(fabric)), sentence)
 
 
+def _default_partition(fabric: Fabric) -> Iterator[Change]:
+    """Offer to undo a choice of partition on RoCE."""
+    settings: Settings = {}
+    for node, view in fabric.views.items():
+        for name, neutral in (("NCCL_IB_PKEY", "0"), ("NCCL_IB_PKEY_VALUE", "-1")):
+            if name in view.env:
+                settings.setdefault(node, {}).update(undo(view.facts, name, neutral))
+    yield Change(settings, "RoCE has no partitions, and NCCL's default key is the only one.")
+
+
 def partitions(fabric: Fabric) -> Iterator[Change]:
     """Offer the partitions that every node is in.
 
     NCCL_IB_PKEY is one index for all of a node's ports, and may differ from node to node.
     """
     first = fabric.rails.get(min(fault.rail for fault in fabric.faults), {})
+    if any(port.link_layer == ETHERNET for port, _ in first.values()):
+        yield from _default_partition(fabric)
+        return
     places: dict[int, dict[str, int]] = {}
     for node, (port, _) in first.items():
-        if port.link_layer == ETHERNET or fabric.views[node].version < addressing.READS_PKEY:
+        if fabric.views[node].version < addressing.READS_PKEY:
             return
         # A port may hold both memberships of one partition. The full one comes last, and stays.
         for key, index in sorted((key, -index) for index, key in (port.pkeys or {}).items() if key):
             places.setdefault(addressing.partition(key), {})[node] = -index
-    shared = {number: indexes for number, indexes in places.items() if len(indexes) == len(first)}
+
+    def lets_all_talk(indexes: dict[str, int]) -> bool:
+        keys = {node: addressing.pkey_at(first[node][0], index) or 0 for node, index in indexes.items()}
+        return len(keys) == len(first) and not addressing.outsiders(keys)
+
+    shared = {number: indexes for number, indexes in places.items() if lets_all_talk(indexes)}
     for number in sorted(shared, key=lambda number: sum(shared[number].values()))[:_MOST_PER_KIND]:
         settings: Settings = {}
         for node, index in shared[number].items():
@@ -195,8 +215,29 @@ def gids(fabric: Fabric) -> Iterator[Change]:
         )
 
 
+def _by_subnet(fabric: Fabric) -> Iterator[Change]:
+    """Offer routing by subnet, where nodes are cabled to each other and not by rail."""
+    settings: Settings = {node: {"NCCL_IB_SUBNET_AWARE_ROUTING": "1"} for node in fabric.views}
+    is_roce = all(port.link_layer == ETHERNET for own in fabric.ports.values() for port in own.values())
+    if is_roce and not fabric.by_subnet and fabric.changed(settings).by_subnet:
+        yield Change(settings, "NCCL then takes, for each peer, the port that is on that peer's subnet.")
+
+
+def _all_but_dead(fabric: Fabric) -> Iterator[Change]:
+    """Offer to leave out only the ports on which writes fail, on every node so that the rails stay paired."""
+    if any(fault.kind != "writes" for fault in fabric.faults):
+        return
+    rails = [fabric.rails[fault.rail] for fault in fabric.faults]
+    rails += [fabric.unused_rails[rail] for rail in fabric.unused_failures]
+    dead = {(node, port.label) for members in rails for node, (port, _) in members.items()}
+    rest = {n: [p for p in fabric.views[n].listed if (n, p.label) not in dead] for n in fabric.ports}
+    yield from _fastest_first(fabric, {"the ports that work": rest}, _MEANWHILE)
+
+
 def other_ports(fabric: Fabric) -> Iterator[Change]:
-    """Offer the rails that work, and the ports that NCCL would have passed over."""
+    """Offer all ports but the dead ones, then the rails that work and the ports that NCCL passed over."""
+    yield from _by_subnet(fabric)
+    yield from _all_but_dead(fabric)
     bad, live = {fault.rail for fault in fabric.faults}, _live(fabric)
     uneven = {rail for rail, members in fabric.rails.items() if len(members) < len(fabric.ports)}
     common = set.intersection(*({port.label for port in own} for own in live.values()))
@@ -216,7 +257,7 @@ def other_ports(fabric: Fabric) -> Iterator[Change]:
             for node, own in fabric.ports.items()
         },
     }
-    yield from _fastest_first(fabric, choices, "Until it is repaired, this keeps NCCL to {}")
+    yield from _fastest_first(fabric, choices, _MEANWHILE)
 
 
 def leaving_out(fabric: Fabric, labels: set[str]) -> Iterator[Change]:

@@ -1,4 +1,4 @@
-"""The rounds of RDMA writes: the rails as NCCL would use them, then the failures again, with alternatives."""
+"""The rounds of RDMA writes: every port as NCCL would use it, then the failures again, with alternatives."""
 
 import secrets
 from collections import Counter
@@ -31,7 +31,8 @@ def _can_write(fabric: Fabric, node: str, device: str) -> bool:
 
 def _link(fabric: Fabric, one: str, other: str, rail: int, far_rail: int | None = None) -> Iterator[Link]:
     """Nothing, where one of them lacks the port or cannot open it."""
-    near, far = fabric.rails.get(rail, {}), fabric.rails.get(rail if far_rail is None else far_rail, {})
+    near = fabric.rails.get(rail) or fabric.unused_rails.get(rail, {})
+    far = near if far_rail is None else fabric.rails[far_rail]
     if one in near and other in far:
         (port, end), (far_port, far_end) = near[one], far[other]
         usable = _can_write(fabric, one, port.device) and _can_write(fabric, other, far_port.device)
@@ -41,7 +42,7 @@ def _link(fabric: Fabric, one: str, other: str, rail: int, far_rail: int | None 
 
 def links(fabric: Fabric) -> Iterator[Link]:
     """On a large cluster each rail takes the ring's neighbours and one farther distance of its own."""
-    for rail, members in fabric.rails.items():
+    for rail, members in (fabric.rails | fabric.unused_rails).items():
         nodes = [node for node, (port, _) in members.items() if _can_write(fabric, node, port.device)]
         position, seen = {node: number for number, node in enumerate(nodes)}, set()
         for node, peers in pairs.peers(nodes).items():
@@ -99,8 +100,9 @@ class WriteSurvey:
             fabrics = [found.enabled] if found.best is found.enabled else [found.enabled, found.best]
             wanted = [link for fabric in fabrics for link in (*links(fabric), *_crossings(fabric))]
             wanted += [link for failed, variant in found.untried for link in _samples(failed, variant)]
-            again = [(w.one, w.other) for fabric in fabrics for w in fabric.failures]
-            again = [link for link in again if link not in self._confirmed]
+            failed = [w for fabric in fabrics for w in fabric.failures]
+            failed += [w for own in found.enabled.unused_failures.values() for w in own]
+            again = [(w.one, w.other) for w in failed if (w.one, w.other) not in self._confirmed]
             batch = list(dict.fromkeys([*(link for link in wanted if link not in self._done), *again]))
             if not batch:
                 break
@@ -160,18 +162,19 @@ class _Round:
         views, size = self._fabric.views, LARGE
         for node, number in ends.items():
             room = min(_MEMORY_PER_NODE, (memlock_of(views[node]) or 2 * _MEMORY_PER_NODE) // 2)
-            size = min(size, room // (number + len(views[node].used)))
+            size = min(size, room // (number + len(views[node].listed)))
         return max(LEAST_LARGE, size & ~4095)
 
     def _prepare(self, size: int) -> dict[str, operations.RdmaResult]:
         seed, args = secrets.token_hex(16), {}
         for node, keys in self._keys().items():
-            ends = {}
+            ends, view = {}, self._fabric.views[node]
             for key in keys:
                 end = next(end for end in self._live[key] if end.node == node)
                 device, _, port = end.port.rpartition(":")
                 ends[key] = {"device": device, "port": int(port), "gid": end.gid or 0, "pkey": end.pkey}
-            library = self._fabric.views[node].rdma.library or ""
+                ends[key]["sets_grh"] = view.sets_grh
+            library = view.rdma.library or ""
             args[node] = operations.RdmaPrepare(library=library, seed=seed, size=size, ends=ends)
         return self._step(operations.RDMA_PREPARE, args, "unusable")
 

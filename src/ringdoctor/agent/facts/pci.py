@@ -14,6 +14,7 @@ _BUS_ID = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _IDS = ("vendor", "device", "subsystem_vendor", "subsystem_device")
 _ACS, _REDIRECTION = 0x000D, 0b1100
 _LARGEST_TOPOLOGY = 4 << 20
+_PER_LANE = {"2": 0.1875, "5": 0.375, "8": 0.75, "16": 1.5, "32": 3.0, "64": 6.0}
 
 
 def place(link: str) -> dict[str, Any] | None:
@@ -33,15 +34,39 @@ def place(link: str) -> dict[str, Any] | None:
     numa = files.number(f"{(switches or chain)[0]}/numa_node")
     redirections = [_redirects(port) for port in chain[1:-1:2]]
     domain = files.word(f"{chain[0]}/iommu_group/type")
+    folders = {os.path.basename(path): path for path in chain}
+    own_id, kept = os.path.basename(chain[0]), _flattened(named)
     return {
-        "bus_id": os.path.basename(chain[0]),
-        "switches": _flattened(named),
+        "bus_id": own_id,
+        "switches": kept,
+        "bandwidths": _all_known([_link_bandwidth(folders[bus_id]) for bus_id in (*kept, own_id)]),
         "numa": -1 if numa is None else numa,
         "redirected": any(redirections) or (None if None in redirections else False),
         "translated": domain.startswith("DMA") if domain else None,
         "width": files.number(f"{chain[0]}/current_link_width"),
         "max_width": files.number(f"{chain[0]}/max_link_width"),
     }
+
+
+def _bandwidth(speed: str | None, width: int | None) -> float | None:
+    """NCCL's GB/s for a link such as `16.0 GT/s PCIe` with 16 lanes (`kvDictPciGen`)."""
+    transfers = re.match(r"[\d.]+", speed or "")
+    if not transfers or not width:
+        return None
+    return width * _PER_LANE.get(transfers[0].partition(".")[0], _PER_LANE["8"])
+
+
+def _link_bandwidth(folder: str) -> float | None:
+    """NCCL goes by what both ends of a link can do, and not by what they have agreed on."""
+    ends = [
+        _bandwidth(files.word(f"{end}/max_link_speed"), files.number(f"{end}/max_link_width"))
+        for end in (folder, os.path.dirname(folder))
+    ]
+    return min(filter(None, ends), default=None)
+
+
+def _all_known(bandwidths: list[float | None]) -> list[float | None]:
+    return bandwidths if all(bandwidths) else []
 
 
 def _flattened(switches: list[tuple[str, list[str]]]) -> list[str]:
@@ -101,11 +126,19 @@ def topology(path: str) -> dict[str, Any] | None:
     # NCCL's own parser takes comments and declarations that XML forbids.
     system = ElementTree.fromstring(re.sub(r"<!--.*?-->|<[?!][^>]*>", "", text, flags=re.DOTALL))
 
+    bandwidths = {
+        node.get("busid", "").lower(): _bandwidth(node.get("link_speed"), int(width))
+        for node in system.iter("pci")
+        if (width := node.get("link_width", "")).isdecimal()
+    }
+
     def walk(parent: Any, numa: int, above: list[tuple[str, list[str]]]) -> Iterator[dict[str, Any]]:
         for node in parent.findall("pci"):
             bus_id = node.get("busid", "").lower()
             if node.find("pci") is None:
-                yield {"bus_id": bus_id, "switches": _flattened(above), "numa": numa}
+                switches = _flattened(above)
+                links = _all_known([bandwidths.get(name) for name in (*switches, bus_id)])
+                yield {"bus_id": bus_id, "switches": switches, "numa": numa, "bandwidths": links}
             yield from walk(node, numa, [*above, (bus_id, [node.get(name, "") for name in _IDS])])
 
     found = [device for cpu in system.iter("cpu") for device in walk(cpu, int(cpu.get("numaid", "-1")), [])]

@@ -48,13 +48,13 @@ class Ends:
         self.open: dict[str, tuple[Connection, Buffer, Buffer]] = {}
         self.peers: dict[str, dict[str, Any]] = {}
 
-    def add(self, key: str, device: str, port: int, gid: int, pkey: int) -> dict[str, Any]:
+    def add(self, key: str, device: str, port: int, gid: int, pkey: int, sets_grh: bool) -> dict[str, Any]:
         opened = self._library.device(device)
         if device not in self._sources:
             self._sources[device] = Buffer(opened, self.size)
             self._sources[device].memory[:] = self.pattern
         target = Buffer(opened, self.size)
-        connection = Connection(opened, port, gid, pkey)
+        connection = Connection(opened, port, gid, pkey, sets_grh)
         self.open[key] = connection, self._sources[device], target
         return {**connection.card, "address": target.address, "key": target.region.rkey}
 

@@ -130,11 +130,12 @@ class Buffer:
 class Connection:
     """Holds one end of a reliable connection, addressed as NCCL does it (`ncclIbRtrQp`)."""
 
-    def __init__(self, device: Device, port: int, gid_index: int, pkey_index: int) -> None:
+    def __init__(self, device: Device, port: int, gid_index: int, pkey_index: int, sets_grh: bool) -> None:
         self._device, self._port, self._gid_index = device, port, gid_index
         state = abi.PortAttributes()
         device.call("query_port", device.context, port, byref(state))
         self._ethernet = state.link_layer == flags("LINK_LAYER_ETHERNET")
+        self._needs_grh, self._sets_grh = bool(state.flags & flags("QPF_GRH_REQUIRED")), sets_grh
         if not self._ethernet:  # the second GID holds the LID for routers, where there are any
             self._gid_index = int(state.gid_tbl_len > 1 and any(device.gid(port, 1)[4:6]))
         self._gid = device.gid(port, self._gid_index)
@@ -161,10 +162,16 @@ class Connection:
     def connect(self, peer: dict[str, Any], mtu: int, level: int, traffic_class: int) -> None:
         gid = bytes.fromhex(peer["gid"])
         address = abi.Address(port_num=self._port, sl=level, dlid=peer["lid"])
-        if self._ethernet or gid[6:8] != self._gid[6:8]:
+        is_routed = gid[6:8] != self._gid[6:8]
+        if self._needs_grh and not (self._ethernet or is_routed or self._sets_grh):
+            raise RuntimeError("the port requires a global route header, which NCCL sends only from 2.30.7")
+        if self._ethernet or is_routed or self._needs_grh:
             address.is_global = 1
             address.grh = abi.Route(abi.RawGid.from_buffer_copy(gid), 0, self._gid_index, 255, traffic_class)
-            address.dlid = 0 if self._ethernet else int.from_bytes(gid[4:6], "big") or peer["lid"]
+        if self._ethernet:
+            address.dlid = 0
+        elif is_routed:
+            address.dlid = int.from_bytes(gid[4:6], "big") or peer["lid"]
         self._move(
             "QPS_RTR",
             "QP_AV QP_PATH_MTU QP_DEST_QPN QP_RQ_PSN QP_MAX_DEST_RD_ATOMIC QP_MIN_RNR_TIMER",

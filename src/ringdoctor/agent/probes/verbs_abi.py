@@ -13,6 +13,7 @@ CONSTANTS = {
     "ACCESS_LOCAL_WRITE": 1,
     "ACCESS_REMOTE_WRITE": 2,
     "LINK_LAYER_ETHERNET": 2,
+    "QPF_GRH_REQUIRED": 1,
     "QPT_RC": 2,
     "QPS_INIT": 1,
     "QPS_RTR": 2,
@@ -74,7 +75,7 @@ class PortAttributes(Structure):
         *_of(c_uint32, "port_cap_flags max_msg_sz bad_pkey_cntr qkey_viol_cntr"),
         *_of(c_uint16, "pkey_tbl_len lid sm_lid"),
         *_of(c_uint8, "lmc max_vl_num sm_sl subnet_timeout init_type_reply"),
-        *_of(c_uint8, "active_width active_speed phys_state link_layer"),
+        *_of(c_uint8, "active_width active_speed phys_state link_layer flags"),
         ("_growth", c_uint8 * 128),
     ]
 

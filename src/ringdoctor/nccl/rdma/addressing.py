@@ -1,15 +1,20 @@
 """The GID and the partition key that NCCL puts on a connection (`ncclIbGetGidIndex`, `ncclIbInitQp`)."""
 
 import ipaddress
-from collections.abc import Mapping
+import re
+from collections.abc import Hashable, Mapping
 
-from ringdoctor.model.rdma import Gid, Port
+from ringdoctor.model.addresses import subnet
+from ringdoctor.model.rdma import ETHERNET, Gid, Port
 from ringdoctor.nccl.filters import integer
 from ringdoctor.nccl.version import Version
 
 CHOOSES_GID: Version = (2, 21, 5)
 READS_PKEY: Version = (2, 8, 3)
 _READS_PKEY_VALUE: Version = (2, 31, 0)
+SETS_GRH: Version = (2, 30, 7)
+"""Earlier releases cannot connect on an InfiniBand port that requires a global route header."""
+ROUTES_BY_SUBNET: Version = (2, 30, 7)
 FULL_MEMBER = 0x8000
 _NO_GID = Gid(0, "::")
 
@@ -52,12 +57,29 @@ def _in_range(gid: Gid, wanted: str) -> bool:
 
 
 def pkey_index(port: Port, env: Mapping[str, str], version: Version) -> int:
-    """Return the partition key's index on an InfiniBand port. NCCL_IB_PKEY is an index, not a key."""
+    """Return the partition key's index, which RoCE has too. NCCL_IB_PKEY is an index, not a key."""
     if version >= _READS_PKEY_VALUE and (value := integer(env.get("NCCL_IB_PKEY_VALUE"), -1)) > 0:
         table = port.pkeys or {}
         found = (index for index, key in table.items() if key and partition(key) == partition(value))
         return next(found, max(table, default=0) + 1)
+    if version >= _READS_PKEY_VALUE:  # these read it in decimal, so 0x8002 is 0
+        digits = re.match(r"\s*\+?(\d{1,9})", env.get("NCCL_IB_PKEY", ""))
+        return int(digits[1]) if digits else 0
     return integer(env.get("NCCL_IB_PKEY"), 0) if version >= READS_PKEY else 0
+
+
+def routed_subnet(port: Port, env: Mapping[str, str], version: Version) -> Hashable | None:
+    """Return the subnet by which NCCL picks this port for a peer. None unless it routes by subnet."""
+    if version < ROUTES_BY_SUBNET or not integer(env.get("NCCL_IB_SUBNET_AWARE_ROUTING"), 0):
+        return None
+    gid = port.gid(gid_index(port, env, version)) if port.link_layer == ETHERNET else None
+    if gid is None or not _routable(gid):
+        return None
+    prefix = integer(env.get("NCCL_IB_SUBNET_PREFIX_LEN"), 24) if gid.family == "IPv4" else 64
+    try:
+        return subnet(gid.address, prefix)
+    except ValueError:
+        return None
 
 
 def pkey_at(port: Port, index: int) -> int | None:

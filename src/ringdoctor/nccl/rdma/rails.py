@@ -1,14 +1,16 @@
 """One node's view of the fabric, and which of its ports meet which of its peers'."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from ringdoctor.model.facts import Facts, Gpu
 from ringdoctor.model.rdma import ETHERNET, End, Port, Rdma
 from ringdoctor.nccl import devices, environment, filters
 from ringdoctor.nccl.environment import Changes
-from ringdoctor.nccl.rdma import addressing, plugins, topology, transport
+from ringdoctor.nccl.rdma import addressing, plugins, roles, topology, transport
+from ringdoctor.nccl.rdma.roles import Roles
 from ringdoctor.nccl.rdma.transport import IB, SOCKET
 from ringdoctor.nccl.version import Version
 
@@ -29,7 +31,11 @@ class View:
     """None when NCCL_NET names one that does not start."""
     listed: list[Port]
     used: list[Port]
-    """The ports that carry the job's data, or would if nothing kept NCCL from them."""
+    """The ports that carry the job's data, or would if nothing kept NCCL from them. In the order of rails."""
+    roles: Roles
+    """How sure that is, and which other ports NCCL may take."""
+    observed: bool
+    """Whether a collective showed the ports in use. Otherwise they are predicted."""
 
     @property
     def verbs(self) -> bool:
@@ -62,8 +68,19 @@ class View:
         return self.network not in (SOCKET, None) or (self.rdma.copied and self.verbs and not self.switches)
 
     @property
+    def sets_grh(self) -> bool:
+        """Whether NCCL or its plugin sends a global route header on a port that requires one."""
+        return self.version >= addressing.SETS_GRH or self.network not in (IB, SOCKET, None)
+
+    @property
     def rate(self) -> float:
-        return sum(port.rate or 0 for port in self.used)
+        """Gbit/s for collectives. A port that serves only send and receive adds nothing."""
+        aside = {port.label for port in self.roles.likely} - {port.label for port in self.roles.rings}
+        return sum(port.rate or 0 for port in self.used if port.label not in aside)
+
+    def roles_among(self, ports: list[Port]) -> Roles:
+        """Predict the roles of these ports, were they the ones that NCCL lists."""
+        return roles.of(self.facts, self.env, self.gpus, ports)
 
     @property
     def idle(self) -> list[Port]:
@@ -75,25 +92,32 @@ class View:
     def would_take(self, twin: Port) -> bool:
         """Whether this node would use its own port of `twin`'s name, if it were as good as that peer's."""
         ports = [*(port for port in self.listed if port.label != twin.label), twin]
-        return twin in topology.carriers(self.facts, self.gpus, ports)
+        return twin in self.roles_among(ports).likely
 
     def end(self, port: Port) -> End:
         """Return the GID or partition key that NCCL would use on this port."""
-        if port.link_layer == ETHERNET:
-            return End(self.node, port.label, addressing.gid_index(port, self.env, self.version))
-        return End(self.node, port.label, None, addressing.pkey_index(port, self.env, self.version))
+        gid = addressing.gid_index(port, self.env, self.version) if port.link_layer == ETHERNET else None
+        return End(self.node, port.label, gid, addressing.pkey_index(port, self.env, self.version))
 
 
-def view_of(node: str, facts: Facts, changes: Changes | None, ranks: int | None) -> View:
-    """Predict what NCCL does on a node with `changes` applied."""
+def view_of(
+    node: str, facts: Facts, changes: Changes | None, ranks: int | None, in_use: frozenset[str] | None = None
+) -> View:
+    """Predict what NCCL does on a node with `changes` applied. `in_use` names ports that it was seen to use."""
     env, rdma = environment.effective(facts, changes), facts.rdma or _NOTHING
     network, gpus = transport.started(facts, env), devices.visible(facts)[:ranks]
     own_transport = network in (None, SOCKET, IB) or plugins.uses_verbs(network or "")
     listed = transport.listed(facts, env) if own_transport else []
-    used = topology.carriers(facts, gpus, listed)
-    if not listed:
-        listed = used = transport.efa_ports(rdma)
-    return View(node, facts, rdma, env, environment.version_on(facts), gpus, network, listed, used)
+    seen = topology.by_gpu(facts, gpus, [port for port in listed if port.label in (in_use or ())])
+    if seen:
+        found = Roles(seen, seen, seen, [])
+    elif listed:
+        found = roles.of(facts, env, gpus, listed)
+    else:
+        listed = transport.efa_ports(rdma)
+        found = Roles(listed, listed, listed, [])
+    version = environment.version_on(facts)
+    return View(node, facts, rdma, env, version, gpus, network, listed, found.likely, found, bool(seen))
 
 
 def typical(views: Mapping[str, View]) -> View | None:
@@ -136,28 +160,88 @@ def _completed(model: View, peers: Iterable[View]) -> View:
 
     def with_borrowed(ports: list[Port]) -> list[Port]:
         merged = {port.label: port for port in ports} | borrowed
-        return [merged[port.label] for port in model.rdma.ports if port.label in merged]
+        in_order = [merged[port.label] for port in model.rdma.ports if port.label in merged]
+        return topology.by_gpu(model.facts, model.gpus, in_order)
 
     return replace(model, used=with_borrowed(model.used), listed=with_borrowed(model.listed))
 
 
 def unmissed(view: View, model: View) -> set[str]:
     """Return the model's ports that are down on this node, but that its GPUs would not use anyway."""
-    down = {port.label for port in view.idle}
+    twin_of = twins(view, model) if view.idle else {}
+    down = {twin_of[port.label] for port in view.idle}
     return {port.label for port in model.used if port.label in down and not view.would_take(port)}
 
 
+def _seats(view: View) -> dict[str, Hashable]:
+    """Name each port by its GPU, its distance from that, and its number among such ports."""
+    gpus = tuple(pci for gpu in view.gpus if (pci := topology.of_gpu(view.facts, gpu)))
+    seats: dict[str, Hashable] = {}
+    taken: Counter[Hashable] = Counter()
+    for port in topology.by_gpu(view.facts, view.gpus, view.rdma.ports):
+        if gpus and (pci := topology.of_port(view.facts, port)):
+            beside = topology.seat(gpus, pci)[:2]
+            seats[port.label] = beside, taken[beside]
+            taken[beside] += 1
+    return seats
+
+
+def twins(view: View, model: View) -> dict[str, str]:
+    """Map a node's ports to the model's: to the one in the same seat beside the same GPU, else by name."""
+    by_name = {port.label: port.label for port in view.rdma.ports}
+    places = {port.label: topology.of_port(model.facts, port) for port in model.rdma.ports}
+    named_alike = all(
+        places.get(port.label, False) == topology.of_port(view.facts, port) for port in view.rdma.ports
+    )
+    if named_alike or len(view.gpus) != len(model.gpus):
+        return by_name
+    theirs = {seat: label for label, seat in _seats(model).items()}
+    by_seat = {label: theirs[seat] for label, seat in _seats(view).items() if seat in theirs}
+    return by_seat if len(by_seat) == len(by_name) else by_name
+
+
 def arrange(view: View, model: View) -> dict[int, Port]:
-    """A node's ports by rail. They go by position, and by name where the node lacks some of the model's."""
+    """Return a node's ports in use by rail. Rails follow the GPUs (`ncclTopoSelectNets`).
+
+    Where the node lacks some of the model's ports, the others keep the rails of their twins.
+    """
     fewer = len(model.listed) - len(view.listed)
     same_count = len(view.used) == len(model.used)
     if same_count and (fewer <= 0 or fewer <= len(unmissed(view, model))):
         return dict(enumerate(view.used))
-    numbers = {port.label: rail for rail, port in enumerate(model.used)}
+    rail_of = {port.label: rail for rail, port in enumerate(model.used)}
+    numbers = {own: rail_of[twin] for own, twin in twins(view, model).items() if twin in rail_of}
     # A port that is merely slower than its neighbours still belongs to its rail.
     ports = view.listed if len(view.gpus) == len(model.gpus) else view.used
     rails = {numbers[port.label]: port for port in ports if port.label in numbers}
     down = {numbers.get(port.label) for port in view.idle}
-    free = [rail for rail in numbers.values() if rail not in rails and rail not in down]
+    free = [rail for rail in rail_of.values() if rail not in rails and rail not in down]
     rails.update(zip(free, (port for port in view.used if port.label not in numbers), strict=False))
     return dict(sorted(rails.items())) or dict(enumerate(view.used))
+
+
+def by_subnet(views: Mapping[str, View]) -> list[dict[str, Port]]:
+    """Return the ports that meet where NCCL routes by subnet, one group for each rail.
+
+    Empty where that changes nothing: it is off, the rails agree with the subnets, or two nodes share none.
+    """
+    groups: dict[Hashable, dict[str, Port]] = {}
+    orders = set()
+    for node, view in views.items():
+        subnets = {port.label: addressing.routed_subnet(port, view.env, view.version) for port in view.listed}
+        if not any(subnets.values()):
+            return []
+        orders.add(tuple(subnets.get(port.label) for port in view.used))
+        taken: Counter[Hashable] = Counter()
+        for port in view.listed:
+            if subnet := subnets[port.label]:
+                groups.setdefault((subnet, taken[subnet]), {})[node] = port
+                taken[subnet] += 1
+    if len(orders) < 2:
+        return []
+    shared = [members for members in groups.values() if len(members) > 1]
+    all_meet = any(len(members) == len(views) for members in shared) or all(
+        any(one in members and other in members for members in shared)
+        for one, other in combinations(views, 2)
+    )
+    return shared if all_meet else []

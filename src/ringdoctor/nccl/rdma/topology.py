@@ -1,4 +1,4 @@
-"""How far a GPU is from an adapter, and which adapters NCCL gives to the GPUs (`graph/paths.cc`)."""
+"""How far a GPU is from an adapter (`graph/paths.cc`)."""
 
 from enum import IntEnum
 from functools import lru_cache
@@ -43,44 +43,23 @@ def of_port(facts: Facts, port: Port) -> Pci | None:
     return _believed(facts, adapter.pci if adapter else None)
 
 
-def carriers(facts: Facts, gpus: list[Gpu], ports: list[Port]) -> list[Port]:
-    """Of the ports that NCCL lists, those that it will send on: the best ones for each GPU.
+def by_gpu(facts: Facts, gpus: list[Gpu], ports: list[Port]) -> list[Port]:
+    """Sort ports as NCCL's channels go through them: by their nearest GPU, then by their place on PCI.
 
-    Where their places are unknown, they are the fastest ports of the link layer with the most bandwidth.
+    Names play no part, and may differ between nodes. Where places are unknown, the order stays.
     """
-    if len(ports) < 2:
+    gpu_places = tuple(pci for gpu in gpus if (pci := of_gpu(facts, gpu)))
+    places = {port.label: pci for port in ports if (pci := of_port(facts, port))}
+    if not gpu_places or len(places) < len(ports):
         return ports
-    gpu_places = tuple((pci, bool(gpu.nvlinks)) for gpu in gpus if (pci := of_gpu(facts, gpu)))
-    port_places = tuple((pci, port.rate or 0) for port in ports if (pci := of_port(facts, port)))
-    if gpu_places and len(port_places) == len(ports):
-        return [ports[index] for index in _best(gpu_places, port_places)]
-    totals: dict[str | None, float] = {}
-    for port in ports:
-        totals[port.link_layer] = totals.get(port.link_layer, 0) + (port.rate or 1)
-    layer = max(totals, key=totals.__getitem__)
-    fastest = max(port.rate or 0 for port in ports if port.link_layer == layer)
-    return [port for port in ports if port.link_layer == layer and port.rate in (fastest, None)]
+    return sorted(ports, key=lambda port: (*seat(gpu_places, places[port.label]), port.number))
 
 
-@lru_cache(maxsize=256)
-def _best(gpu_places: tuple[tuple[Pci, bool], ...], port_places: tuple[tuple[Pci, float], ...]) -> list[int]:
-    """Return the indexes of the ports that some GPU would take (`ncclTopoGetLocal`).
-
-    Bandwidth decides before distance does, and the link between CPUs is the narrowest.
-    """
-    relayed = [
-        any(linked and distance(gpu, pci) <= Distance.PXB for gpu, linked in gpu_places)
-        for pci, _ in port_places
-    ]
-    chosen: set[int] = set()
-    for gpu, linked in gpu_places:
-        costs = []
-        for (pci, rate), has_relay in zip(port_places, relayed, strict=True):
-            far = min(distance(gpu, pci), Distance.PXN if linked and has_relay else Distance.SYS)
-            costs.append((far == Distance.SYS, -rate, far))
-        lowest = min(costs)
-        chosen.update(index for index, cost in enumerate(costs) if cost == lowest)
-    return sorted(chosen)
+@lru_cache(maxsize=4096)
+def seat(gpu_places: tuple[Pci, ...], place: Pci) -> tuple[int, Distance, str]:
+    """Return the position of the GPU nearest to an adapter, their distance, and the adapter's bus id."""
+    far, position = min((distance(gpu, place), position) for position, gpu in enumerate(gpu_places))
+    return position, far, place.bus_id
 
 
 def nearest(facts: Facts, gpus: list[Gpu], ports: list[Port]) -> tuple[Distance, ...]:

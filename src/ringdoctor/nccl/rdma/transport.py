@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Port, Rdma
 from ringdoctor.nccl import devices, filters
-from ringdoctor.nccl.environment import version_on
-from ringdoctor.nccl.rdma import plugins, topology
+from ringdoctor.nccl.environment import effective, version_on
+from ringdoctor.nccl.rdma import plugins, roles
 
 SOCKET, IB = "Socket", "IB"
 Obstacle = Literal["library", "provider", "no-file", "denied", "unopened"]
@@ -45,7 +45,7 @@ def choose(facts: Facts, env: Mapping[str, str], ranks: int | None = None) -> Ch
         return Choice(network, [])
     if plugins.is_libfabric(network):
         return Choice(network, efa_ports(facts.rdma))
-    return Choice(network, carriers(facts, listed(facts, env), ranks))
+    return Choice(network, carriers(facts, listed(facts, env), ranks, env))
 
 
 def network_of(facts: Facts, env: Mapping[str, str]) -> str:
@@ -86,7 +86,8 @@ def _starts(facts: Facts, env: Mapping[str, str], name: str) -> bool:
 def hca_filter(facts: Facts, env: Mapping[str, str]) -> filters.Filter:
     if "NCCL_IB_HCA" not in env:
         return filters.Filter(False, False, ())
-    return filters.parse(env["NCCL_IB_HCA"], most=_most_ports(facts))
+    has_fields = version_on(facts) >= filters.KNOWS_FIELDS
+    return filters.parse(env["NCCL_IB_HCA"], most=_most_ports(facts), knows_fields=has_fields)
 
 
 def _most_ports(facts: Facts) -> int:
@@ -122,8 +123,12 @@ def own_ports(rdma: Rdma) -> list[Port]:
     return [port for port in ports if opens(rdma, port)] or [p for p in ports if p.device in given] or ports
 
 
-def carriers(facts: Facts, ports: list[Port], ranks: int | None = None) -> list[Port]:
-    return topology.carriers(facts, devices.visible(facts)[:ranks], ports)
+def carriers(
+    facts: Facts, ports: list[Port], ranks: int | None = None, env: Mapping[str, str] | None = None
+) -> list[Port]:
+    """Of these ports, return those that would carry the collectives of the node's first `ranks` GPUs."""
+    env = effective(facts) if env is None else env
+    return roles.of(facts, env, devices.visible(facts)[:ranks], ports).rings
 
 
 def provider_of(rdma: Rdma, device: str) -> str | None:

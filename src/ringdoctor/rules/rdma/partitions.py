@@ -6,7 +6,7 @@ from itertools import islice
 from ringdoctor.causes import advice
 from ringdoctor.model.findings import NotChecked
 from ringdoctor.model.names import count, fold
-from ringdoctor.model.rdma import Port
+from ringdoctor.model.rdma import ETHERNET, Port
 from ringdoctor.nccl.rdma import addressing
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows, set_on, setting
@@ -60,7 +60,9 @@ def partitions(context: RuleContext) -> Iterator[Result]:
         return f"{port.label}\tindex {end.pkey} holds {held}\ttable {_table(port)}{ipoib}\t{chosen}".rstrip()
 
     known = [key for key in keys.values() if key is not None]
-    if not all(known):
+    if any(port.link_layer == ETHERNET for port, _ in members.values()):
+        summary = "NCCL is told to use a partition on RoCE ports, which have none but the default."
+    elif not all(known):
         summary = "NCCL will use an empty slot of the partition table. NCCL_IB_PKEY is an index, not a key."
     elif len(set(map(addressing.partition, known))) > 1:
         summary = "The ports are in different InfiniBand partitions at the index that NCCL uses."

@@ -9,7 +9,7 @@ from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.rdma import ETHERNET, End, Port, Write
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma.fixes import rows
-from ringdoctor.rules.rdma.rail_faults import Trouble, between, trouble
+from ringdoctor.rules.rdma.rail_faults import Trouble, between, caveat, failed_writes, trouble
 
 
 @rule
@@ -92,6 +92,23 @@ def unreachable(context: RuleContext) -> Iterator[Result]:
         ways.setdefault(_way(found._replace(faults=[fault]).failed), []).append(fault)
     for faults in ways.values():
         yield _unreachable(found._replace(faults=faults))
+
+
+@rule
+def unreachable_and_unused(context: RuleContext) -> Iterator[Result]:
+    """Note the active ports that the job leaves unused, and between which RDMA writes fail."""
+    fabric = context.enabled
+    if failed := [write for own in fabric.unused_failures.values() for write in own]:
+        involved = {end.node for write in failed for end in (write.one, write.other)}
+        yield Finding(
+            id="rdma.unreachable",
+            severity="note",
+            nodes=[node for node in context.facts if node in involved],
+            summary="RDMA writes fail between ports that this job leaves unused. A job on other GPUs may take "
+            f"them.{caveat(fabric)}",
+            evidence=failed_writes(failed),
+            fix=advice.rdma.UNWANTED_PORTS,
+        )
 
 
 @rule

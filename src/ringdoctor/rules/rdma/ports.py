@@ -9,11 +9,12 @@ from ringdoctor.model.exclusion import is_minority
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import group, listing
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Port
-from ringdoctor.nccl.rdma import topology, transport
+from ringdoctor.nccl.rdma import transport
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.rdma import fixes
 from ringdoctor.rules.rdma.fixes import rows, setting
+from ringdoctor.rules.rdma.rail_faults import caveat
 
 _CABLED = ("INIT", "ARMED")
 
@@ -55,7 +56,7 @@ def _forgone(view: View) -> list[Port]:
     """The idle ports that are no spares: cabled ones that NCCL would take, or a whole dark fabric."""
     idle = view.idle
     cabled = [port for port in idle if port.state in _CABLED]
-    wanted = topology.carriers(view.facts, view.gpus, [*view.listed, *cabled]) if cabled else []
+    wanted = view.roles_among([*view.listed, *cabled]).likely if cabled else []
     dark = [port for port in idle if port.link_layer == INFINIBAND]
     if len(dark) > 2 * len(view.used) and all(port.link_layer == ETHERNET for port in view.listed):
         return dark
@@ -85,7 +86,7 @@ def down_everywhere(context: RuleContext) -> Iterator[Result]:
         severity="warning" if len(context.snapshot.nodes) > 1 else "note",
         nodes=list(forgone),
         summary="Ports that NCCL would take are not active on any node. "
-        f"It will make do with {listing(port.device for port in view.used)}{rate}.",
+        f"It will make do with {listing(port.device for port in view.used)}{rate}.{caveat(fabric)}",
         evidence=rows(forgone, lambda node: _states(forgone[node])),
         fix=advice.rdma.ports_down([port for own in forgone.values() for port in own], list(forgone))
         + f"\n{advice.rdma.UNWANTED_PORTS}",
@@ -104,7 +105,7 @@ class _Lack(NamedTuple):
 
 
 def _lack(fabric: Fabric, view: View, needed: list[str]) -> _Lack:
-    rails = fabric.ports[view.node].values()
+    rails = [port for rail, port in fabric.ports[view.node].items() if rail not in fabric.extra_rails]
     stand_ins = [port for port in rails if port.label in fabric.passed_over]
     working = [port for port in rails if port.label not in fabric.passed_over]
     own = {port.label: port for port in view.rdma.ports}
@@ -165,7 +166,8 @@ def fewer_than_peers(context: RuleContext) -> Iterator[Result]:
             "NCCL will pair ports that cannot reach each other, and the job will hang or fail."
             if fatal
             else "Every collective runs at the pace of its slowest node."
-        ),
+        )
+        + caveat(fabric),
         evidence=rows(lacks, lambda node: _shortfall(fabric.views[node], lacks[node], len(needed))),
         fix="\n".join(remedies),
         variables=["NCCL_IB_HCA"] if any(lack.filtered for lack in lacks.values()) else [],

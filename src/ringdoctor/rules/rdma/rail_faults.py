@@ -9,7 +9,7 @@ from ringdoctor.model.rdma import End, Port, Write
 from ringdoctor.rules.context import RuleContext
 from ringdoctor.rules.rdma import fixes
 
-_MOST_WRITES = 4
+_MOST_WRITES, _MOST_KINDS = 4, 16
 _REPAIRS: dict[Kind, str] = {"layers": "rdma-layer", "pkey": "rdma-pkey", "gid": "rdma-gid"}
 _OUTCOMES = {
     "unusable": "the port could not be set up",
@@ -48,28 +48,45 @@ class Trouble(NamedTuple):
         return planned and all(fault.kind != self.kind for fault in repaired.faults)
 
     def finding(self, cause: str, summary: str, evidence: list[Evidence], fix: str) -> Finding:
-        context, failed = self.context, self.failed
+        context = self.context
         guilty = {node for fault in self.faults for node in fault.nodes}
-        writes = [f"{between(w)}: {_OUTCOMES[w.outcome]}: {w.detail}" for w in failed[:_MOST_WRITES]]
-        if len(failed) > _MOST_WRITES:
-            writes.append(f"and {count(len(failed) - _MOST_WRITES, 'more connection')}")
-        stops = bool(context.fabric.fast)
-        ending = (
-            "The job will hang or fail in its first collective."
-            if stops
-            else "It will stop the job once RDMA is in use."
-        )
+        is_sure = any(fault.rail in self.fabric.sure_rails for fault in self.faults)
+        stops = bool(context.fabric.fast) and is_sure
+        if stops:
+            ending = "The job will hang or fail in its first collective."
+        elif is_sure:
+            ending = "It will stop the job once RDMA is in use."
+        else:
+            ending = "NCCL may take these ports, and the job would then hang or fail."
         finding = Finding(
             id=cause,
             severity=fixes.severity(context, stops=stops),
             nodes=[node for node in context.facts if node in guilty],
-            summary=f"{summary} {ending}",
-            evidence=[*evidence, *map(Evidence, writes)],
+            summary=f"{summary} {ending}{caveat(self.fabric)}",
+            evidence=[*evidence, *failed_writes(self.failed)],
             fix=fix,
         )
         own = [_REPAIRS[self.kind]] if self.kind in _REPAIRS else []
         around = [] if self.mended else ["rdma-layer", "rdma-ports"]
         return fixes.with_fix(context, finding, *dict.fromkeys([*own, *around]))
+
+
+def caveat(fabric: Fabric) -> str:
+    """Return the sentence that ends a finding which rests on the predicted choice of ports."""
+    return " Which ports NCCL takes is predicted here: no collective showed it." if fabric.predicted else ""
+
+
+def failed_writes(failed: list[Write]) -> list[Evidence]:
+    """Describe the first few of these writes, one of each pair of ports before a second."""
+    first_of_kind = {(write.one.port, write.other.port): write for write in reversed(failed)}
+    shown = [write for write in failed if first_of_kind[write.one.port, write.other.port] is write]
+    shown += [write for write in failed[:_MOST_WRITES] if write not in shown][
+        : max(_MOST_WRITES - len(shown), 0)
+    ]
+    lines = [f"{between(w)}: {_OUTCOMES.get(w.outcome, w.outcome)}: {w.detail}" for w in shown[:_MOST_KINDS]]
+    if len(failed) > len(lines):
+        lines.append(f"and {count(len(failed) - len(lines), 'more connection')}")
+    return [Evidence(line) for line in lines]
 
 
 def between(write: Write) -> str:

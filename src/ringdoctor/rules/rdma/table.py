@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ringdoctor.analysis.fabric import Fabric
 from ringdoctor.model.findings import Table
 from ringdoctor.model.names import count, fold, group
 from ringdoctor.model.rdma import ETHERNET, Port
@@ -25,6 +26,14 @@ def _addressing(view: View, port: Port) -> str:
     )
 
 
+def _roles(fabric: Fabric, node: str) -> dict[str, str]:
+    """Return `yes` or `possibly` for the ports that the job uses or may use."""
+    view = fabric.views[node]
+    sure = [*view.roles.sure, *(members[node] for members in fabric.by_subnet if node in members)]
+    possible = [*view.used, *view.roles.possible]
+    return {port.label: "possibly" for port in possible} | {port.label: "yes" for port in sure}
+
+
 @rule
 def table(context: RuleContext) -> Iterator[Result]:
     """Lists the RDMA ports and their roles, with equal nodes folded together."""
@@ -32,7 +41,7 @@ def table(context: RuleContext) -> Iterator[Result]:
 
     def kind(node: str) -> tuple[tuple[str, ...], ...]:
         view, lines = fabric.views[node], dict[tuple[str, ...], list[str]]()
-        used = {port.label for port in fabric.ports.get(node, {}).values()}
+        roles = _roles(fabric, node)
         for port in view.rdma.ports:
             link = "RoCE" if port.link_layer == ETHERNET else port.link_layer or "-"
             link = (
@@ -46,7 +55,7 @@ def table(context: RuleContext) -> Iterator[Result]:
                 port.state or "-",
                 rate,
                 _addressing(view, port),
-                "yes" if port.label in used else "no",
+                roles.get(port.label, "no"),
             )
             lines.setdefault(cells, []).append(port.device if port.number == 1 else port.label)
         return tuple((",".join(names), *cells) for cells, names in lines.items())
@@ -58,8 +67,9 @@ def table(context: RuleContext) -> Iterator[Result]:
         for number, cells in enumerate(own)
     ]
     if lines:
-        more = f" ({count(len(kinds) - _MOST_KINDS, 'rarer kind')} of node left out)" * (
-            len(kinds) > _MOST_KINDS
-        )
+        left_out = len(kinds) - _MOST_KINDS
+        more = f" ({count(left_out, 'rarer kind')} of node left out)" if left_out > 0 else ""
         columns = ["nodes", "ports", "link", "state", "Gbit/s", "addressing", "for the job"]
         yield Table(f"RDMA ports{more}", columns, lines)
+        if fabric.predicted:
+            yield "Which RDMA ports the job uses is predicted from the PCI layout: no collective showed it."

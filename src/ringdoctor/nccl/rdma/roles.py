@@ -1,0 +1,139 @@
+"""Which of the ports that NCCL lists it will surely use, may use, and leaves unused."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from ringdoctor.model.facts import Facts, Gpu
+from ringdoctor.model.rdma import Pci, Port
+from ringdoctor.nccl.environment import version_on
+from ringdoctor.nccl.filters import integer
+from ringdoctor.nccl.rdma import gpudirect, topology
+from ringdoctor.nccl.rdma.graphs import Search
+from ringdoctor.nccl.rdma.routes import Cpu, Device, Machine, Routes
+
+_MERGES_PORTS = (2, 20, 3)
+_UNMODELLED = ("NCCL_GRAPH_FILE", "NCCL_NET_FORCE_MERGE", "NCCL_NET_MERGE_LEVEL", "NCCL_NETDEVS_POLICY")
+_SLOWEST = (12, 6, 3, 2.4, 1.2, 0.24, 0.12)
+_HOPPER_SPEEDS = (48, 45, 42, 40, 30, 24, 22, 20, 17.5, 15, *_SLOWEST)
+# A pattern for the GPU's name, the bandwidth of one NVLink, and the speeds of a channel.
+_GENERATIONS = (
+    (r"\bG?B\d00", 40.1, (96, 48, 45.1, *_HOPPER_SPEEDS[2:])),
+    (r"\bG?H(\d00|20)", 20.6, _HOPPER_SPEEDS),
+    ("", 20.0, (48, 30, 28, 24, 20, 18, 15, 12, 10, 9, 7, 6, 5, 4, *_SLOWEST[2:])),
+)
+_CPUS = (Cpu(22, 1.2), Cpu(40, 1.2), Cpu(10, 1.2), Cpu(16, 1))
+"""The CPU's make is not among the facts, so all these count: three generations of Xeon, and AMD's."""
+_UNKNOWN_RATE = 10
+
+
+class Roles(NamedTuple):
+    """Ports by what NCCL is expected to do with them. It leaves all others unused."""
+
+    rings: list[Port]
+    """The best estimate of those that carry collectives."""
+    likely: list[Port]
+    """Those and the sure ones, in the order of their GPUs."""
+    sure: list[Port]
+    possible: list[Port]
+    """Those that NCCL may take besides the likely ones."""
+
+
+class _Devices(NamedTuple):
+    """The same, by index."""
+
+    rings: frozenset[int]
+    sure: frozenset[int]
+    conceivable: frozenset[int]
+
+
+def of(facts: Facts, env: Mapping[str, str], gpus: list[Gpu], ports: list[Port]) -> Roles:
+    """Predict the roles of the ports that NCCL lists for these GPUs."""
+    if len(ports) < 2:
+        return Roles(ports, ports, ports, [])
+    gpu_places = tuple(pci for gpu in gpus if (pci := topology.of_gpu(facts, gpu)))
+    places = {port.label: pci for port in ports if (pci := topology.of_port(facts, port))}
+    if not gpu_places or len(places) < len(ports):
+        return _without_places(ports, has_gpus=bool(gpus))
+    merged = _merged(facts, env, ports, places)
+    devices = tuple(
+        Device(places[own[0].label], sum(port.rate or _UNKNOWN_RATE for port in own) / 8) for own in merged
+    )
+    found = _choose(_machine(facts, env, gpus, ports)._replace(gpus=gpu_places, devices=devices))
+
+    def ports_of(chosen: frozenset[int]) -> list[Port]:
+        return topology.by_gpu(facts, gpus, [port for index in chosen for port in merged[index]])
+
+    likely = found.rings | found.sure
+    if any(name in env for name in _UNMODELLED):
+        others = frozenset(range(len(merged))) - likely
+        return Roles(ports_of(found.rings), ports_of(likely), [], ports_of(others))
+    return Roles(*map(ports_of, (found.rings, likely, found.sure, found.conceivable - likely)))
+
+
+def _without_places(ports: list[Port], *, has_gpus: bool) -> Roles:
+    """Take the fastest ports of the link layer with the most bandwidth. GPUs may take any other too."""
+    totals: dict[str | None, float] = {}
+    for port in ports:
+        totals[port.link_layer] = totals.get(port.link_layer, 0) + (port.rate or 1)
+    layer = max(totals, key=totals.__getitem__)
+    fastest = max(port.rate or 0 for port in ports if port.link_layer == layer)
+    best = [port for port in ports if port.link_layer == layer and port.rate in (fastest, None)]
+    return Roles(best, best, best, [port for port in ports if has_gpus and port not in best])
+
+
+def _merged(
+    facts: Facts, env: Mapping[str, str], ports: list[Port], places: Mapping[str, Pci]
+) -> list[list[Port]]:
+    """Group the ports that NCCL makes one device of: those of one card and link layer."""
+    merges = version_on(facts) >= _MERGES_PORTS and integer(env.get("NCCL_IB_MERGE_NICS"), 1)
+    groups: dict[tuple[str, str | None], list[Port]] = {}
+    for port in sorted(ports, key=lambda port: places[port.label].bus_id):
+        card = places[port.label].bus_id[:-1]
+        groups.setdefault((card, port.link_layer if merges else port.label), []).append(port)
+    return list(groups.values())
+
+
+def _machine(facts: Facts, env: Mapping[str, str], gpus: list[Gpu], ports: list[Port]) -> Machine:
+    """Return what the search depends on, but for the places."""
+    _, per_link, speeds = next(row for row in _GENERATIONS if re.search(row[0], gpus[0].name or ""))
+    nvlink = per_link * max(gpu.nvlinks or 0 for gpu in gpus)
+    if integer(env.get("NCCL_P2P_DISABLE"), 0):
+        nvlink = 0
+    relays = bool(nvlink) and not integer(env.get("NCCL_PXN_DISABLE"), 0)
+    hindrances = gpudirect.decide(facts, env, gpus, ports).hindrances
+    is_direct = not {"gpu", "kernel", "setting"}.intersection(hindrances)
+    return Machine((), (), nvlink, relays, is_direct, _CPUS[0], speeds)
+
+
+@lru_cache(maxsize=1024)
+def _choose(machine: Machine) -> _Devices:
+    """Search under each assumption about the CPUs. Sure is what all agree on."""
+    found = [_search(machine._replace(cpu=cpu)) for cpu in _CPUS]
+    return _Devices(
+        found[0].rings,
+        frozenset.intersection(*(one.sure for one in found)),
+        frozenset.union(*(one.conceivable for one in found)),
+    )
+
+
+def _search(machine: Machine) -> _Devices:
+    routes = Routes(machine)
+    direct = frozenset(device for own in routes.best_devices for device in own)
+    search = Search(routes)
+    found = search.rings()
+    if not found:
+        return _Devices(direct, frozenset(), frozenset(range(len(machine.devices))))
+    rings, trees = found[-1], search.trees(found[-1])
+    in_rings = frozenset(rings.channels)
+    # GPUs that share several best devices divide them up, and may leave one over.
+    sure = frozenset(
+        device
+        for own in routes.best_devices
+        for device in own
+        if len(own) == 1 or len(routes.best_gpus[own[0]]) == 1 or in_rings.issuperset(own)
+    )
+    if in_rings == rings.candidates:
+        sure |= in_rings
+    return _Devices(in_rings, sure, direct | rings.candidates | (trees.candidates if trees else frozenset()))

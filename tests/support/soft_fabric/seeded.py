@@ -1,4 +1,4 @@
-"""Nodes drawn from a seed: 1 to 8 GPUs, mixed rates, dual ports, narrow slots, storage cards, shuffled names."""
+"""Seeded nodes: 1 to 8 GPUs, mixed rates, dual ports, narrow slots, storage cards, shuffled names."""
 
 import random
 from dataclasses import replace

@@ -1,8 +1,8 @@
 """An estimate of the devices in NCCL's rings and trees (`ncclTopoCompute` in `graph/search.cc`).
 
 NCCL tries channel speeds from the highest down, and at each one allows ever farther devices. The steps here
-are the same. But NCCL then backtracks under a time limit, in an order that changes between releases, where this
-fills the links once. So each result also names the devices that NCCL could have taken instead.
+are the same. But NCCL then backtracks under a time limit, in an order that changes between releases, where
+this fills the links once. So each result also names the devices that NCCL could have taken instead.
 """
 
 from collections import defaultdict

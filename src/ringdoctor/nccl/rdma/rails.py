@@ -103,7 +103,7 @@ class View:
 def view_of(
     node: str, facts: Facts, changes: Changes | None, ranks: int | None, in_use: frozenset[str] | None = None
 ) -> View:
-    """Predict what NCCL does on a node with `changes` applied. `in_use` names ports that it was seen to use."""
+    """Predict what NCCL does on a node with `changes` applied. `in_use` names the ports that it took."""
     env, rdma = environment.effective(facts, changes), facts.rdma or _NOTHING
     network, gpus = transport.started(facts, env), devices.visible(facts)[:ranks]
     own_transport = network in (None, SOCKET, IB) or plugins.uses_verbs(network or "")

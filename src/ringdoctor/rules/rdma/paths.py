@@ -104,8 +104,8 @@ def unreachable_and_unused(context: RuleContext) -> Iterator[Result]:
             id="rdma.unreachable",
             severity="note",
             nodes=[node for node in context.facts if node in involved],
-            summary="RDMA writes fail between ports that this job leaves unused. A job on other GPUs may take "
-            f"them.{caveat(fabric)}",
+            summary="RDMA writes fail between ports that this job leaves unused. A job on other GPUs may "
+            f"take them.{caveat(fabric)}",
             evidence=failed_writes(failed),
             fix=advice.rdma.UNWANTED_PORTS,
         )

@@ -1,6 +1,6 @@
 """NCCL's discovery, merging of ports and search for rings and trees, for one node of a larger job.
 
-It takes the steps of `ncclTopoGetSystem` and `initTransportsRank`, and NCCL logs the graphs as it would there.
+It takes the steps of `ncclTopoGetSystem` and `initTransportsRank`, and NCCL logs the graphs as usual.
 """
 
 import ctypes

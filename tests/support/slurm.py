@@ -12,14 +12,14 @@ PARTITIONS = ("main Default=YES", "debug", "short MaxTime=5")
 class Slurm:
     """`login` runs the controller and no jobs. Each node has 8 CPUs and 8 GPUs as far as SLURM knows."""
 
-    def __init__(self, lab, nodes, login, topology=None):
+    def __init__(self, lab, nodes, login, topology=None, **settings):
         need(os.geteuid() == 0, "slurmd needs root")
         need_program("srun", "sbatch", "munged", "slurmctld", "slurmd")
         self.nodes, self.login, self.folder = nodes, login, lab.folder / "slurm"
         self.folder.mkdir()
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
         self.env["SLURM_CONF"] = str(self.folder / "slurm.conf")
-        self._configure(topology)
+        self._configure(topology, settings)
         key = self.folder / "munge.key"
         key.write_bytes(os.urandom(128))
         key.chmod(0o600)
@@ -34,7 +34,7 @@ class Slurm:
             assert host.run(need_program(daemon), env=self.env).returncode == 0
         assert eventually(lambda: self.run("sinfo", "-ho", "%D %t").stdout == f"{len(nodes)} idle\n", 60)
 
-    def _configure(self, topology):
+    def _configure(self, topology, more):
         settings = {
             "ClusterName": "lab",
             "SlurmctldHost": f"{self.login.name}({self.login.address})",
@@ -51,6 +51,7 @@ class Slurm:
             "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,sched_min_interval=0",
             "ReturnToService": 2,
             "GresTypes": "gpu",
+            **more,
         }
         if topology:
             settings["TopologyPlugin"] = "topology/tree"

@@ -12,6 +12,7 @@ from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.job import JobSample, Recording
+from ringdoctor.model.stamp import stamp_now
 from ringdoctor.options.attach import NOT_FOR_A_RUNNING_JOB, AttachOptions
 from ringdoctor.options.declare import Unpack, changed, validate
 from ringdoctor.rules.job import running
@@ -68,7 +69,11 @@ def examine(
             samples = _watch(sampler, options["seconds"], on_report)
     report = running.judge(samples)
     report.nodes |= found.names(session.channel.nodes)
-    return Examined(report, Recording(kind="attach", job=report.job, nodes=report.nodes, samples=samples))
+    report.measured = stamp_now()
+    recording = Recording(
+        kind="attach", job=report.job, nodes=report.nodes, samples=samples, measured=report.measured
+    )
+    return Examined(report, recording)
 
 
 def save(recording: Recording | None, path: str | os.PathLike[str] | None) -> None:

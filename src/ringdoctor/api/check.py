@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
+from ringdoctor.analysis.losses import expectations
 from ringdoctor.connectors.connect import connect
 from ringdoctor.connectors.target import Target
 from ringdoctor.model import recordings, storage
+from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.snapshot import Request, Snapshot
-from ringdoctor.options.check import CheckOptions, ClusterOptions, request_of
+from ringdoctor.options.check import CheckOptions, ClusterOptions, SurveyOptions, request_of
 from ringdoctor.options.declare import Unpack, validate
 from ringdoctor.options.report import IgnoreOptions
 from ringdoctor.rules.diagnose import diagnose
@@ -32,11 +34,12 @@ def check(
     `InputError`.
     """
     options = validate(CheckOptions, options)
-    return examine(hosts, options, lambda target, request: measure(target, request, progress))
+    expect = options["expect"]
+    return examine(hosts, options, lambda target, request: measure(target, request, progress, expect))
 
 
 def examine(
-    hosts: str | Sequence[str] | None, options: CheckOptions, measure: Callable[[Target, Request], Snapshot]
+    hosts: str | Sequence[str] | None, options: SurveyOptions, measure: Callable[[Target, Request], Snapshot]
 ) -> Report:
     """Measure the nodes, save the snapshot if the validated options ask for that, and judge it."""
     save = options["save"]
@@ -72,10 +75,21 @@ def load_report(snapshot: str | os.PathLike[str], **options: Unpack[IgnoreOption
     return ignoring(diagnose(storage.load(snapshot)), ignore)
 
 
-def measure(target: Target, request: Request, progress: Progress | None = None) -> Snapshot:
-    """Survey the target's nodes."""
+def measure(
+    target: Target,
+    request: Request,
+    progress: Progress | None = None,
+    expect: str | os.PathLike[str] | None = None,
+) -> Snapshot:
+    """Survey the target's nodes. `expect` is the snapshot with which they were accepted."""
+    accepted = None if expect is None else storage.load(expect)
+    if accepted is not None and not accepted.facts:
+        raise InputError(f"no node had answered when {expect} was saved, so it says nothing to expect")
     with open_session(target, request, progress) as session:
-        return survey(session, request)
+        snapshot = survey(session, request)
+    if accepted is not None:
+        snapshot.expected = expectations(snapshot, accepted)
+    return snapshot
 
 
 @contextlib.contextmanager

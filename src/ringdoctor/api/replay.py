@@ -63,6 +63,7 @@ def replay(path: Path) -> Report:
     if recording.job != JobSummary():
         report.job = recording.job
     report.nodes |= {rank.node: [] for rank in latest.ranks} | recording.nodes
+    report.measured = recording.measured
     what = "job" if recording.kind == "attach" else recording.kind
     report.details.append(f"This is the {what} that {path.name} recorded.")
     return with_exclude(report)

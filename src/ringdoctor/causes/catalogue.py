@@ -13,6 +13,7 @@ _PAGES = os.path.join(os.path.dirname(__file__), "pages")
 _STAGES = (
     "node.unreachable",
     "node.setup-failed",
+    "node.degraded",
     "launch",
     "socket.no-interface",
     "socket.wrong-interface",

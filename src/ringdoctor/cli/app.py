@@ -11,6 +11,7 @@ import click
 from ringdoctor import __version__
 from ringdoctor.cli import commands, streams
 from ringdoctor.model.errors import InputError, RingdoctorError
+from ringdoctor.model.stamp import remember_command
 from ringdoctor.model.text import printable
 
 INTERRUPTED = 130
@@ -43,6 +44,7 @@ def app() -> None:
 def main() -> None:
     gc.set_threshold(100_000)  # a large snapshot is a million objects, and none is part of a cycle
     streams.prepare()
+    remember_command(sys.argv[1:])
     status = _status()
     if why := streams.lost_output():
         is_the_jobs = not _WITH_THE_JOBS_STATUS.isdisjoint(sys.argv[1:2])

@@ -12,6 +12,7 @@ import click
 
 from ringdoctor.cli.flags import Callback, flags
 from ringdoctor.model.findings import Report, ignoring
+from ringdoctor.model.stamp import stamp_now
 from ringdoctor.model.text import printable
 from ringdoctor.options.declare import validate
 from ringdoctor.options.report import OutputOptions
@@ -44,6 +45,12 @@ class Output:
         report = self.prepare(report)
         echo(render(report, self.format))
         return report.exit_status(strict=self.strict)
+
+    def show_reading(self, report: Report) -> int:
+        """Print a report on files. Only the formats that get passed on say when they were read."""
+        if self.format in ("markdown", "html") and report.measured is None:
+            report.measured = stamp_now()
+        return self.show(report)
 
     def conclude(self, snapshot: "Snapshot", save: str | os.PathLike[str] | None) -> int:
         """Print a snapshot's report, and save it. One redaction serves both, so their stand-ins agree."""

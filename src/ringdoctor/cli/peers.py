@@ -14,7 +14,7 @@ from ringdoctor.model.join_errors import JoinError
 from ringdoctor.model.snapshot import Request
 from ringdoctor.model.text import printable
 from ringdoctor.options.declare import changed
-from ringdoctor.options.launchers import StartupOptions, TargetOptions
+from ringdoctor.options.launchers import StartupOptions, TargetOptions, in_slurm_hook
 from ringdoctor.report import FORMATS, render
 
 _COMMANDS = ("check", "env", "bench")
@@ -58,4 +58,4 @@ def _detected(target: Target) -> bool:
     Alone, each such process would find the job's master broken.
     """
     names_nodes = changed(TargetOptions, target.options) != changed(StartupOptions, target.options)
-    return started_as_peer(os.environ) and not names_nodes
+    return started_as_peer(os.environ) and not names_nodes and not in_slurm_hook()

@@ -15,7 +15,7 @@ from ringdoctor.model.errors import InputError
 from ringdoctor.model.names import fold
 from ringdoctor.model.text import printable
 from ringdoctor.options.declare import changed, part
-from ringdoctor.options.launchers import LAUNCHERS, TargetOptions
+from ringdoctor.options.launchers import LAUNCHERS, TargetOptions, in_slurm_hook
 
 log = logging.getLogger("ringdoctor")
 
@@ -43,7 +43,10 @@ class Target:
         own = part(TargetOptions, options)
         if own["python"] is not None:
             own["python"] = os.fspath(own["python"])  # a detached job's record keeps it as JSON
-        return cls(own)
+        target = cls(own)
+        if own["local"] and (target.names_hosts or target.among_peers):
+            raise InputError("--local checks this machine alone, so it takes no hosts and no peers")
+        return target
 
     @property
     def env(self) -> Mapping[str, str]:
@@ -107,6 +110,8 @@ class Target:
             raise InputError(f"{' and '.join(asked.values())} belong to different launchers. Choose one.")
         if asked:
             return next(iter(asked))
+        if in_slurm_hook():
+            return "ssh" if self.names_hosts else "local"
         if self.options["exclude"] and self._slurm_can_serve():  # --exclude is SLURM's spelling too
             return "slurm"
         return "ssh" if self.names_hosts else _surrounding_launcher()

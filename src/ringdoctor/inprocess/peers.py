@@ -5,13 +5,13 @@ import importlib.util
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from ringdoctor.connectors.peers.channel import PeerChannel
-from ringdoctor.connectors.peers.launchers import Launch, read_launch
+from ringdoctor.connectors.peers.launchers import Launch, read_launch, with_pod_variables
 from ringdoctor.connectors.peers.master import launcher_hosts_store, master_port
 from ringdoctor.connectors.peers.rank_assignment import Placement
 from ringdoctor.connectors.stores import VARIABLE, open_store
@@ -44,18 +44,19 @@ def among_peers(target: Target, request: Request, work: Callable[[Target, Reques
         if others[0] in ("--python", "--setup"):
             message += ". Start ringdoctor with the job's Python, in the job's environment"
         raise InputError(message)
-    launch = read_launch(os.environ)
+    own = with_pod_variables(os.environ)
+    launch = read_launch(own)
     if launch is None:
         raise InputError(
-            "--peers needs a launcher that starts this command on every node: torchrun, srun, mpirun, or "
-            "one that sets RANK and WORLD_SIZE"
+            "--peers needs a launcher that starts this command on every node: torchrun, srun, mpirun, "
+            "Kubeflow, an Indexed Job, or one that sets RANK and WORLD_SIZE"
         )
     environ = {**os.environ, **target.env}
     wait = _START_SECONDS if request.timeout == DEFAULT_TIMEOUT else request.timeout
-    in_torch = _meets_in_torch(target)
+    in_torch = _meets_in_torch(target, own)
     if in_torch or launcher_hosts_store(environ):
-        request = _beside_the_store(request)
-    store = _torch_store(launch, wait) if in_torch else _other_store(target, launch)
+        request = _beside_the_store(request, own)
+    store = _torch_store(launch, wait, own) if in_torch else _other_store(target, launch)
 
     def on_rank_0(channel: PeerChannel, placement: Placement) -> Any:
         # One process on a node stands for all of its GPUs.
@@ -82,15 +83,15 @@ def among_peers(target: Target, request: Request, work: Callable[[Target, Reques
     return result
 
 
-def _beside_the_store(request: Request) -> Request:
+def _beside_the_store(request: Request, environ: Mapping[str, str]) -> Request:
     """Return the request without a test of the job's own rendezvous, whose port is in use."""
-    held, asked = master_port(os.environ.get("MASTER_PORT")), request.master_addr
+    held, asked = master_port(environ.get("MASTER_PORT")), request.master_addr
     port = request.master_port
     if asked and not port:
         port = TORCHRUN_PORT
     if port != held:
         return replace(request, master_from_env=False)
-    if asked not in (None, os.environ.get("MASTER_ADDR")):
+    if asked not in (None, environ.get("MASTER_ADDR")):
         raise InputError(
             f"this job's own store holds port {held}. To test the address {asked}, give another --master-port"
         )
@@ -114,14 +115,14 @@ def default_store(launch: Launch) -> Store:
     return open_store(None, launch.run_id)
 
 
-def _meets_in_torch(target: Target) -> bool:
+def _meets_in_torch(target: Target, environ: Mapping[str, str]) -> bool:
     named = target.options["store"] is not None or os.environ.get(VARIABLE)
-    return bool(os.environ.get("MASTER_ADDR") and not named and importlib.util.find_spec("torch"))
+    return bool(environ.get("MASTER_ADDR") and not named and importlib.util.find_spec("torch"))
 
 
-def _torch_store(launch: Launch, wait: float) -> Store:
-    port = master_port(os.environ.get("MASTER_PORT"))
-    return open_master(os.environ["MASTER_ADDR"], port, launch.rank, wait)
+def _torch_store(launch: Launch, wait: float, environ: Mapping[str, str]) -> Store:
+    port = master_port(environ.get("MASTER_PORT"))
+    return open_master(environ["MASTER_ADDR"], port, launch.rank, wait)
 
 
 def _other_store(target: Target, launch: Launch) -> Store:

@@ -11,6 +11,7 @@ from ringdoctor.launch.stall import StallDetector
 from ringdoctor.launch.supervisor import Ending, State, Supervisor
 from ringdoctor.model.findings import NotChecked, Report, with_exclude
 from ringdoctor.model.names import fold
+from ringdoctor.model.stamp import stamp_now
 from ringdoctor.rules.job import disk_full
 
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -92,5 +93,5 @@ def conclude(job: Supervisor, outcome: Outcome) -> Outcome:
 
 def _about_the_job(found: Report, check: Report) -> Report:
     found.job, found.nodes = check.job, check.nodes
-    found.exclude = check.exclude
+    found.exclude, found.machines, found.measured = check.exclude, check.machines, stamp_now()
     return with_exclude(found)

@@ -20,6 +20,7 @@ from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.job import Recording
 from ringdoctor.model.snapshot import LONGEST_TIMEOUT
+from ringdoctor.model.stamp import stamp_now
 from ringdoctor.options.declare import require_pattern
 from ringdoctor.options.job import LINK_TIMEOUT, LINK_TIMEOUTS
 
@@ -159,7 +160,7 @@ class RunFolder:
     def save_samples(self, recording: Recording, name: str) -> None:
         """Store the samples of a stall or a failure, with what the check knew of the job and its nodes."""
         check = self.load_report()
-        recording.job, recording.nodes = check.job, check.nodes
+        recording.job, recording.nodes, recording.measured = check.job, check.nodes, stamp_now()
         content = storage.as_utf8(msgspec.to_builtins(recording, str_keys=True))
         self.write(self.path / f"{name}{recordings.SUFFIX}", msgspec.json.encode(content) + b"\n", anew=True)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ringdoctor.launch.supervisor import State, Supervisor
 from ringdoctor.model.findings import Report
+from ringdoctor.model.stamp import stamp_now
 from ringdoctor.options.job import USUAL_STALL_TIMEOUT
 from ringdoctor.survey.ranks import LOADING_SECONDS
 
@@ -93,6 +94,7 @@ class StallDetector:
     def _report(self, report: Report, sign: str | None) -> None:
         job = self._job
         self._examiner.save(self._next_name)
+        report.measured = stamp_now()
         job.folder.save_report(report, f"{self._next_name}.json")
         self._count += 1
         if sign:

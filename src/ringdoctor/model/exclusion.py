@@ -43,16 +43,22 @@ def nodes_to_exclude(findings: Iterable[_Finding], nodes: Collection[str], *, pr
 
     `probed` says that the findings come from a check. A log shows who complained of the network, which need
     not be who is at fault. A fault that every node has excludes none, because no choice of nodes avoids it.
-    A broken GPU is the exception, as it is always its own node's.
+    Broken or lost hardware is the exception, as it is always its own node's.
     """
     excluded: set[str] = set()
     for finding in findings:
         excluded.update(finding.exclude)
         spares_a_node = not set(finding.nodes) >= set(nodes)
-        is_avoidable = spares_a_node or finding.id == "gpu.hardware"
+        is_avoidable = spares_a_node or finding.id in ("gpu.hardware", "node.degraded")
         if is_avoidable and _stays_with_its_nodes(finding, probed=probed):
             excluded.update(finding.nodes)
     return sorted(excluded)
+
+
+def is_the_machines(finding: _Finding) -> bool:
+    """Return whether a fault would meet any job or container on that machine."""
+    of_the_machine = finding.id in _OF_THE_MACHINE or finding.id == "host.clock"
+    return of_the_machine and finding.severity != "note"
 
 
 def _stays_with_its_nodes(finding: _Finding, *, probed: bool) -> bool:

@@ -94,6 +94,14 @@ class SharedMemory(Record):
     writable: bool = True
 
 
+class TemporaryFolder(Record):
+    """Describes the room in $TMPDIR, in bytes."""
+
+    path: str
+    free: int
+    out_of_inodes: bool = False
+
+
 class ConfigFile(Record):
     """Holds the variables in one of NCCL's configuration files."""
 
@@ -225,6 +233,11 @@ class Facts(Record):
     """Nobody asked for those: they came with the whole node."""
     other_gpus: str | None = None
     """The maker of GPUs that are there and cannot be listed: AMD, or NVIDIA where NVML is absent."""
+    temporary: TemporaryFolder | None = None
+    clock_lead: float = 0.0
+    """The seconds by which its clock was at least ahead of the checking machine's. Negative when behind."""
+    kubernetes_node: str | None = None
+    """The machine that runs this pod."""
 
     def shares_network_with(self, other: "Facts") -> bool:
         """Whether the two are one machine as far as sockets go, like containers on the host's network."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ringdoctor.model.exclusion import nodes_to_exclude
 from ringdoctor.model.names import count
 from ringdoctor.model.secrets import without_secrets
+from ringdoctor.model.stamp import Stamp
 
 Severity = Literal["error", "warning", "note"]
 Verdict = Literal["healthy", "faulty", "unknown"]
@@ -170,6 +171,9 @@ class Report(Struct, kw_only=True):
     curves: list[Curve] = []
     exclude: list[str] = []
     """The nodes to leave out of a job, sorted. It comes from `nodes_to_exclude`."""
+    machines: dict[str, str] = {}
+    """Under Kubernetes, the machine that runs each pod."""
+    measured: Stamp | None = None
 
     @property
     def errors(self) -> list[Finding]:

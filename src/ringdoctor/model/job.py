@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 
 from ringdoctor.model.findings import Evidence, JobSummary, NotChecked
 from ringdoctor.model.record import Record
+from ringdoctor.model.stamp import Stamp
 
 SCHEMA = 1
 _UNNUMBERED = {"exec": "the command", "rank": "a rank"}
@@ -325,3 +326,4 @@ class Recording(Struct, kw_only=True):
     nodes: dict[str, list[str]] = {}
     """Every node with its other names, for `--redact`."""
     samples: Annotated[list[JobSample], Meta(min_length=1)]
+    measured: Stamp | None = None

@@ -10,6 +10,7 @@ from ringdoctor.model.bench import Bench, Digest
 from ringdoctor.model.facts import Facts, Network, Record
 from ringdoctor.model.findings import NotChecked, Settings
 from ringdoctor.model.gpu_bench import GpuTest, Interval
+from ringdoctor.model.inventory import Accepted
 from ringdoctor.model.rdma import GdrTrial, Write
 
 Collective = Literal["auto", "nccl", "torch", "none"]
@@ -166,6 +167,10 @@ class Snapshot(Record, kw_only=True):
     gpu_tests: list[GpuTest] | None = None
     """None unless `bench --gpus` asked for them."""
     soak: list[Interval] = []
+    command: str = ""
+    """The command line that took it, without secrets."""
+    expected: dict[str, Accepted] | None = None
+    """What `check --expect` says that each node should have."""
 
     @property
     def alive(self) -> dict[str, Facts]:
@@ -178,18 +183,24 @@ class Snapshot(Record, kw_only=True):
         return {node: facts.network for node, facts in self.alive.items() if facts.network}
 
     def names(self) -> dict[str, list[str]]:
-        """Every node with its other names: its host name, and the names that it was asked to resolve."""
+        """Every node with its other names: its host name, those that it resolved, and a pod's machine."""
         found = {node: self.facts.get(node) for node in self.nodes}
         return {
             node: [
                 name
-                for name in dict.fromkeys([facts.hostname, facts.fqdn, *facts.resolved])
+                for name in dict.fromkeys(
+                    [facts.hostname, facts.fqdn, *facts.resolved, facts.kubernetes_node]
+                )
                 if name and name not in found
             ]
             if facts
             else []
             for node, facts in found.items()
         }
+
+    def machines(self) -> dict[str, str]:
+        """Under Kubernetes, the machine that runs each pod."""
+        return {node: facts.kubernetes_node for node, facts in self.facts.items() if facts.kubernetes_node}
 
 
 def with_placement(request: Request, placed: dict[str, int]) -> Request:

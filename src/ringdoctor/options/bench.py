@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 from ringdoctor.model.bench import Options
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.units import parse_size, size_text
-from ringdoctor.options.check import CheckOptions
+from ringdoctor.options.check import SurveyOptions
 from ringdoctor.options.declare import Check, Option, between
 
 _USUAL = Options()
@@ -62,5 +62,5 @@ class MeasureOptions(TypedDict, total=False):
     ]
 
 
-class BenchOptions(CheckOptions, MeasureOptions):
+class BenchOptions(SurveyOptions, MeasureOptions):
     """Lists the keywords of `bench`."""

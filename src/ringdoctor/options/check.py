@@ -83,7 +83,22 @@ class SaveOptions(TypedDict, total=False):
     ]
 
 
-class CheckOptions(LauncherOptions, RequestOptions, SaveOptions, IgnoreOptions):
+class ExpectOptions(TypedDict, total=False):
+    """Compares the nodes with an earlier check."""
+
+    expect: Annotated[
+        str | os.PathLike[str] | None,
+        Option(
+            "Report hardware that was lost since this snapshot. One node can stand for its kind.", "SNAPSHOT"
+        ),
+    ]
+
+
+class SurveyOptions(LauncherOptions, RequestOptions, SaveOptions, IgnoreOptions):
+    """Lists the keywords that `check` and `bench` share."""
+
+
+class CheckOptions(SurveyOptions, ExpectOptions):
     """Lists the keywords of `check`."""
 
 
@@ -95,6 +110,8 @@ def request_of(options: Mapping[str, object]) -> Request:
         for name, value in asked.items()
         if name in Request.__struct_fields__ and value is not None
     }
+    if options.get("local"):  # the job's master is another machine
+        fields.setdefault("master_from_env", False)
     if asked["tuned"] is not None:
         fields["tuned"] = load_tuned(asked["tuned"], part(EnvOptions, options)["env"] or {})
     return Request(**fields)  # type: ignore[arg-type]

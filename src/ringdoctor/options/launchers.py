@@ -37,6 +37,11 @@ def launcher(*names: str, connector: str, extra: str | None = None) -> Callable[
     return register
 
 
+def in_slurm_hook() -> bool:
+    """Whether SLURM started this process as a prolog or epilog, where a step would wait for ever."""
+    return bool(os.environ.get("SLURM_SCRIPT_CONTEXT"))
+
+
 def _assignments(texts: Sequence[str]) -> dict[str, str]:
     variables = {}
     for text in texts:
@@ -64,7 +69,14 @@ class HostsOptions(TypedDict, total=False):
     ]
 
 
-@launcher("ssh", "pbs", "local", connector="ssh")
+@launcher("local", connector="ssh")
+class LocalOptions(TypedDict, total=False):
+    """Stays on this machine."""
+
+    local: Annotated[bool, Option("This machine alone, whatever the environment suggests.")]
+
+
+@launcher("ssh", "pbs", connector="ssh")
 class SshOptions(TypedDict, total=False):
     """Reaches nodes with ssh. Under another launcher, the named hosts choose among its nodes."""
 
@@ -175,7 +187,14 @@ class StartupOptions(EnvOptions, total=False):
 
 
 class LauncherOptions(
-    SshOptions, ViaOptions, PeerOptions, SlurmOptions, RayOptions, KubernetesOptions, StartupOptions
+    LocalOptions,
+    SshOptions,
+    ViaOptions,
+    PeerOptions,
+    SlurmOptions,
+    RayOptions,
+    KubernetesOptions,
+    StartupOptions,
 ):
     """Joins the options of all launchers."""
 

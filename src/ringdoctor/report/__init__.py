@@ -4,7 +4,7 @@ from importlib import import_module
 
 from ringdoctor.model.findings import Report
 
-FORMATS = ("text", "json", "markdown", "html", "prometheus")
+FORMATS = ("text", "json", "markdown", "html", "prometheus", "line")
 
 
 def render(report: Report, format: str = "text") -> str:

@@ -24,6 +24,8 @@ def render(report: Report) -> str:
         blocks += ["## Not checked", "\n".join(items)]
     if report.settings:
         blocks += _table(Table("Settings", ["nodes", "variable", "value"], phrases.settings_rows(report)))
+    if report.measured:
+        blocks.append(_escape(phrases.stamp(report)))
     blocks.append(f"**{report.verdict}**: {_escape(phrases.headline(report))}")
     return "\n\n".join(blocks)
 

@@ -31,6 +31,15 @@ def headline(report: Report) -> str:
     return one_line(" ".join([*sentences, *report.unproven, *report.caveats]))
 
 
+def stamp(report: Report) -> str:
+    """Return when, by which version and with which command the report was made, or nothing."""
+    if report.measured is None:
+        return ""
+    when = report.measured.taken.replace("T", " ").replace("+00:00", " UTC")
+    command = f": {report.measured.command}" if report.measured.command else ""
+    return one_line(f"Taken {when} by ringdoctor {report.measured.version}{command}")
+
+
 def job_facts(report: Report) -> list[str]:
     job = report.job
     known = [

@@ -1,7 +1,9 @@
 """The report as a file for node_exporter's textfile collector."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import get_args
 
 from ringdoctor.model.findings import SEVERITIES, Report, Verdict
@@ -30,6 +32,7 @@ def render(report: Report) -> str:
         ("node_finding", "1 for each node that a cause blames"): (
             ({**labels, "node": node}, 1) for labels, finding in causes for node in finding.nodes
         ),
+        ("measured_timestamp_seconds", "When the last run was measured"): _when(report),
         ("nodes", "Nodes that were examined"): [({}, len(report.nodes))],
         ("not_checked", "Things that could not be examined"): [({}, len(report.not_checked))],
         ("node_excluded", "1 for a node that is slow or failing"): (
@@ -55,6 +58,13 @@ def render(report: Report) -> str:
         ),
     }
     return "\n".join(line for key, samples in families.items() for line in _family(*key, samples))
+
+
+def _when(report: Report) -> Iterator[Sample]:
+    if report.measured:
+        with contextlib.suppress(ValueError):  # a snapshot's text can be anything
+            taken = datetime.fromisoformat(report.measured.taken)
+            yield {"version": report.measured.version}, taken.timestamp()
 
 
 def _family(name: str, meaning: str, samples: Iterable[Sample]) -> Iterator[str]:

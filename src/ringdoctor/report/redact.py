@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ringdoctor.model.names import fold
+from ringdoctor.model.stamp import flags_only
 
 Redactable = TypeVar("Redactable", bound=msgspec.Struct)
 
@@ -63,6 +64,8 @@ class Redactor:
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, msgspec.Struct):
+            if {"taken", "command"} <= set(value.__struct_fields__):  # it can name hosts that took no part
+                value = msgspec.structs.replace(value, command=flags_only(value.command))  # type: ignore[attr-defined]
             fields = (name for name in value.__struct_fields__ if name not in _VOCABULARY)
             return msgspec.structs.replace(
                 value, **{name: self._walk(getattr(value, name)) for name in fields}

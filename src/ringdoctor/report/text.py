@@ -22,7 +22,8 @@ COLOURS = {
 
 def render(report: Report) -> str:
     verdict = style(report.verdict, fg=COLOURS[report.verdict], bold=True)
-    return "\n\n".join(filter(None, [without_verdict(report), f"{verdict}: {phrases.headline(report)}"]))
+    ending = "\n".join(filter(None, [phrases.stamp(report), f"{verdict}: {phrases.headline(report)}"]))
+    return "\n\n".join(filter(None, [without_verdict(report), ending]))
 
 
 def without_verdict(report: Report) -> str:

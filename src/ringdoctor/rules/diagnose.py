@@ -14,6 +14,7 @@ from ringdoctor.model.findings import (
     judged,
 )
 from ringdoctor.model.snapshot import Attempt, Snapshot
+from ringdoctor.model.stamp import Stamp
 from ringdoctor.nccl import devices, environment
 from ringdoctor.nccl.rdma import transport
 from ringdoctor.nccl.sockets.selection import Selector
@@ -23,6 +24,8 @@ from ringdoctor.rules.choices import offer_choices
 from ringdoctor.rules.claims import caveats, claims, paths_measured
 from ringdoctor.rules.consequences import without_consequences
 from ringdoctor.rules.context import RuleContext, judge
+from ringdoctor.rules.cordon import name_machines
+from ringdoctor.rules.host import degraded
 from ringdoctor.rules.job.fallbacks import tcp_against_requirement
 
 
@@ -48,8 +51,13 @@ def diagnose(snapshot: Snapshot) -> Report:
         tables=[result for result in results if isinstance(result, Table)],
         matrices=[result for result in results if isinstance(result, Matrix)],
     )
+    if snapshot.taken:
+        report.measured = Stamp(snapshot.taken, snapshot.ringdoctor, snapshot.command)
+    if snapshot.expected is not None:
+        report.claims.append(degraded.claim(snapshot))
     perf.extend(report, context)
     offer_choices(report, context)
+    name_machines(report, snapshot)
     report.verified = _verified(snapshot, context.attempt, report)
     return judged(report)
 

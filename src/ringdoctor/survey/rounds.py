@@ -1,8 +1,8 @@
 """One check, from the first question to the finished snapshot."""
 
 import os
+import time
 from collections.abc import Sequence
-from datetime import datetime, timezone
 
 import msgspec
 
@@ -10,9 +10,9 @@ from ringdoctor.agent.facts import variables
 from ringdoctor.agent.facts.operations import COLLECT, Collect
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.names import count
-from ringdoctor.model.release import VERSION
 from ringdoctor.model.secrets import without_secrets
 from ringdoctor.model.snapshot import Request, Snapshot
+from ringdoctor.model.stamp import stamp_now
 from ringdoctor.model.storage import SCHEMA
 from ringdoctor.nccl.variables import without_unknown_values
 from ringdoctor.survey.network import NetworkSurvey
@@ -26,11 +26,13 @@ _DISCOVERY_SECONDS = 5
 
 def survey(session: Session, request: Request, nodes: Sequence[str] | None = None) -> Snapshot:
     """Check `nodes`, by default all of the session's. The agents stay, with no listener and no rank."""
+    stamp = stamp_now()
     snapshot = Snapshot(
         schema=SCHEMA,
         nodes=list(session.channel.nodes if nodes is None else nodes),
-        ringdoctor=VERSION,
-        taken=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        ringdoctor=stamp.version,
+        taken=stamp.taken,
+        command=stamp.command,
         launcher=session.channel.launcher,
         request=request,
         caller_env=without_unknown_values(variables.recorded(variables.travelling(os.environ))),
@@ -39,9 +41,14 @@ def survey(session: Session, request: Request, nodes: Sequence[str] | None = Non
     )
     session.progress(f"Reading {count(len(snapshot.nodes), 'node')}")
     args = Collect(names=[request.master_addr] if request.master_addr else [], timeout=request.timeout)
+    asked = time.time()
     replies = session.ask(COLLECT, dict.fromkeys(snapshot.nodes, args), request.timeout + _RESOLVER_SECONDS)
+    answered = time.time()
     snapshot.facts = {node: _facts(reply) for node, reply in replies.items()}
     for node, facts in snapshot.facts.items():
+        read = replies[node].get("time", asked)
+        facts.clock_lead = round(read - min(max(read, asked), answered), 1)
+        facts.kubernetes_node = getattr(session.channel, "machines", {}).get(node, facts.kubernetes_node)
         facts.gpus_optional = getattr(session.channel, "gpus_optional", False)
         if facts.granted_gpus is None:
             facts.granted_gpus = getattr(session.channel, "granted_gpus", {}).get(node)

@@ -28,6 +28,7 @@ def collect(agent: Agent, names: list[str], timeout: float) -> dict[str, Any]:
         "open_files": lambda: host.limit(resource.RLIMIT_NOFILE),
         "memlock": lambda: host.limit(resource.RLIMIT_MEMLOCK),
         "shm": host.shared_memory,
+        "temporary": lambda: host.temporary_folder(agent.environ),
         "software": lambda: software.read(agent, timeout),
         "gpus": lambda: gpus.read(agent, timeout, _has_fabric()),
         "rdma": lambda: rdma.read(agent, timeout),

@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import sys
+import time
 from typing import Any, Mapping
 
 from ..runtime import files
@@ -24,10 +25,18 @@ def identity(environ: Mapping[str, str]) -> dict[str, Any]:
         "distribution": release.get("ID"),
         "distribution_version": release.get("VERSION_ID"),
         "container": _container(environ),
+        "kubernetes_node": _kubernetes_node(environ),
+        "time": time.time(),
         "python": "{}.{}.{}".format(*sys.version_info),
         "python_path": sys.executable,
         "may_run_ranks": _some_process_has_a_rank(),
     }
+
+
+def _kubernetes_node(environ: Mapping[str, str]) -> str | None:
+    """A pod knows its machine only if its manifest passes `spec.nodeName` in."""
+    names = (environ.get(name) for name in ("NODE_NAME", "K8S_NODE_NAME", "MY_NODE_NAME"))
+    return next(filter(None, names), None) if "KUBERNETES_SERVICE_HOST" in environ else None
 
 
 def _some_process_has_a_rank() -> bool:
@@ -72,3 +81,13 @@ def shared_memory() -> dict[str, Any]:
         "free": usage.f_bavail * usage.f_frsize if limited else None,
         "writable": os.access("/dev/shm", os.W_OK),
     }
+
+
+def temporary_folder(environ: Mapping[str, str]) -> dict[str, Any] | None:
+    """The room in $TMPDIR, or else in /tmp. None where its file system is read-only or states no size."""
+    path = next(filter(os.path.isdir, (environ.get("TMPDIR", ""), "/tmp")), None)
+    usage = os.statvfs(path) if path else None
+    if usage is None or not usage.f_blocks or usage.f_flag & os.ST_RDONLY:
+        return None
+    out_of_inodes = usage.f_files > 0 and usage.f_favail == 0
+    return {"path": path, "free": usage.f_bavail * usage.f_frsize, "out_of_inodes": out_of_inodes}

@@ -103,3 +103,20 @@ def login(node: str) -> str:
 def default_of(variables: str) -> str:
     """Return how to take back variables whose values NCCL refuses."""
     return f"Let NCCL choose:\n  unset {variables}"
+
+
+SET_CLOCK = "The administrator should see that the time service runs and reaches its servers:\n  timedatectl"
+LARGER_DISK = "choose a larger disk:\n  --env TMPDIR=/scratch"
+
+
+def free_space(folders: Collection[str] = ("/tmp",)) -> str:
+    """Return what to do about temporary folders that are full."""
+    return f"Free some space there:\n  df -h {shlex.join(folders)}\nFor the next job, {LARGER_DISK}"
+
+
+def degraded(nodes: Collection[str] = ()) -> str:
+    """Return what to do about nodes that have lost hardware."""
+    return (
+        f"Take {fold(nodes) or 'the node'} out of service, and have that part and its cable looked at. If "
+        "the change was meant, accept it with a new `ringdoctor check --save`."
+    )

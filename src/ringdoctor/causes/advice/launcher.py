@@ -73,3 +73,10 @@ def leave_out_or(launcher: str, nodes: Collection[str], slow_way: str) -> str:
     }
     usual = f"To keep the job's speed, leave {fold(nodes)} out:\n  {exclude_flag(nodes)}"
     return f"{ways.get(launcher, usual)}\nOr take the slow way, on all nodes:\n{slow_way}"
+
+
+def cordon(machines: Mapping[str, str]) -> str:
+    """Return how to keep new pods off the machines that run these pods."""
+    places = listing(f"{pod} runs on {machine}" for pod, machine in machines.items())
+    names = shlex.join(sorted(set(machines.values())))
+    return f"The pod {places}. To keep new pods off:\n  kubectl cordon {names}"

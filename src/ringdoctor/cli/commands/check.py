@@ -7,7 +7,7 @@ import click
 from ringdoctor.cli.flags import flags
 from ringdoctor.cli.output import Output, progress, report_options
 from ringdoctor.cli.target import target_options
-from ringdoctor.options.check import SaveOptions
+from ringdoctor.options.check import ExpectOptions, SaveOptions
 
 if TYPE_CHECKING:
     from ringdoctor.connectors.target import Target
@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 @click.command("check")
 @target_options
+@flags(ExpectOptions, "accepted")
 @flags(SaveOptions, "options")
 @report_options()
-def command(target: "Target", request: "Request", options: SaveOptions, output: Output) -> int:
+def command(
+    target: "Target", request: "Request", accepted: ExpectOptions, options: SaveOptions, output: Output
+) -> int:
     """Diagnose a cluster, derive the settings that it needs, and verify them.
 
     It changes nothing on the nodes, and needs only Python 3.8 or newer there.
@@ -31,5 +34,5 @@ def command(target: "Target", request: "Request", options: SaveOptions, output: 
     if save is not None:
         storage.require_writable(save)
     with progress() as show:
-        snapshot = measure(target, request, show)
+        snapshot = measure(target, request, show, accepted.get("expect"))
     return output.conclude(snapshot, save)

@@ -30,4 +30,4 @@ def command(paths: tuple[str, ...], options: ExplainOptions, output: Output) -> 
         paths = ("-",)
     report = explain(paths, **options)
     gc.freeze()  # nor at exit
-    return output.show(report)
+    return output.show_reading(report)

@@ -46,7 +46,7 @@ def command(paths: tuple[str, ...], options: LintOptions, diff: bool, output: Ou
                 echo(f"ringdoctor: the patch leaves out {printable(place)}: {why}.", err=True)
         return int(bool(outcome.rewrites))
     if output.format not in ("text", "github"):
-        return output.show(outcome.report)
+        return output.show_reading(outcome.report)
     report = output.prepare(outcome.report)
     shown = by_file.text(report) if output.format == "text" else by_file.github(report)
     if shown:

@@ -87,3 +87,25 @@ def _run_id(environ: Mapping[str, str], launcher: str) -> str:
             ids.append(environ["MASTER_ADDR"])
         ids.append(environ.get("MASTER_PORT", ""))
     return ".".join(ids)
+
+
+def with_pod_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables as they would be for one rank in each pod of a Kubeflow job or an Indexed Job.
+
+    Kubeflow's WORLD_SIZE counts the ranks that torchrun will start, so its count of pods goes first. An
+    Indexed Job gives only the index, and its manifest must add the count.
+    """
+    found = dict(environ)
+    has_own_rank = "RANK" in environ and "PET_NODE_RANK" not in environ
+    if has_own_rank or any(local in environ for *_, local in _VARIABLES):
+        return found
+    index = environ.get("PET_NODE_RANK") or environ.get("JOB_COMPLETION_INDEX")
+    pods = environ.get("PET_NNODES") or environ.get("NNODES") or environ.get("WORLD_SIZE")
+    if not index:
+        return found
+    if not pods:
+        raise InputError("this pod has an index, and no count of pods. Set NNODES to the Job's completions")
+    for name in ("MASTER_ADDR", "MASTER_PORT"):
+        if environ.get(f"PET_{name}"):
+            found.setdefault(name, environ[f"PET_{name}"])
+    return {**found, "RANK": index, "WORLD_SIZE": pods}

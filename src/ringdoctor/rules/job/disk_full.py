@@ -1,14 +1,12 @@
 """The findings for a node whose temporary folder has no room."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from ringdoctor.causes import advice
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import fold
-
-_LARGER_DISK = "choose a larger disk:\n  --env TMPDIR=/scratch"
 
 
 def output_not_stored(notices: Mapping[str, Mapping[str, Any]]) -> Finding:
@@ -31,7 +29,7 @@ def output_not_stored(notices: Mapping[str, Mapping[str, Any]]) -> Finding:
         summary=f"{fold(notices)} could not store the job's output in {', '.join(paths)}. That does not stop "
         "the job: output waits in memory, and is dropped when that is full too.",
         evidence=evidence,
-        fix=f"Free some space there:\n  df -h {shlex.join(paths)}\nFor the next job, {_LARGER_DISK}",
+        fix=advice.host.free_space(paths),
     )
 
 
@@ -45,5 +43,5 @@ def no_room_to_start(refused: Mapping[str, Mapping[str, str]]) -> Finding:
         evidence=[
             Evidence(f"{path}: {why}", node) for node in refused for path, why in refused[node].items()
         ],
-        fix=f"Free some space there, or {_LARGER_DISK}",
+        fix=f"Free some space there, or {advice.host.LARGER_DISK}",
     )

@@ -183,7 +183,7 @@ class Timeline:
     def _waiting_places(self) -> set[Place]:
         """Find where ranks wait for each other. Python's stack does not show it for `loss.item()`."""
         waits = {place for place in self._places.values() if place.activity in WAITING}
-        idle: set[Place] = set()
+        idleness: Counter[Place] = Counter()
         for sample in self.samples:
             native = {rank.native for rank in sample.ranks} - {None}
             waiting = {
@@ -193,12 +193,13 @@ class Timeline:
             for rank in sample.ranks:
                 if rank.stack is not None and rank.native in waiting:
                     waits.add(places[rank.stack])
-                elif self.uses_nccl and rank.stack is not None and wait_kind(rank) not in ("", "futex"):
-                    idle.add(places[rank.stack])
+                elif self.uses_nccl and rank.stack is not None:
+                    # /proc is read after the stack, by when a rank may have moved on. So the samples vote.
+                    idleness[places[rank.stack]] += 1 if wait_kind(rank) not in ("", "futex") else -1
         usual = Counter(track.place for track in self.running if track.place)
         if self.uses_nccl and not waits & usual.keys():
             # The commonest line is taken for the wait, unless the kernel shows that it is something else.
-            busy = Counter({place: n for place, n in usual.items() if place not in idle})
+            busy = Counter({place: n for place, n in usual.items() if idleness[place] <= 0})
             for place, ranks in busy.most_common(1):
                 if place.activity is Activity.OTHER and 2 * ranks > busy.total():
                     waits.add(place)

@@ -1,6 +1,7 @@
 /* Adapters and ports, from sysfs. */
 #include "soft.h"
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <limits.h>
 
 enum { MAX_DEVICES = 64 };
@@ -75,18 +76,20 @@ const char *ibv_get_device_name(struct ibv_device *device) { return device->name
 struct ibv_context *ibv_open_device(struct ibv_device *device) {
   char path[PATH_MAX];
   snprintf(path, sizeof path, "/dev/infiniband/%s", device->dev_name);
-  if (access(path, R_OK | W_OK)) return NULL;
+  int file = open(path, O_RDWR | O_CLOEXEC); /* it stays open, which is how others see who uses an adapter */
+  if (file < 0) return NULL;
   struct ibv_context *context = calloc(1, sizeof *context);
   context->device = device;
   context->ops.poll_cq = soft_poll_cq;
   context->ops.post_send = soft_post_send;
   context->ops.post_recv = soft_post_recv;
-  context->cmd_fd = context->async_fd = -1;
+  context->cmd_fd = file;
+  context->async_fd = -1;
   context->num_comp_vectors = 1;
   return context;
 }
 
-int ibv_close_device(struct ibv_context *context) { return 0; }
+int ibv_close_device(struct ibv_context *context) { return close(context->cmd_fd); }
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) {
   memset(attr, 0, sizeof *attr);

@@ -81,6 +81,11 @@ def among(others, odd, **job):
     return series(others, odd, others, **job)
 
 
+def moves_on_once(n):
+    seen = stepping(0.8, ITEM, seed=n)(n)
+    return {**seen, "stack": ITEM, "waits_for": Wait("sleep", "")} if n == 2 else seen
+
+
 FAULTS = {
     "asleep": (among(WAITS, still(at(7), "sleep")), LATE, "train.py:7 in <module>, asleep"),
     "reading": (among(WAITS, still(at(7), "file", "/data/x")), LATE, "blocked on the file /data/x"),
@@ -142,6 +147,13 @@ FAULTS = {
         series(stepping(0.75), stepping(0.03, seed=1), count=5),
         "perf.straggler",
         "rank 1",
+    ),
+    "slow under NCCL, and another rank had left its wait when /proc was read": (
+        series(
+            moves_on_once, *(stepping(share, ITEM, seed=1) for share in (0.05, 0.8)), count=5, ras=RasStatus()
+        ),
+        "perf.straggler",
+        "at train.py:12",
     ),
     "slow under NCCL": (
         series(*(stepping(share, ITEM, seed=1) for share in (0.8, 0.05, 0.8)), count=5, ras=RasStatus()),

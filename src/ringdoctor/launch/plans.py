@@ -124,4 +124,7 @@ def _recording(place: Place, facts: Facts, own: dict[str, str]) -> dict[str, str
         wanted[_DUMP_NAMES[spelling]] = f"{place.spool}/{FILES}/flight-recorder-"
     if not any(own.get(name) for name in _BUFFER_NAMES):
         wanted[_BUFFER_NAMES[spelling]] = "2000"
+    new_name, old_name = _BUFFER_NAMES
+    if (2, 8, 0) <= torch < (2, 11, 0):  # these open the pipe for dumps only under the old name
+        wanted[old_name] = own.get(new_name) or "2000"
     return {name: value for name, value in wanted.items() if not own.get(name)}

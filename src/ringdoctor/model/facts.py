@@ -147,6 +147,12 @@ class Gpu(Record):
     dmabuf: bool | None = None
     fault: str | None = None
     """Why the driver could not open it: it is `broken`, or `unavailable` for another reason."""
+    cluster: str | None = None
+    """The UUID of the NVLink cluster that joins it to other nodes."""
+    clique: int | None = None
+    """The part of that cluster which it can reach."""
+    ordinal: int | None = None
+    """CUDA's number for it in the job. It is asked only where a node's GPUs are of several models."""
 
     def __post_init__(self) -> None:
         if self.status and self.fault is None:  # 0.1.0 recorded only NVML's status
@@ -164,7 +170,7 @@ class Gpus(Record):
     nvml_path: str | None = None
     libcuda_path: str | None = None
     cuda_status: int | None = None
-    """What cuInit returned. It is asked only on nodes with RDMA adapters or NVSwitches."""
+    """What cuInit returned. It is asked only on nodes with RDMA adapters, NVSwitches or mixed GPUs."""
     status: int = 0
     """The vendor's own code for `fault`, explained in `error`."""
     error: str | None = None
@@ -173,6 +179,8 @@ class Gpus(Record):
     vendor: str = "nvidia"
     visibility_variables: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
     """They choose the GPUs that a process sees. The first one that is set counts."""
+    imex_channels: int | None = None
+    """How many IMEX channels the job may open. They are counted only where a GPU has a `cluster`."""
 
     def __post_init__(self) -> None:
         if self.status and self.fault is None:  # 0.1.0 recorded only NVML's status

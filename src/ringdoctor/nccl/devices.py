@@ -1,5 +1,6 @@
 """The GPUs that a job sees on a node, and how NCCL tells nodes and GPUs apart."""
 
+import re
 from itertools import pairwise
 
 from ringdoctor.model.facts import Facts, Gpu
@@ -8,13 +9,22 @@ from ringdoctor.nccl import environment
 from ringdoctor.nccl.environment import Changes
 
 _IDLE_MEMORY = 2 << 30  # the driver and a desktop keep some for themselves
+_COHERENT = re.compile(r"\bG[HB]\d{2,3}\b")
 
 
 def listed(facts: Facts) -> list[Gpu]:
     """Returns the GPUs that CUDA_VISIBLE_DEVICES, or another vendor's variable, names, repeats included.
 
-    CUDA stops at an entry that names none.
+    CUDA stops at an entry that names none. It numbers mixed GPUs fastest first, unlike NVML.
     """
+    found = _in_nvml_order(facts)
+    numbered = {gpu.ordinal: gpu for gpu in facts.gpus.devices} if facts.gpus else {}
+    if all(ordinal in numbered for ordinal in range(len(found))):
+        return [numbered[ordinal] for ordinal in range(len(found))]
+    return found
+
+
+def _in_nvml_order(facts: Facts) -> list[Gpu]:
     if facts.gpus is None:
         return []
     devices = [gpu for gpu in facts.gpus.devices if not gpu.fault]
@@ -43,7 +53,16 @@ def visible(facts: Facts) -> list[Gpu]:
 
 def is_busy(gpu: Gpu) -> bool:
     """Says whether another process uses the GPU. In a container NVML may hide it, but not its memory."""
-    return bool(gpu.processes) or (gpu.memory_used or 0) > _IDLE_MEMORY
+    holds_memory = (gpu.memory_used or 0) > _IDLE_MEMORY and not is_coherent(gpu)
+    return bool(gpu.processes) or holds_memory
+
+
+def is_coherent(gpu: Gpu) -> bool:
+    """Says whether the GPU is joined to its CPU by NVLink-C2C, and not by PCIe, as on Grace and DGX Spark.
+
+    The kernel then keeps pages in its memory, also after their process has ended.
+    """
+    return bool(_COHERENT.search(gpu.name or ""))
 
 
 def uses_mig(facts: Facts) -> bool:

@@ -1,7 +1,7 @@
 """One cause, once: findings that only repeat what an RDMA finding says."""
 
 from ringdoctor.model.findings import Finding
-from ringdoctor.nccl import environment
+from ringdoctor.nccl import environment, nvlink
 from ringdoctor.nccl.sockets import interfaces
 from ringdoctor.rules.context import RuleContext
 
@@ -21,11 +21,26 @@ def _only_ipoib_fails(context: RuleContext) -> bool:
     return bool(failing) and all(failing)
 
 
+def _spared_by_nvlink(context: RuleContext) -> bool:
+    """Whether the job does without the network, which then only has to start."""
+    snapshot = context.snapshot
+    starts = all(view.network for view in context.fabric.views.values())
+    has_failed = any(not attempt.passed for attempt in snapshot.attempts)
+    may_do_without = starts and not has_failed and not snapshot.request.require_rdma
+    return may_do_without and nvlink.carries_all(snapshot, context.settings)
+
+
 def without_consequences(context: RuleContext, findings: list[Finding]) -> list[Finding]:
     """Return the findings without those on a variable or a path that an RDMA finding accounts for."""
     causes = [finding for finding in findings if finding.id.startswith(("rdma.", "plugin."))]
     if not causes:
         return findings
+    if _spared_by_nvlink(context):
+        for cause in causes:
+            cause.severity = "note"
+            cause.summary = (
+                f"NVLink carries this job's data. For a job that needs the network: {cause.summary}"
+            )
     blamed = {name for finding in causes for name in finding.variables}
     kept = [f for f in findings if not (f.id.startswith("env.") and blamed.intersection(f.variables))]
     partition = next((f for f in causes if f.id == "rdma.pkey" and f.severity == "error"), None)

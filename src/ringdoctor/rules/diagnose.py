@@ -15,7 +15,7 @@ from ringdoctor.model.findings import (
 )
 from ringdoctor.model.snapshot import Attempt, Snapshot
 from ringdoctor.model.stamp import Stamp
-from ringdoctor.nccl import devices, environment
+from ringdoctor.nccl import devices, environment, nvlink
 from ringdoctor.nccl.rdma import transport
 from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan import make_plan
@@ -44,7 +44,7 @@ def diagnose(snapshot: Snapshot) -> Report:
         findings=findings,
         settings=plan.settings,
         not_checked=list(dict.fromkeys(gaps)),
-        job=_job(snapshot, context.attempt),
+        job=_job(context),
         master=plan.master,
         nodes=snapshot.names(),
         details=[result for result in results if isinstance(result, str)],
@@ -72,15 +72,16 @@ def _verified(snapshot: Snapshot, attempt: Attempt | None, report: Report) -> Ve
     return "probes" if has_peers and paths_measured(snapshot) else None
 
 
-def _job(snapshot: Snapshot, attempt: Attempt | None) -> JobSummary:
-    alive = snapshot.alive
+def _job(context: RuleContext) -> JobSummary:
+    snapshot, attempt, alive = context.snapshot, context.attempt, context.facts
     log = read_choices(line for rank in (attempt.ranks if attempt else []) for line in rank.log)
     versions = {facts.software.nccl for facts in alive.values()}
     networks = {transport.network_of(facts, environment.effective(facts)) for facts in alive.values()}
+    network = log.network or (networks.pop() if len(networks) == 1 else None)
     return JobSummary(
         nccl_version=log.version or (versions.pop() if len(versions) == 1 else None),
         hosts=len(alive),
         ranks=sum(devices.ranks_on(snapshot, node) for node in alive),
-        network=log.network or (networks.pop() if len(networks) == 1 else None),
+        network=nvlink.NVLINK if nvlink.carries_all(snapshot, context.settings) else network,
         gdr=log.gdr,
     )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import time
 from typing import Any, Mapping
 
 from ..gpu.operations import ReadGpus
@@ -12,6 +12,7 @@ from ..runtime import files
 from ..runtime.child import call_once
 from ..runtime.core import Agent
 from ..runtime.operation import NoArguments
+from ..runtime.threads import gather
 from . import libraries, pci
 
 
@@ -40,8 +41,20 @@ def of_other_vendor(environ: Mapping[str, str]) -> str | None:
 
 
 def _read(agent: Agent, vendor: GpuVendor, timeout: float, has_fabric: bool) -> dict[str, Any]:
-    gpus = call_once(agent, vendor.inventory, ReadGpus(own_pid=os.getpid()), timeout)
+    """The inventory and the driver can each take most of `timeout`, and a late driver costs only its part."""
+    deadline = time.monotonic() + timeout
     driver = libraries.find(vendor.driver_library, agent.environ)
+
+    def ask_driver() -> Any:
+        return call_once(agent, vendor.abilities, NoArguments(), max(0, deadline - time.monotonic()))
+
+    jobs = {"inventory": lambda: call_once(agent, vendor.inventory, ReadGpus(own_pid=os.getpid()), timeout)}
+    if driver and has_fabric:
+        jobs["abilities"] = ask_driver
+    answers = gather(jobs, timeout)
+    gpus: dict[str, Any] = answers["inventory"]
+    if isinstance(gpus, Exception):
+        raise gpus
     gpus["vendor"] = vendor.name
     gpus["visibility_variables"] = vendor.visibility_variables
     gpus["libcuda_path"] = os.path.realpath(driver) if driver else None
@@ -51,9 +64,14 @@ def _read(agent: Agent, vendor: GpuVendor, timeout: float, has_fabric: bool) -> 
         gpu["pci"] = pci.place(f"/sys/bus/pci/devices/{gpu['bus_id']}") if gpu.get("bus_id") else None
     # Starting the driver takes a while, so it is asked only where the answer can matter.
     switched = len(devices) > 1 and files.names(vendor.switches)
-    if driver and devices and (has_fabric or switched):
-        with contextlib.suppress(RuntimeError, TimeoutError):  # the inventory still holds
-            gpus["cuda_status"], abilities = call_once(agent, vendor.abilities, NoArguments(), timeout / 2)
-            for gpu in devices:
-                gpu.update(abilities.get(gpu.get("bus_id"), {}))
+    mixed = len({gpu["name"] for gpu in devices if gpu.get("name")}) > 1
+    if driver and not has_fabric and (switched or mixed):
+        answers = gather({"abilities": ask_driver}, deadline - time.monotonic())
+    answer = answers.get("abilities")
+    if devices and answer and not isinstance(answer, Exception):
+        gpus["cuda_status"], abilities = answer
+        for gpu in devices:
+            gpu.update(abilities.get(gpu.get("bus_id"), {}))
+            if not mixed:
+                gpu.pop("ordinal", None)
     return gpus

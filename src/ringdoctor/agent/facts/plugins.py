@@ -12,7 +12,9 @@ from . import libraries
 from .operations import LOAD_PLUGIN, LoadPlugin
 
 _DEFAULT = "libnccl-net.so"
+_OFI = ("libnccl-net-ofi.so", "libnccl-net-aws-ofi.so")
 _HOMES = (
+    "/opt/amazon/aws-ofi-nccl/lib",
     "/opt/amazon/ofi-nccl/lib",
     "/opt/amazon/ofi-nccl/lib64",
     f"/opt/amazon/ofi-nccl/lib/{os.uname().machine}-linux-gnu",
@@ -25,8 +27,8 @@ _HOMES = (
 def read(agent: Agent, env: Mapping[str, str], timeout: float) -> dict[str, Any]:
     """`env` includes NCCL's configuration files."""
     named = [name for name in env.get("NCCL_NET_PLUGIN", "").split(",") if name][:8]
-    names = [_DEFAULT, *named, *(f"libnccl-net-{name}.so" for name in named)]
-    names += [f"{home}/{file}" for home in _HOMES for file in (_DEFAULT, "libnccl-net-ofi.so")]
+    names = [_DEFAULT, *named, *(f"libnccl-net-{name}.so" for name in named), *_OFI]
+    names += [f"{home}/{file}" for home in _HOMES for file in (_DEFAULT, *_OFI)]
     found, loaded = {}, {}
     for name in names:
         path = name if "/" in name else libraries.find(name, agent.environ)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from typing import Any
 
+from ..runtime import files
 from ..runtime.core import Agent
 from .vendors import NVIDIA
 
@@ -13,9 +15,11 @@ _DRIVER_FAULTS = {18: "version-mismatch"}
 # Too little power, interrupts, a corrupt infoROM, lost, needs a reset, and unknown.
 _GPU_FAULTS = dict.fromkeys((8, 10, 14, _LOST, 16, 999), "broken")
 _FABRIC_COMPLETED = 3
-_MOST_LINKS = 18
+_MOST_LINKS = 36
 _UNCORRECTED, _SINCE_LOADING = 1, 0
 _CUDA_ATTRIBUTES = {"gdr": 116, "dmabuf": 124}
+_IMEX_CHANNELS = "/dev/nvidia-caps-imex-channels"
+_MPS_SERVER = "nvidia-cuda-mps-server"
 
 
 class _PciInfo(ctypes.Structure):
@@ -71,13 +75,17 @@ def read(agent: Agent, own_pid: int) -> dict[str, Any]:
     if status:
         return nvml.failure(status, _DRIVER_FAULTS)
     cuda = nvml.number("nvmlSystemGetCudaDriverVersion")
+    devices = [_device(nvml, index, own_pid) for index in range(nvml.number("nvmlDeviceGetCount_v2") or 0)]
     return {
         "driver": nvml.text("nvmlSystemGetDriverVersion"),
         "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
-        "devices": [
-            _device(nvml, index, own_pid) for index in range(nvml.number("nvmlDeviceGetCount_v2") or 0)
-        ],
+        "devices": devices,
+        "imex_channels": _imex_channels() if any("cluster" in gpu for gpu in devices) else None,
     }
+
+
+def _imex_channels() -> int:
+    return sum(os.access(f"{_IMEX_CHANNELS}/{name}", os.R_OK) for name in files.names(_IMEX_CHANNELS))
 
 
 def _device(nvml: Nvml, index: int, own_pid: int) -> dict[str, Any]:
@@ -129,11 +137,13 @@ def _health(nvml: Nvml, handle: ctypes.c_void_p) -> dict[str, Any]:
             found["fabric"] = "waiting"
         else:
             found["fabric"] = "failed" if fabric.status else "ready"
+        if any(fabric.cluster):
+            found["cluster"], found["clique"] = bytes(fabric.cluster).hex(), fabric.clique
     return found
 
 
 def abilities(agent: Agent) -> tuple[int, dict[str, Any]]:
-    """cuInit's status, and by bus id what each GPU offers to adapters. No context is made."""
+    """cuInit's status, and by bus id each GPU's ordinal and offers to adapters. No context is made."""
     cuda = ctypes.CDLL(NVIDIA.driver_library)
     status, count, device, value = cuda.cuInit(0), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     found = {}
@@ -141,18 +151,26 @@ def abilities(agent: Agent) -> tuple[int, dict[str, Any]]:
         bus_id = ctypes.create_string_buffer(32)
         if cuda.cuDeviceGet(ctypes.byref(device), ordinal) or cuda.cuDeviceGetPCIBusId(bus_id, 32, device):
             continue
-        found[bus_id.value.decode().lower()[-12:]] = {
+        offers = {
             name: bool(value.value)
             for name, attribute in _CUDA_ATTRIBUTES.items()
             if not cuda.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
         }
+        found[bus_id.value.decode().lower()[-12:]] = {"ordinal": ordinal, **offers}
     return status, found
 
 
 def _other_processes(nvml: Nvml, handle: ctypes.c_void_p, own_pid: int) -> int | None:
+    """Counts the GPU's users. An MPS server stays when its clients have gone, so they count in its place."""
     processes = (_Process * 256)()
     count = ctypes.c_uint(len(processes))
     status = nvml.call("nvmlDeviceGetComputeRunningProcesses_v2", handle, ctypes.byref(count), processes)
     if status:
         return count.value if status == _TOO_SMALL else None
-    return sum(process.pid != own_pid for process in processes[: count.value])
+    pids = {process.pid for process in processes[: count.value]}
+    servers = {p for p in pids if (nvml.text("nvmlSystemGetProcessName", p) or "").endswith(_MPS_SERVER)}
+    count.value = len(processes)
+    list_clients = "nvmlDeviceGetMPSComputeRunningProcesses_v2"
+    if servers and not nvml.call(list_clients, handle, ctypes.byref(count), processes):
+        pids = (pids | {process.pid for process in processes[: count.value]}) - servers
+    return len(pids - {own_pid})

@@ -24,7 +24,7 @@ class GpuVendor(NamedTuple):
     inventory: Operation[ReadGpus, dict[str, Any]]
     """Lists the GPUs with their health. It translates the vendor's status codes into `fault`."""
     abilities: Operation[NoArguments, tuple[int, dict[str, Any]]]
-    """Starts the driver, and gives its status and by bus id what each GPU offers to adapters."""
+    """Starts the driver, and gives its status and by bus id each GPU's ordinal and offers to adapters."""
 
 
 NVIDIA = GpuVendor(

@@ -52,6 +52,15 @@ def hardware(platform: Platform, nodes: Collection[str] = ()) -> str:
     return f"{text}, after reading:\n  nvidia-smi -q -d ECC,ROW_REMAPPER; dmesg -T | grep -i xid"
 
 
+def imex_channel(platform: Platform) -> str:
+    """Return how to give a job the IMEX channel that NVLink between nodes needs."""
+    if platform.in_pod:
+        return f"Have the pods claim the channel of one ComputeDomain, from NVIDIA's DRA driver. {IMEX}"
+    if platform.engine:
+        return f"Start the container with `--device /dev/nvidia-caps-imex-channels/channel0`. {IMEX}"
+    return f"The administrator must create a channel that the job may open. {IMEX}"
+
+
 def missing(platform: Platform) -> str:
     """Return what to do where a node does not show the GPUs that it should have."""
     if platform.gpu_vendor == "amd":

@@ -30,13 +30,16 @@ def install(platform: Platform) -> str:
     )
 
 
-def out_of_sight(folder: str, *, default_name: bool) -> str:
-    """Return how to show NCCL a plugin that is installed in `folder`."""
-    text = (
-        "A plugin is installed out of NCCL's sight. Add this to the job, and to --setup:\n"
-        f'  export LD_LIBRARY_PATH={shlex.quote(folder)}:"$LD_LIBRARY_PATH"'
-    )
-    return text if default_name else f"{text}\n  export NCCL_NET_PLUGIN=ofi"
+def out_of_sight(folder: str, file: str, *, another_is_named: bool) -> str:
+    """Return how to show NCCL the plugin `file`. `folder` is empty where it is on the library path."""
+    lines = ["A plugin is installed out of NCCL's sight. Add this to the job, and to --setup:"]
+    if folder:
+        lines.append(f'  export LD_LIBRARY_PATH={shlex.quote(folder)}:"$LD_LIBRARY_PATH"')
+    if suffix := file.removeprefix("libnccl-net").removesuffix(".so").removeprefix("-"):
+        lines.append(f"  export NCCL_NET_PLUGIN={shlex.quote(suffix)}")
+    elif another_is_named:
+        lines.append("  unset NCCL_NET_PLUGIN")
+    return "\n".join(lines)
 
 
 def reported_error(platform: Platform, *, libfabric: bool = True) -> str:

@@ -9,6 +9,7 @@ from ringdoctor.nccl.version import Version
 
 DEFAULT = "libnccl-net.so"
 _LIBFABRIC = ("libfabric", "aws libfabric", "ofi")
+_HPC_X, _HPC_X_ONCE_STARTED = "nccl rdma plugin", ("ibext", "ucx")
 # The release that introduced each version of the plugin interface, and the one that dropped it.
 _INTRODUCED: dict[int, Version] = {
     5: (2, 12, 0),
@@ -68,4 +69,11 @@ def uses_verbs(name: str) -> bool:
 
 
 def answers_to(name: str, demanded: str) -> bool:
-    return name.lower() == demanded.lower() or (is_libfabric(name) and is_libfabric(demanded))
+    """Whether NCCL_NET=`demanded` selects the plugin that is called `name` until it starts.
+
+    Plugins rename themselves as they start. Which name NCCL compares depends on the releases: both count.
+    """
+    name, demanded = name.lower(), demanded.lower()
+    if name.startswith(_HPC_X) and demanded.startswith(_HPC_X_ONCE_STARTED):
+        return True
+    return name == demanded or (is_libfabric(name) and is_libfabric(demanded))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ringdoctor.causes import advice
 from ringdoctor.model.findings import Finding, NotChecked
 from ringdoctor.model.names import fold, listing
+from ringdoctor.model.rdma import Plugin
 from ringdoctor.nccl.rdma import plugins
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.nccl.rdma.transport import IB, SOCKET
@@ -22,25 +23,42 @@ def _fabric(view: View) -> str | None:
     return "EFA" if view.used and not view.verbs else None
 
 
+def _fits(view: View, plugin: Plugin) -> bool:
+    """Whether it is made for the node's fabric. HPC-X's, which NGC images carry, drives only verbs ports."""
+    return not (_fabric(view) and plugins.uses_verbs(plugin.name or ""))
+
+
+def _works(view: View, plugin: Plugin) -> bool:
+    return _fits(view, plugin) and not plugins.flaw(view.facts, plugin)
+
+
 def _loads(view: View) -> bool:
-    return any(not plugins.flaw(view.facts, plugin) for plugin in plugins.found(view.facts, view.env))
+    return any(_works(view, plugin) for plugin in plugins.found(view.facts, view.env))
+
+
+def _describe(view: View, plugin: Plugin) -> str:
+    if flaw := plugins.flaw(view.facts, plugin):
+        return f"{plugin.path}: {flaw}"
+    provides = f"{plugin.path}: provides {plugin.name}"
+    return provides if _fits(view, plugin) else f"{provides}, which cannot drive {_fabric(view)}"
 
 
 def _state(view: View) -> str:
     found = plugins.found(view.facts, view.env)
-    said = [f"{p.path}: {plugins.flaw(view.facts, p) or f'provides {p.name}'}" for p in found]
+    said = [_describe(view, plugin) for plugin in found]
     looked_for = listing(plugins.requested(view.facts, view.env))
     absent = f"not on the job's library path: {looked_for}" if looked_for else "no plugin is loaded"
     return "\t".join(filter(None, [setting(view.facts, "NCCL_NET_PLUGIN", "NCCL_NET"), *(said or [absent])]))
 
 
 def _fix(view: View, platform: advice.Platform) -> str:
-    if plugins.found(view.facts, view.env):
+    if any(_fits(view, plugin) for plugin in plugins.found(view.facts, view.env)):
         return advice.plugin.DOES_NOT_LOAD
     for name, plugin in view.facts.plugins.items():
-        folder, slash, file = name.rpartition("/")
-        if slash and not plugins.flaw(view.facts, plugin):
-            return advice.plugin.out_of_sight(folder, default_name=file == plugins.DEFAULT)
+        folder, _, file = name.rpartition("/")
+        is_for_this_fabric = bool(_fabric(view)) or not plugins.is_libfabric(plugin.name or "")
+        if name != plugins.DEFAULT and is_for_this_fabric and _works(view, plugin):
+            return advice.plugin.out_of_sight(folder, file, another_is_named="NCCL_NET_PLUGIN" in view.env)
     return advice.plugin.install(platform) if _fabric(view) else advice.plugin.DEMANDED
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ringdoctor.model.rdma import Plugin
+from ringdoctor.model.rdma import Plugin, Rdma
 from tests.support.cli import alarms
 from tests.support.rdma.machines import BOTH, cluster, everywhere, judged, levels, text
 
@@ -95,3 +95,45 @@ def test_an_empty_nccl_net_stops_the_job(rails):
     report = judged(snapshot)
     assert levels(report) == [("plugin.failed", "error")]
     assert report["settings"] == everywhere(snapshot, NCCL_NET=None)
+
+
+HPC_X = Plugin("/opt/hpcx/nccl_rdma_sharp_plugin/lib/libnccl-net.so", "NCCL RDMA Plugin v9", [8, 9])
+
+
+@pytest.mark.parametrize(
+    ("others", "said"),
+    [
+        ({}, "Install aws-ofi-nccl"),
+        ({"/usr/local/gib/lib64/libnccl-net.so": Plugin("/gib", "gIB", [9])}, "Install aws-ofi-nccl"),
+        ({"libnccl-net-aws-ofi.so": OFI}, "--setup:\n  export NCCL_NET_PLUGIN=aws-ofi"),
+        (
+            {"/opt/amazon/aws-ofi-nccl/lib/libnccl-net-ofi.so": OFI},
+            '=/opt/amazon/aws-ofi-nccl/lib:"$LD_LIBRARY_PATH"\n  export NCCL_NET_PLUGIN=ofi',
+        ),
+    ],
+)
+@pytest.mark.parametrize(("required", "severity"), [(False, "warning"), (True, "error")])
+def test_hpc_x_loads_and_cannot_drive_efa(others, said, required, severity):
+    snapshot = efa({"libnccl-net.so": HPC_X, **others})
+    snapshot.request.require_rdma = required
+    report = judged(snapshot)
+    assert (levels(report), report["job"]["network"]) == ([("plugin.failed", severity)], "Socket")
+    assert "which cannot drive EFA" in text(report["findings"][0])
+    assert said in text(report["findings"][0])
+
+
+@pytest.mark.parametrize(("plugin", "found"), [(HPC_X, [("plugin.failed", BOTH)]), (OFI, [])])
+def test_slingshot_needs_libfabric(plugin, found):
+    snapshot = cluster(rails=0)
+    for facts in snapshot.facts.values():
+        facts.rdma, facts.plugins = Rdma(slingshot=["cxi0"]), {"libnccl-net.so": plugin}
+    assert alarms(judged(snapshot)) == found
+
+
+@pytest.mark.parametrize(("name", "found"), [("IBext_v8", []), ("Libfabric", [("plugin.failed", BOTH)])])
+def test_hpc_x_answers_to_the_name_that_it_takes_as_it_starts(name, found):
+    snapshot = cluster(env={"NCCL_NET": name})
+    for facts in snapshot.facts.values():
+        facts.software.nccl = "2.22.3"
+        facts.plugins = {"libnccl-net.so": Plugin(HPC_X.path, "NCCL RDMA Plugin v8", [6, 7, 8])}
+    assert alarms(judged(snapshot)) == found

@@ -26,6 +26,7 @@ _VALUES = {
     "NCCL_IB_SUBNET_AWARE_ROUTING": "1",
     "NCCL_MIN_CTAS": _NUMBER,
     "NCCL_MIN_NCHANNELS": _NUMBER,
+    "NCCL_MNNVL_ENABLE": "0",
     "NCCL_NET": r"[\w -]{1,64}",
     "NCCL_NET_GDR_LEVEL": "LOC|PIX|PXB|PXN|PHB|SYS",
     "NCCL_NET_PLUGIN": r"libnccl-net\.so",  # what NCCL loads when it is unset

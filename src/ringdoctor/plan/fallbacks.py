@@ -21,6 +21,10 @@ _STEPS = {
         {"NCCL_NVLS_ENABLE": "0"},
         "NCCL then reduces on the GPUs and not in the NVSwitch, which slows large all-reduces somewhat.",
     ),
+    "no-mnnvl": (
+        {"NCCL_MNNVL_ENABLE": "0"},
+        "Data between nodes then goes over the network, which is several times slower than NVLink.",
+    ),
     "no-gdr": (
         {"NCCL_NET_GDR_LEVEL": "LOC"},
         "RDMA then goes through host memory, which adds a copy and shares the CPU's PCI links.",
@@ -55,6 +59,8 @@ def steps(snapshot: Snapshot, fabric: Fabric, attempt: Attempt) -> Iterator[tupl
         return
     log = read_choices(line for rank in attempt.ranks for line in rank.log)
     shares_a_node = len({rank.node for rank in attempt.ranks}) < len(attempt.ranks)
+    if Kind.IMEX in kinds:
+        yield _step(snapshot, "no-mnnvl")
     if kinds & {Kind.NVLS, Kind.NVLS_WARNING}:
         yield _step(snapshot, "no-nvls")
     if change := _without_ports(fabric, suspect_ports(snapshot, attempt)):

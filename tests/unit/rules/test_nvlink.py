@@ -2,8 +2,9 @@
 
 import pytest
 
+from ringdoctor.plan import next_step_down
 from tests.support.cli import alarms
-from tests.support.rdma.machines import BOTH, attempt, cluster, judged, levels, text, unload
+from tests.support.rdma.machines import BOTH, attempt, cluster, everywhere, judged, levels, text, unload
 
 
 def racks(*cliques, channels=1, env=None):
@@ -42,6 +43,17 @@ def test_a_node_without_an_imex_channel_is_named():
     report = judged(snapshot)
     assert (levels(report), alarms(report)) == ([("gpu.nvls", "error")], [("gpu.nvls", ["node02"])])
     assert "ComputeDomain" in text(report["findings"][0])
+
+
+def test_a_failure_of_imex_gives_up_only_nvlink_between_nodes():
+    snapshot = racks(7, 7)
+    warning = "WARN MNNVL (cliqueSize 8) is available but not working on this system."
+    attempt(snapshot, {}, "Using network IB", warning, error="unhandled system error")
+    attempt(snapshot, next_step_down(snapshot).settings, "Using network IB")
+    report = judged(snapshot)
+    assert (levels(report), report["job"]["network"]) == ([("gpu.nvls", "error")], "IB")
+    assert report["settings"] == everywhere(snapshot, NCCL_MNNVL_ENABLE="0")
+    assert "nvidia-imex" in text(report["findings"][0])
 
 
 @pytest.mark.parametrize(

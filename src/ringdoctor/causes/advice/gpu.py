@@ -27,10 +27,9 @@ FABRIC_MANAGER = (
     "that is not enough:\n  systemctl restart nvidia-fabricmanager"
 )
 WITHOUT_NVLS = f"{FABRIC_MANAGER}\nTo run without NVLink SHARP, a little slower:\n  export NCCL_NVLS_ENABLE=0"
-IMEX = (
-    "Have `nvidia-imex-ctl -N` and /dev/nvidia-caps-imex-channels checked. To run without it:\n"
-    "  export NCCL_MNNVL_ENABLE=0"
-)
+_CHECK_IMEX = "Have `nvidia-imex-ctl -N` and /dev/nvidia-caps-imex-channels checked."
+WITHOUT_IMEX = "To run without it:\n  export NCCL_MNNVL_ENABLE=0"
+IMEX = f"{_CHECK_IMEX} {WITHOUT_IMEX}"
 _WHEEL = (
     "An NCCL wheel for another CUDA overwrites torch's own, since both install the same file. Look for two:\n"
     "  pip list | grep nvidia-nccl"
@@ -55,10 +54,12 @@ def hardware(platform: Platform, nodes: Collection[str] = ()) -> str:
 def imex_channel(platform: Platform) -> str:
     """Return how to give a job the IMEX channel that NVLink between nodes needs."""
     if platform.in_pod:
-        return f"Have the pods claim the channel of one ComputeDomain, from NVIDIA's DRA driver. {IMEX}"
+        return (
+            f"Have the pods claim the channel of one ComputeDomain, from NVIDIA's DRA driver. {_CHECK_IMEX}"
+        )
     if platform.engine:
-        return f"Start the container with `--device /dev/nvidia-caps-imex-channels/channel0`. {IMEX}"
-    return f"The administrator must create a channel that the job may open. {IMEX}"
+        return f"Start the container with `--device /dev/nvidia-caps-imex-channels/channel0`. {_CHECK_IMEX}"
+    return f"The administrator must run nvidia-imex, with a channel that the job may open. {_CHECK_IMEX}"
 
 
 def missing(platform: Platform) -> str:

@@ -12,7 +12,7 @@ from ringdoctor.nccl.rdma import topology
 from ringdoctor.nccl.rdma.topology import Distance
 
 _NUMBERED = (Distance.LOC, Distance.PIX, Distance.PXB, Distance.PHB, Distance.SYS)
-_LACKS_GPUDIRECT = re.compile(r"GeForce|TITAN")
+_LACKS_GPUDIRECT = re.compile(r"GeForce|TITAN|\bGB10\b")
 _ON_C2C = re.compile(r"\bG[HB]\d00")
 
 Hindrance = Literal["gpu", "setting", "kernel", "distance"]

@@ -7,14 +7,15 @@ from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import count, fold, listing
 from ringdoctor.nccl import nvlink
 from ringdoctor.rules.context import Result, RuleContext, rule
+from ringdoctor.rules.job.collective import stated_cause
 from ringdoctor.rules.rdma.fixes import rows
 
 
 @rule
 def imex_channel(context: RuleContext) -> Iterator[Result]:
-    """Report nodes that NVLink joins to others and that have no IMEX channel, unless NCCL ran anyway."""
+    """Report nodes that NVLink joins to others and that have no IMEX channel, unless NCCL has shown it."""
     attempt = context.attempt
-    if attempt and attempt.backend == "nccl" and attempt.passed:
+    if attempt and attempt.backend == "nccl" and (attempt.passed or stated_cause(attempt) == "gpu.nvls"):
         return
     joined = [node for clique in nvlink.cliques(context.snapshot, context.settings) for node in clique]
     nodes = [node for node in joined if (gpus := context.facts[node].gpus) and gpus.imex_channels == 0]
@@ -26,7 +27,7 @@ def imex_channel(context: RuleContext) -> Iterator[Result]:
             summary="NVLink joins GPUs across nodes here, and the job has no IMEX channel to share memory "
             "over it. NCCL will stop as it starts.",
             evidence=rows(nodes, lambda node: "no channel in /dev/nvidia-caps-imex-channels is open to it"),
-            fix=advice.gpu.imex_channel(context.platform(nodes[0])),
+            fix=f"{advice.gpu.imex_channel(context.platform(nodes[0]))} {advice.gpu.WITHOUT_IMEX}",
         )
 
 

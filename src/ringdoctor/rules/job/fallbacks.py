@@ -23,6 +23,7 @@ from ringdoctor.rules.rdma import fixes
 _GIVEN_UP = {
     WITHOUT_PORTS: ("rdma.unreachable", ""),
     "no-nvls": ("gpu.nvls", "NVLink SHARP"),
+    "no-mnnvl": ("gpu.nvls", "NVLink between nodes"),
     "no-gdr": ("rdma.gdr-off", "GPUDirect RDMA"),
     "no-p2p": ("gpu.p2p", "peer access between GPUs"),
 }
@@ -66,6 +67,8 @@ def _repair(context: RuleContext, failed: Attempt, cause: str, node: str) -> str
     """Return how to get the part back. The plan already has the setting that runs without it."""
     if cause == "gpu.p2p":
         return advice.gpu.DIRECT_PCI
+    if "no-mnnvl" in context.plan.changes:
+        return advice.gpu.imex_channel(context.platform(node))
     if cause == "plugin.failed":
         libfabric = plugins.is_libfabric(_network(failed) or "")
         return advice.plugin.reported_error(context.platform(node), libfabric=libfabric)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from math import isclose
 from typing import NamedTuple
 
 from ringdoctor.messages.nccl_choices import read_choices
@@ -12,13 +13,12 @@ from ringdoctor.model.names import count, fold, listing
 from ringdoctor.model.rdma import Port
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.model.units import rate_text
-from ringdoctor.nccl import devices, environment, filters
-from ringdoctor.nccl.rdma import transport
+from ringdoctor.nccl import devices, environment, filters, nvlink, observed
+from ringdoctor.nccl.rdma import gpudirect, transport
 from ringdoctor.rules.context import RuleContext
 from ringdoctor.rules.link.usage import NOMINAL_DRIVERS
+from ringdoctor.rules.perf import capacity
 
-RDMA_EFFICIENCY = 0.96
-"""NCCL's maintainers give 12 GB/s for a port of 100 Gbit/s, and 24 for one of 200."""
 NVLINK_EFFICIENCY = 0.75
 """Published ring all-reduces on eight V100, A100 and H200 reach 73%, 76% and 82% of their NVLinks."""
 _NVLINK_RATES = {r"\b(V100|[AH][18]00|H20|G?H200)\b": 25e9, r"\bG?B[23]00\b": 50e9}
@@ -36,6 +36,7 @@ class _Links(NamedTuple):
     rate: float
     text: str
     efficiency: float
+    limited_by_pcie: bool = False
 
 
 def gpu_models(snapshot: Snapshot) -> dict[str, str]:
@@ -47,6 +48,8 @@ def gpu_models(snapshot: Snapshot) -> dict[str, str]:
 
 def transport_of(snapshot: Snapshot, settings: Settings) -> tuple[str, bool | None]:
     """The network, and whether it uses GPUDirect: by NCCL's log where a collective ran, else by the model."""
+    if nvlink.carries_all(snapshot, settings):
+        return nvlink.NVLINK, None
     attempt = next((a for a in reversed(snapshot.attempts) if a.backend == "nccl"), None)
     log = read_choices(line for rank in (attempt.ranks[:64] if attempt else []) for line in rank.log)
     node, facts = next(iter(snapshot.alive.items() or snapshot.facts.items()))
@@ -58,11 +61,14 @@ def _sum_text(gbits: list[float]) -> str:
     return " + ".join(f"{number} x {rate:g} Gbit/s" for rate, number in Counter(gbits).most_common())
 
 
-def _of_ports(ports: list[Port]) -> _Links | None:
+def _of_ports(facts: Facts, ports: list[Port], ranks: int) -> _Links | None:
+    ports = capacity.share(facts, ports, ranks)
     rates = [port.rate for port in ports if port.rate]
     if not rates or len(rates) < len(ports):
         return None
-    return _Links(sum(rates) * 1e9 / 8 * RDMA_EFFICIENCY, _sum_text(rates), RDMA_EFFICIENCY)
+    full, slots = capacity.payload(ports), capacity.through_pcie(facts, ports, ranks)
+    is_limited = slots < full and not isclose(slots, full)
+    return _Links(slots if is_limited else full, _sum_text(rates), capacity.RDMA_EFFICIENCY, is_limited)
 
 
 def _of_interfaces(interfaces: list[Interface]) -> _Links | None:
@@ -82,13 +88,16 @@ class Expectations:
     def __init__(self, context: RuleContext, bench: Bench) -> None:
         self._context, self._bench = context, bench
         self._facts = context.snapshot.facts
-        self.over_tcp = (
-            bench.backend == "tcp" or transport_of(context.snapshot, context.settings)[0] == "Socket"
-        )
-        links = {node: self._links(node) for node in bench.ranks}
+        network = "Socket" if bench.backend == "tcp" else transport_of(context.snapshot, context.settings)[0]
+        self.over_tcp, self.over_nvlink = network == "Socket", network == nvlink.NVLINK
+        links = {} if self.over_nvlink else {node: self._links(node) for node in bench.ranks}
         self.unknown = [node for node, own in links.items() if own is None]
         """The nodes whose link speed is unknown or nominal."""
         self.network = self._slowest(links) if len(links) > 1 else None
+        if self.over_nvlink:
+            rates = [self.within(node) for node in bench.ranks]
+            self.network = min(filter(None, rates)) if all(rates) else None
+            self.unknown = [node for node, rate in zip(bench.ranks, rates, strict=True) if rate is None]
         self.unused_rdma: Expectation | None = None
         """What the nodes' RDMA ports would give a job that uses TCP."""
         if self.over_tcp and bench.backend == "nccl" and len(links) > 1:
@@ -129,7 +138,9 @@ class Expectations:
     def why_all_reduce_may_exceed(self, nodes: list[str]) -> str | None:
         env = self._env(nodes[0])
         algorithm = env.get("NCCL_ALGO", "").lower()
-        if any(re.search(r"\bGB[23]00\b", gpu.name or "") for gpu in devices.visible(self._facts[nodes[0]])):
+        if self.over_nvlink:
+            return None
+        if any(len(clique) > 1 for clique in nvlink.cliques(self._context.snapshot, self._context.settings)):
             return "NVLink between nodes carries part of the data"
         if algorithm == "ring":
             return None
@@ -138,6 +149,12 @@ class Expectations:
         if len(nodes) == 2 and self._bench.ranks[nodes[0]] > 1:
             return "on two nodes NCCL's trees cross the network less than its rings"
         return None
+
+    def can_use_gpudirect(self, node: str) -> bool:
+        """Whether the node's GPUs offer GPUDirect RDMA at all. GeForce cards and DGX Spark do not."""
+        facts = self._facts[node]
+        ports = facts.rdma.ports if facts.rdma else []
+        return "gpu" not in gpudirect.decide(facts, self._env(node), devices.visible(facts), ports).hindrances
 
     def interfaces(self, node: str) -> list[Interface]:
         """Return the interfaces that carried the node's measurements over TCP."""
@@ -159,7 +176,12 @@ class Expectations:
         if self.over_tcp:
             return _of_interfaces(self.interfaces(node))
         facts, ranks = self._facts[node], self._bench.ranks[node]
-        return _of_ports(_share(facts, transport.choose(facts, self._env(node), ranks).ports, ranks))
+        env = self._env(node)
+        logged = observed.ports_in_use(self._context.snapshot, node, self._context.settings) or ()
+        if seen := [port for port in transport.listed(facts, env) if port.label in logged]:
+            # A log also names ports that serve only trees, or send and receive.
+            return _of_ports(facts, transport.carriers(facts, seen, ranks, env), ranks)
+        return _of_ports(facts, transport.choose(facts, env, ranks).ports, ranks)
 
     def _idle_ports(self, node: str) -> _Links | None:
         facts, ranks = self._facts[node], self._bench.ranks[node]
@@ -168,7 +190,7 @@ class Expectations:
         ports = transport.efa_ports(facts.rdma) or transport.carriers(
             facts, transport.listed(facts, {}), ranks
         )
-        return _of_ports(_share(facts, ports, ranks))
+        return _of_ports(facts, ports, ranks)
 
     def _slowest(self, links: dict[str, _Links | None]) -> Expectation | None:
         known = {node: own for node, own in links.items() if own}
@@ -179,11 +201,5 @@ class Expectations:
         where = "per node" if len(nodes) == len(known) else f"on {fold(nodes)}, the slowest,"
         to_bytes = " / 8" if backend == "nccl" else ""
         terms = f"{worst.text} {where} x {worst.efficiency:.2f} for headers{to_bytes}"
-        return Expectation(worst.rate, f"{terms} = {rate_text(worst.rate, backend)}")
-
-
-def _share(facts: Facts, ports: list[Port], ranks: int) -> list[Port]:
-    """Return the ports that the job can fill, where it uses only some of the node's GPUs."""
-    installed = len(facts.gpus.devices) if facts.gpus else 0
-    present = len(facts.rdma.ports) if facts.rdma else 0
-    return ports[: max(1, present * ranks // installed)] if ranks < installed else ports
+        result = ", of which PCIe lets through" if worst.limited_by_pcie else " ="
+        return Expectation(worst.rate, f"{terms}{result} {rate_text(worst.rate, backend)}")

@@ -133,10 +133,14 @@ def _short(sweep: Sweep, goal: Expectation, expected: Expectations, causes: list
         if usual:
             summary += " That is usual for NCCL over TCP, where the CPUs set the pace."
         fix = "More socket threads often help. Measure them:\n  ringdoctor bench --tune --save tuned.json"
+    elif expected.over_nvlink:
+        fix = "Have the rack's NVLink switches looked at, and see that nothing turns NVLS off."
     else:
+        shared = ["other jobs' traffic", "oversubscribed uplinks", "congestion control on RoCE"]
+        if expected.can_use_gpudirect(sweep.nodes[0]):
+            shared.append("GPUDirect")
         fix = (
-            "No node stands out, so look at what they share: other jobs' traffic, oversubscribed uplinks, "
-            "congestion control on RoCE, and GPUDirect. --all-pairs finds single "
+            f"No node stands out, so look at what they share: {listing(shared)}. --all-pairs finds single "
             "links, and --tune tries settings."
         )
     evidence = [

@@ -3,19 +3,26 @@
 from collections.abc import Iterator
 
 from ringdoctor.causes import advice
+from ringdoctor.messages import Kind
+from ringdoctor.messages.classify import messages_in
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import count, fold, listing
+from ringdoctor.model.snapshot import Attempt
 from ringdoctor.nccl import nvlink
 from ringdoctor.rules.context import Result, RuleContext, rule
-from ringdoctor.rules.job.collective import stated_cause
 from ringdoctor.rules.rdma.fixes import rows
+
+
+def _names_imex(attempt: Attempt) -> bool:
+    warnings = (line for rank in attempt.ranks for line in rank.log if " WARN " in line)
+    return any(message.kind == Kind.IMEX for message in messages_in(warnings))
 
 
 @rule
 def imex_channel(context: RuleContext) -> Iterator[Result]:
     """Report nodes that NVLink joins to others and that have no IMEX channel, unless NCCL has shown it."""
     attempt = context.attempt
-    if attempt and attempt.backend == "nccl" and (attempt.passed or stated_cause(attempt) == "gpu.nvls"):
+    if attempt and attempt.backend == "nccl" and (attempt.passed or _names_imex(attempt)):
         return
     joined = [node for clique in nvlink.cliques(context.snapshot, context.settings) for node in clique]
     nodes = [node for node in joined if (gpus := context.facts[node].gpus) and gpus.imex_channels == 0]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from ringdoctor.causes.advice.container import ADD
 from ringdoctor.lint.facts import Container, Launch
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.observations import ContainerVariables, PodInterfaces
@@ -19,32 +20,13 @@ _LACKS = {
     "memlock": "The container uses RDMA but may lock little memory, so registering buffers can fail.",
     "network": "On Docker's bridge each node has a private address, which the other nodes cannot reach.",
 }
-_ADD = {
-    "docker": {
-        "shared memory": "Add --shm-size=16g or --ipc=host.",
-        "devices": "Add --device=/dev/infiniband --ulimit memlock=-1.",
-        "memlock": "Add --ulimit memlock=-1.",
-        "network": "Add --network=host.",
-    },
-    "Compose": {
-        "shared memory": "Add shm_size: 16g or ipc: host.",
-        "devices": "Add devices: [/dev/infiniband] and ulimits: {memlock: -1}.",
-        "memlock": "Add ulimits: {memlock: -1}.",
-        "network": "Add network_mode: host.",
-    },
-    "Kubernetes": {
-        "shared memory": "Mount an emptyDir with medium: Memory at /dev/shm, unless the cluster adds one.",
-        "devices": "Ask for the cluster's RDMA or EFA resource under limits, unless the cluster adds it.",
-        "memlock": "Add the capability IPC_LOCK, unless the nodes' runtime lifts the limit.",
-    },
-}
 
 
 def _remark(container: Container, lack: str, sure: bool) -> Remark:
     # A cluster's admission hooks and runtime may supply what a manifest leaves out.
     severity: Severity = "warning" if sure and container.engine != "Kubernetes" else "note"
     return Remark(
-        Problem("launch.container", severity, _LACKS[lack], _ADD[container.engine][lack]), container.at
+        Problem("launch.container", severity, _LACKS[lack], ADD[container.engine][lack]), container.at
     )
 
 

@@ -6,7 +6,7 @@ from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Settings
 from ringdoctor.model.names import listing
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.model.units import times_less
+from ringdoctor.model.units import share_of_speed
 from ringdoctor.nccl.rdma import transport
 from ringdoctor.nccl.sockets.interfaces import Endpoint
 from ringdoctor.nccl.sockets.selection import Selector
@@ -39,4 +39,4 @@ def of_tcp(snapshot: Snapshot, select: Selector, settings: Settings) -> str:
         return f"{offer}, and TCP reaches a fraction of that."
     if fabric < 1.5 * tcp:
         return f"{offer}, and {names} {tcp:,g} Gbit/s, of which TCP seldom reaches all."
-    return f"{offer}, and TCP on {names} at most {tcp:,g} Gbit/s: {times_less(fabric, tcp)}."
+    return f"{offer}, and TCP on {names} at most {tcp:,g} Gbit/s: {share_of_speed(fabric, tcp)}."

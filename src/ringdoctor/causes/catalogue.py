@@ -81,6 +81,8 @@ def require_known(name: str, *, or_family: bool = False) -> None:
         return
     import difflib  # only a mistake needs it
 
-    near = [known for known in ids() if name in known.split(".")] or difflib.get_close_matches(name, ids(), 1)
+    near = [known for known in ids() if name in known.split(".")]
+    near = near or [known for known in ids() if len(name) > 3 and name in known]
+    near = near or difflib.get_close_matches(name, ids(), 1)
     hint = f"Did you mean {' or '.join(near)}?" if near else "`ringdoctor rule` lists them."
     raise InputError(f"{name!r} is not the id of a cause. {hint}")

@@ -37,7 +37,7 @@ class Output:
         if self.redact:
             from ringdoctor.report.redact import Redactor
 
-            report = Redactor(report.nodes)(report)
+            report = Redactor(report.nodes, report.places.values())(report)
         return report
 
     def show(self, report: Report) -> int:
@@ -60,7 +60,8 @@ class Output:
         if self.redact:
             from ringdoctor.report.redact import Redactor
 
-            snapshot = Redactor(snapshot.names())(snapshot)
+            places = snapshot.bench.places if snapshot.bench else {}
+            snapshot = Redactor(snapshot.names(), places.values())(snapshot)
         try:
             return replace(self, redact=False).show(diagnose(snapshot))
         finally:

@@ -29,7 +29,7 @@ from ringdoctor.logs.rules import (
 from ringdoctor.logs.rules.harmless import harmless
 from ringdoctor.logs.rules.wording import quotes
 from ringdoctor.messages.kinds import CLOSED, COMMUNICATION, TIMED_OUT, Kind
-from ringdoctor.model.findings import SEVERITIES, Claim, Finding, NotChecked, Report, verdict_of
+from ringdoctor.model.findings import SEVERITIES, Claim, Finding, NotChecked, Report, verdict_of, with_exclude
 from ringdoctor.model.names import count
 
 _STATED = (
@@ -81,16 +81,20 @@ def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
         findings.insert(0, undecided.explain(job, signs, stuck=stuck))
     script.link(job, inputs.script, findings)
     findings += harmless(job, findings)
-    return Report(
+    report = Report(
         verdict=verdict,
         claims=claims,
         findings=sorted(findings, key=lambda found: SEVERITIES.index(found.severity)),
         not_checked=[*skipped, *_gaps(job)],
         job=job.summary(),
-        nodes=(overview.names(LoggedJob(baseline.log)) if baseline else {}) | overview.names(job),
+        nodes=overview.names(job),
         details=details,
         tables=[*overview.table(job), *speed.table(job)],
     )
+    report = with_exclude(report)
+    if baseline:  # its hosts are redacted too, but are no choice for this job
+        report.nodes = overview.names(LoggedJob(baseline.log)) | report.nodes
+    return report
 
 
 def _details(job: LoggedJob, inputs: Inputs, causes: list[Finding]) -> list[str]:

@@ -160,6 +160,8 @@ class Report(Struct, kw_only=True):
     master: Master | None = None
     nodes: dict[str, list[str]] = {}
     """Every node by the name the user gave, with its other names. `--redact` replaces them all."""
+    places: dict[str, list[str]] = {}
+    """Each node's switches or labels, where `bench` asked for them. `--redact` replaces them too."""
     details: list[str] = []
     """Sentences on what was measured and chosen."""
     state: JobState | None = None

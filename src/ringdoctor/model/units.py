@@ -45,7 +45,7 @@ def parse_size(value: int | str) -> int:
     return int(float(match[1]) * (1 << 10 * _PREFIXES.index(match[2] or "")))
 
 
-def times_less(fast: float, slow: float) -> str:
-    """Return the ratio of two rates in words: `100 times less`."""
-    ratio = fast / slow
-    return f"{ratio:,.0f} times less" if ratio >= 10 else f"{ratio:.2g} times less"
+def share_of_speed(fast: float, slow: float) -> str:
+    """Return what is left of a rate in words: `25% of the speed`."""
+    percent = 100 * slow / fast
+    return f"{percent:.0f}% of the speed" if percent >= 1 else f"{percent:.2g}% of the speed"

@@ -8,7 +8,7 @@ from ringdoctor.model.facts import Interface, Network
 from ringdoctor.model.names import listing
 from ringdoctor.model.plan import Plan
 from ringdoctor.model.snapshot import Snapshot
-from ringdoctor.model.units import times_less
+from ringdoctor.model.units import share_of_speed
 from ringdoctor.nccl.sockets.selection import Selector
 
 _NOMINAL_SPEED = 10_000
@@ -86,7 +86,7 @@ def add_cost(snapshot: Snapshot, reach: Reach, select: Selector, plan: Plan) -> 
     names = listing(link.name for own in links.values() for link in own)
     change.cost = (
         f"The job then runs on {slow.name} at {_speed(slow) / 1000:g} Gbit/s in place of {names} at "
-        f"{fast / 1000:g} Gbit/s: {times_less(fast, _speed(slow))}."
+        f"{fast / 1000:g} Gbit/s: {share_of_speed(fast, _speed(slow))}."
     )
     change.reason = f"{change.reason} {change.cost}"
     change.at_fault = [node for node in networks if node in guilty]

@@ -9,7 +9,7 @@ from ringdoctor.model.findings import Settings
 from ringdoctor.model.names import listing
 from ringdoctor.model.plan import Change
 from ringdoctor.model.rdma import ETHERNET, INFINIBAND, Gid, Port
-from ringdoctor.model.units import times_less
+from ringdoctor.model.units import share_of_speed
 from ringdoctor.nccl.rdma import addressing, transport
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.plan.reenable_rdma import Values, hca_value, undo
@@ -54,8 +54,8 @@ def _fastest_first(fabric: Fabric, choices: dict[str, Ports], sentence: str) -> 
         reason, cost = f"{sentence.format(what)}.", ""
         if 0 < rates[what] < before:
             loss = f"{rates[what]:,g} Gbit/s per node in place of {before:,g}"
-            reason = f"{sentence.format(what)}: {loss}. That is {times_less(before, rates[what])}."
-            cost = f"The job then has {loss}: {times_less(before, rates[what])}."
+            reason = f"{sentence.format(what)}: {loss}. That is {share_of_speed(before, rates[what])}."
+            cost = f"The job then has {loss}: {share_of_speed(before, rates[what])}."
         yield from _only(fabric, choices[what], reason, cost)
 
 

@@ -5,8 +5,8 @@ import hashlib
 import ipaddress
 import re
 import secrets
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -30,12 +30,12 @@ _VOCABULARY |= {"scope", "ops", "state"}
 
 
 class Redactor:
-    """Replaces host names and addresses with stand-ins, the same ones each time.
+    """Replaces host names, addresses, switches and labels with stand-ins, the same ones each time.
 
     Addresses keep their common prefixes, so subnets survive and a redacted snapshot gives the same findings.
     """
 
-    def __init__(self, nodes: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, nodes: Mapping[str, Sequence[str]], places: Iterable[Sequence[str]] = ()) -> None:
         self._key = secrets.token_bytes(16)
         self._first_octets: dict[int, int] = {}
         self._names: dict[str, str] = {}
@@ -48,6 +48,8 @@ class Redactor:
                     self._learn(
                         name, f"host{number:0{width}}-name{len(self._names)}", skip=_is_address(alias)
                     )
+        for number, place in enumerate(dict.fromkeys(chain.from_iterable(places)), 1):
+            self._learn(place, f"place {number}")
         known = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True))) or "(?!)"
         name = rf"(?P<name>(?<![^\W_])(?:{known})(?![^\W_]))(?P<domain>(?:\.[A-Za-z][\w-]*){{2,}})?"
         self._pattern = re.compile(f"{_ADDRESSES}|{_FOLDED}|{name}")

@@ -8,7 +8,7 @@ from tests.support.labs import check, target
 from tests.support.members import Member, formed, results
 
 SHOW = ("--collective", "none", "--exec", "--", "sh", "-c", "echo started ${NCCL_SOCKET_IFNAME-unset}")
-COST = "mgmt0 at 1 Gbit/s in place of fab0 at 100 Gbit/s: 100 times less"
+COST = "mgmt0 at 1 Gbit/s in place of fab0 at 100 Gbit/s: 1% of the speed"
 
 
 def two_networks(lab, size=5, fabric="fabric"):

@@ -129,3 +129,8 @@ def test_advice_leaves_out_other_vendors_and_fabrics():
 def test_only_causes_that_leave_a_collective_possible_let_verification_go_on():
     passable = [cause for cause in catalogue.ids() if not catalogue.blocks_verification(cause)]
     assert passable == ["gpu.missing", "job.collective-failed", "node.setup-failed", "node.unreachable"]
+
+
+def test_a_part_of_an_id_suggests_the_whole():
+    with pytest.raises(InputError, match=r"Did you mean socket\.wrong-interface\?"):
+        advice.fix("socket.wrong")

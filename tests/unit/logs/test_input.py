@@ -176,3 +176,19 @@ def test_quoted_lines_hold_no_secret(tmp_path):
     shown = repr(explain(tmp_path))
     assert "DB_PASS=*******" in shown
     assert "hunter2" not in shown
+
+
+@pytest.mark.parametrize(
+    ("line", "excluded"),
+    [
+        (warn(2, "Cuda failure 'uncorrectable ECC error encountered'"), ["node02"]),
+        ("srun: error: Node failure on node02", ["node02"]),
+        # SLURM names the node that ran the script here, and not the one that failed.
+        ("slurmstepd: error: *** JOB 7 ON node01 CANCELLED AT 2026-03-01T10:20 DUE TO NODE FAILURE ***", []),
+        ("slurmstepd-node01: error: *** JOB 7 ON node01 CANCELLED AT 10:20 DUE TO NODE FAILURE ***", []),
+        (FAULT, []),
+    ],
+)
+def test_only_a_fault_of_the_machine_excludes_its_node(line, excluded, tmp_path):
+    report = explained(tmp_path, [*trained(1), *trained(2), line])
+    assert (report.verdict, report.exclude) == ("faulty", excluded)

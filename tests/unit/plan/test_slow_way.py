@@ -88,7 +88,7 @@ def test_no_fault_costs_nothing(fault):
 
 
 def test_the_cost_of_tcp_is_a_ratio():
-    assert "32 times less" in decide(ports_down(["node02"])).refusal.text
+    assert "3% of the speed" in decide(ports_down(["node02"])).refusal.text
 
 
 def test_dropping_a_demand_for_a_plugin_costs_the_fabric():

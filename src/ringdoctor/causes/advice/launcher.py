@@ -63,16 +63,23 @@ def exclude_flag(nodes: Collection[str]) -> str:
     return f"--exclude={shlex.quote(fold(nodes))}"
 
 
+def leave_out(launcher: str, nodes: Collection[str], slurm_names: Collection[str] = ()) -> str:
+    """Return how to run without these nodes. `slurm_names` matter where they are logins or addresses."""
+    ways = {
+        "kubernetes": f"keep it off the machines that run {fold(nodes)}.",
+        "ray": f"take {fold(nodes)} out of the cluster with `ray stop` there. "
+        f"For `ringdoctor run`:\n  {exclude_flag(nodes)}",
+        "peers": f"start it without {fold(nodes)}.",
+    }
+    usual = f"leave {fold(nodes)} out:\n  {exclude_flag(nodes)}"
+    if slurm_names and set(slurm_names) != set(nodes):
+        usual += f"\nFor sbatch and srun:\n  {exclude_flag(slurm_names)}"
+    return f"To keep the job's speed, {ways.get(launcher, usual)}"
+
+
 def leave_out_or(launcher: str, nodes: Collection[str], slow_way: str) -> str:
     """Return how to run without these nodes, and then `slow_way`, which keeps them."""
-    ways = {
-        "kubernetes": f"Keep the job off the machines that run {fold(nodes)}, and it keeps its speed.",
-        "ray": f"Take {fold(nodes)} out of the cluster with `ray stop` there, and the job keeps its speed. "
-        f"For `ringdoctor run`:\n  {exclude_flag(nodes)}",
-        "peers": f"Start the job without {fold(nodes)}, and it keeps its speed.",
-    }
-    usual = f"To keep the job's speed, leave {fold(nodes)} out:\n  {exclude_flag(nodes)}"
-    return f"{ways.get(launcher, usual)}\nOr take the slow way, on all nodes:\n{slow_way}"
+    return f"{leave_out(launcher, nodes)}\nOr take the slow way, on all nodes:\n{slow_way}"
 
 
 def cordon(machines: Mapping[str, str]) -> str:

@@ -57,7 +57,10 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
         )
     if events := log(Kind.NODE_FAILED):
         fix = advice.host.LOST_BY_SCHEDULER
-        yield finding("node.unreachable", events, "The scheduler lost one of the job's nodes.", fix)
+        lost = [event["host"] for event in events]  # a node that printed such a line was alive
+        yield finding(
+            "node.unreachable", events, "The scheduler lost one of the job's nodes.", fix, nodes=lost
+        )
     elif (events := log.not_followed_by(log(Kind.LOGIN_FAILED, Kind.NO_DAEMON), *_MET)) and not log.has(
         Kind.UNRESOLVED, Kind.MPI_FILTERED
     ):

@@ -14,7 +14,9 @@ from ringdoctor.messages.table import ECHO
 from ringdoctor.model.findings import Finding
 from ringdoctor.model.names import rank_list, sentence
 
-_DEBUG = "Run it again with NCCL's own account, and pass the output of every node:\n  export NCCL_DEBUG=INFO"
+_DEBUG = (
+    "Run it again with NCCL's log turned on, and pass the output of every node:\n  export NCCL_DEBUG=INFO"
+)
 _GRAVE = (
     *(
         Kind.QUOTED_EXCEPTION,

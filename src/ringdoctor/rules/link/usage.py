@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from ringdoctor.causes import advice
 from ringdoctor.model.facts import Interface, Network
-from ringdoctor.model.names import fold
 from ringdoctor.nccl.rdma.rails import View
 from ringdoctor.nccl.sockets.interfaces import Endpoint
 from ringdoctor.nccl.sockets.selection import Selection
@@ -43,13 +42,8 @@ def selections(context: RuleContext) -> dict[str, Selection]:
 
 def exclusion(context: RuleContext, nodes: list[str]) -> str:
     """Return how to keep a job off these nodes, in the launcher's terms."""
-    if context.snapshot.launcher == "kubernetes":
-        return f"Keep the job off the machines that run {fold(nodes)}."
     hosts = [_scheduler_name(node, context.snapshot.facts[node].hostname) for node in nodes]
-    return (
-        f"Run without {'it' if len(nodes) == 1 else 'them'}. For sbatch and srun:\n "
-        f" {advice.launcher.exclude_flag(hosts)}"
-    )
+    return advice.launcher.leave_out(context.snapshot.launcher, nodes, hosts)
 
 
 def _scheduler_name(node: str, hostname: str) -> str:

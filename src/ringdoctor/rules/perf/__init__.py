@@ -38,6 +38,7 @@ def _add_bandwidth(report: Report, context: RuleContext, bench: Bench) -> None:
     ]
     blamed = [result for result in results if isinstance(result, Finding)]
     results += shortfall.judge(bench, found, insides, expected, [*report.findings, *blamed])
+    report.places = bench.places
     report.curves = figures.curves(bench, expected)
     report.matrices = figures.matrices(bench, found) or report.matrices
     results += [*figures.tables(report.curves), *tuning.judge(bench)]

@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from ringdoctor.api.check import load_report
+from ringdoctor.cli.output import Output
 from ringdoctor.connectors import topology
 from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.rules.perf.groups import Pairs
@@ -124,3 +126,33 @@ def test_a_pod_has_the_topology_labels_of_its_machine():
         "pod-0": ["topology.kubernetes.io/zone=a", "example.com/rack=r7"],
         "pod-1": [],
     }
+
+
+@pytest.mark.parametrize("place", ["switch leaf7", "example.com/rack=leaf7"])
+def test_redaction_hides_switches_and_labels_in_reports_and_snapshots(place, tmp_path):
+    snapshot = checked(12, gbit=0)
+    snapshot.bench = localised(snapshot.nodes, behind({1, 2, 3, 4}))
+    snapshot.bench.places = {node: [place] for node in snapshot.nodes[:4]}
+    output, saved = Output(redact=True), tmp_path / "bench.json"
+    report = output.prepare(diagnose(snapshot))
+    output.conclude(snapshot, saved)
+    assert "leaf7" not in repr(report) + saved.read_text()
+    for redacted in (report, load_report(saved)):
+        assert "host[01-04] (place 1) and" in redacted.findings[0].summary
+
+
+@pytest.mark.parametrize(
+    ("launcher", "way"),
+    [
+        ("ssh", "leave node[01-04] out:\n  --exclude='node[01-04]'\n"),
+        ("ray", "`ray stop`"),
+        ("peers", "start it without node[01-04]."),
+        ("kubernetes", "off the machines that run node[01-04]."),
+    ],
+)
+def test_slow_nodes_are_left_out_in_the_launchers_terms(launcher, way):
+    snapshot = checked(12, gbit=0)
+    snapshot.launcher, snapshot.bench = launcher, localised(snapshot.nodes, behind({1, 2, 3, 4}))
+    fix = diagnose(snapshot).findings[0].fix
+    assert way in fix
+    assert "sbatch" not in fix

@@ -129,4 +129,4 @@ def test_tcp_moves_from_the_management_network_to_the_fastest():
     probe(snapshot)
     report = judged(snapshot)
     assert report["settings"] == everywhere(snapshot, NCCL_IB_DISABLE="1", NCCL_SOCKET_IFNAME="=ens1")
-    assert "TCP on ens1 at most 100 Gbit/s: 4 times less" in report["findings"][0]["fix"]
+    assert "TCP on ens1 at most 100 Gbit/s: 25% of the speed" in report["findings"][0]["fix"]

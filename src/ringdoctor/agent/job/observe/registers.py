@@ -1,4 +1,4 @@
-"""A copy of one thread's registers and native stack, for which it is paused for under a millisecond or so.
+"""A copy of one thread's registers and native stack, for which it is paused briefly.
 
 PTRACE_SEIZE and PTRACE_INTERRUPT send no signal, and the kernel lets the thread go on when its tracer ends,
 however that happens. All the slow work is done on the copy.

@@ -38,7 +38,7 @@ def test_a_pipe_gets_one_plain_line_for_each_change():
 
 
 def test_a_terminal_gets_a_table_that_fits_and_the_time_since_the_change(monkeypatch):
-    monkeypatch.setattr(shutil, "get_terminal_size", lambda *default: os.terminal_size((80, 12)))
+    monkeypatch.setattr(shutil, "get_terminal_size", lambda *_, **__: os.terminal_size((80, 12)))
     screens = watched(Terminal()).split("\x1b[H")[1:]
     lines = click.unstyle(screens[-1]).splitlines()
     assert (len(screens), len(lines) < 12, max(map(len, lines)) < 80) == (5, True, True)

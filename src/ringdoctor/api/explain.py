@@ -29,6 +29,9 @@ def explain(*paths: PathLike | Iterable[PathLike], **options: Unpack[ExplainOpti
     if baseline is not None and os.fspath(baseline) == "-" and "-" in given:
         raise InputError("standard input cannot be both the job's log and the baseline")
 
+    if len(given) == 1 and jobid is None and os.path.isfile(f"{given[0]}/attempts.json"):
+        return _with_attempts(given[0], options)
+
     def from_logs() -> Report:
         inputs = _from_files(given, baseline) if jobid is None else _from_slurm(str(jobid), given, baseline)
         return diagnose(inputs, None if baseline is None else read([baseline]))
@@ -36,6 +39,19 @@ def explain(*paths: PathLike | Iterable[PathLike], **options: Unpack[ExplainOpti
     folders = [path for path in given if _is_run_folder(path)]
     report = _with_run(folders[0], from_logs) if len(folders) == 1 else from_logs()
     return ignoring(report, options["ignore"])
+
+
+def _with_attempts(path: str, options: ExplainOptions) -> Report:
+    """Return the report on the last attempt of a run, with the history of all. Each is a job of its own."""
+    from pathlib import Path  # both are slow to import
+
+    from ringdoctor.model import attempts
+
+    history = attempts.load(Path(path))
+    last = history.last_folder(Path(path)) if history else None
+    if history is None or last is None:
+        raise InputError(f"the run in {path} made no attempt")
+    return history.add_to(explain(last, **options))
 
 
 def _is_run_folder(path: str) -> bool:

@@ -41,6 +41,12 @@ def describe(job: str, timeout: float) -> SlurmJob:
     return parse(job, _show(job, timeout))
 
 
+def field_of(job: str, name: str, timeout: float) -> str:
+    """Return one value from a job's record, or nothing where it has none."""
+    found = re.search(rf"(?<!\S){name}=(\S*)", _own_record(job, _show(job, timeout)))
+    return found[1] if found and found[1] != "(null)" else ""
+
+
 def _show(job: str, timeout: float) -> str:
     return tools.ask(["scontrol", "--details", "show", "job", job], timeout)
 
@@ -50,10 +56,14 @@ def _value(record: str, name: str) -> str:
     return found[1] if found and found[1] != "None" else ""
 
 
-def parse(job: str, text: str) -> SlurmJob:
+def _own_record(job: str, text: str) -> str:
     """Asked for an array's first id, scontrol lists every element. The one with that very id is meant."""
     records = re.split(r"^(?=JobId=)", text, flags=re.MULTILINE)[1:] or [text]
-    record = next((one for one in records if one.startswith(f"JobId={job} ")), records[0])
+    return next((one for one in records if one.startswith(f"JobId={job} ")), records[0])
+
+
+def parse(job: str, text: str) -> SlurmJob:
+    record = _own_record(job, text)
     state, reason = _value(record, "JobState") or "unknown", _value(record, "Reason")
     if state not in ("RUNNING", "CONFIGURING"):
         raise InputError(f"SLURM job {job} is not running: it is {state}{reason and f' ({reason})'}")

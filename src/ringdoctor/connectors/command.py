@@ -4,6 +4,7 @@ The command gets the single word `/bin/sh`, and the script goes over stdin. So i
 the command passes words on, as `docker exec` does, or joins them for a login shell, as ssh does.
 """
 
+import copy
 import functools
 import random
 import re
@@ -49,20 +50,24 @@ class CommandChannel:
     def __init__(
         self, launcher: str, prefixes: Mapping[str, Sequence[str]], startup: Startup, timeout: float
     ) -> None:
-        self.launcher, self.nodes, self.prefixes = launcher, list(prefixes), prefixes
-        self._timeout = timeout
+        self.launcher, self.prefixes = launcher, prefixes
+        self._startup, self._timeout = startup, timeout
+        self._open(list(prefixes))
+
+    def _open(self, nodes: Sequence[str]) -> None:
+        self.nodes = list(nodes)
         self._links: dict[str, _Link] = {}
         self._starting: set[str] = set()
         self._inbox: deque[Delivery] = deque()
-        self._due = dict.fromkeys(prefixes, 0.0)
+        self._due = dict.fromkeys(self.nodes, 0.0)
         """The nodes that are still to be started, and from when."""
         self._drops: Counter[str] = Counter()
         self._calm_drops: Counter[str] = Counter()
         """Those that our own crowd of logins does not explain."""
-        _make_room(3 * len(prefixes) + 64)
+        _make_room(3 * len(nodes) + 64)
         self._pipes = Pipes()
         try:
-            self._start_all(prefixes, startup.script(_ADDRESS).encode(errors="surrogateescape"))
+            self._start_all(self.prefixes, self._startup.script(_ADDRESS).encode(errors="surrogateescape"))
         except BaseException:
             self.close()
             raise
@@ -78,6 +83,15 @@ class CommandChannel:
 
     def receive(self, timeout: float) -> Delivery | None:
         return next_delivery(self._inbox, self._pipes.pump, timeout)
+
+    def again(self, nodes: Sequence[str]) -> "CommandChannel":
+        """Return a new channel to these nodes."""
+        channel = copy.copy(self)
+        channel._open(nodes)
+        return channel
+
+    def hang_up(self) -> None:
+        self._pipes.close()
 
     def close(self) -> None:
         for node in list(self._starting):

@@ -71,6 +71,8 @@ def _request(target: Target) -> list[str]:
         **{name: target.options.get(name) for name in ("partition", "account", "qos", "gres")},
     }
     whole = [] if any(_SHARES_NODES.match(word) for word in extra) else ["--exclusive"]
+    if target.outlives_nodes:
+        extra = ["--no-kill", *extra]
     return [*(f"--{name}={value}" for name, value in values.items() if value is not None), *whole, *extra]
 
 

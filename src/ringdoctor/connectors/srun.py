@@ -59,6 +59,7 @@ class SrunChannel:
         """The step leaves out the `absent` nodes, which are lost for the reasons given there."""
         self.nodes, nodes = list(nodes), [node for node in nodes if node not in absent]
         self.not_launched: dict[str, str] = {}
+        self._step = options, startup, timeout
         self.granted_gpus: dict[str, int] = {}
         self.gpus_optional = False
         self.on_close: Callable[[], None] = lambda: None
@@ -92,6 +93,20 @@ class SrunChannel:
 
     def receive(self, timeout: float) -> Delivery | None:
         return next_delivery(self._inbox, self._pump, timeout)
+
+    def inputs(self) -> dict[str, int]:
+        """The descriptor that leads to all the agents' stdin."""
+        return {} if self._srun.stdin.closed else {wire.EVERYONE: self._srun.stdin.fileno()}
+
+    def again(self, nodes: Sequence[str]) -> "SrunChannel":
+        """Return a new step on these nodes of the same job."""
+        channel = start(nodes, *self._step)
+        channel.granted_gpus, channel.gpus_optional = self.granted_gpus, self.gpus_optional
+        return channel
+
+    def hang_up(self) -> None:
+        """End the step, and keep the allocation."""
+        self._pipes.close()
 
     def close(self) -> None:
         try:

@@ -31,6 +31,8 @@ class Target:
     """Every option of a target, as `Target.of` validated it."""
     channel: Channel | None = None
     """On rank 0, the channel to peers that have met."""
+    outlives_nodes: bool = False
+    """A new allocation goes on when one of its nodes fails."""
     for_job: bool = False
     """A job follows, so Ray reserves the GPUs and SLURM's time limit is not a check's."""
     gpus_for_job: int | None = None

@@ -1,11 +1,6 @@
 """One attempt at a job: check some nodes, start the ranks there, monitor them and conclude.
 
-Attempts share a `Connection` and nothing else, so restarting is a loop:
-
-    with connect(job, target, request) as connection:
-        for nodes, folder in ...:
-            attempt = Attempt(job, connection, nodes, folder, console)
-            outcome = attempt.run(attempt.check())
+Attempts share a `Connection` and nothing else, so restarting is a loop, which `restarts` has.
 """
 
 import os
@@ -18,6 +13,7 @@ from dataclasses import dataclass
 import msgspec
 
 from ringdoctor.agent.job import operations
+from ringdoctor.agent.runtime.lease import MARGIN_SECONDS
 from ringdoctor.agent.runtime.operation import NoArguments
 from ringdoctor.connectors.target import working_directory
 from ringdoctor.launch import detached, monitor, plans
@@ -49,6 +45,10 @@ class Approved:
     prepared: dict[str, operations.Prepared]
     """By node, the answer to `job.prepare`."""
 
+    @property
+    def report(self) -> Report:
+        return self.decision.report
+
 
 @dataclass(frozen=True)
 class Refused:
@@ -63,8 +63,19 @@ class Attempt:
     """Runs a job once on `nodes`, which are some or all of the connection's, with its logs in `folder`."""
 
     def __init__(
-        self, job: JobSpec, connection: Connection, nodes: Sequence[str], folder: RunFolder, console: Console
+        self,
+        job: JobSpec,
+        connection: Connection,
+        nodes: Sequence[str],
+        folder: RunFolder,
+        console: Console,
+        restarts: int = 0,
     ) -> None:
+        self.restarts = restarts
+        """How many attempts came before this one."""
+        self.ending_at: float | None = None
+        """When a failure, a stall or a signal began to end it."""
+        self._spools: dict[str, str] = {}
         self.job, self.nodes, self.folder = job, list(nodes), folder
         self.result: Result | None = None
         """Why the ranks ended, once they have been monitored to their end."""
@@ -119,18 +130,35 @@ class Attempt:
             )
             if self.job.detach:  # a node did not start its ranks, and the others would wait for them
                 supervisor.note_failure()
-            outcome = monitor.watch(supervisor)
+            outcome = monitor.watch(supervisor, self._on_ending)
             self.result = supervisor.result
             if self.job.detach and not outcome.unconfirmed:
                 detached.remove_spools(supervisor)
-            return monitor.conclude(supervisor, outcome)
+            monitor.conclude(supervisor, outcome)
+        self.result.signalled |= bool(signals)
+        return outcome
+
+    def clear_nodes(self) -> list[str]:
+        """Wait until the job's processes are gone and their GPUs free. Returns the nodes where some stay."""
+        each = {node: operations.End(spool=spool, grace=0) for node, spool in self._spools.items()}
+        left = self._session.ask(operations.END, each, MARGIN_SECONDS + self._timeout)
+        return [node for node, pids in left.items() if pids]
+
+    def _on_ending(self) -> None:
+        """Have the next attempt's torchrun load while this one's ranks stop."""
+        self.ending_at = time.time()
+        if self.restarts < self.job.max_restarts:
+            self._session.submit(operations.PREPARE, dict.fromkeys(self.nodes, self._preparation()))
+
+    def _preparation(self) -> operations.Prepare:
+        job = self.job
+        return operations.Prepare(
+            directory=working_directory(), file=job.file, program=job.program, torchrun=not job.exec
+        )
 
     def _prepare(self) -> dict[str, operations.Prepared]:
         """Find the command on each node first, so that a typo costs no check and torchrun loads meanwhile."""
-        job = self.job
-        args = operations.Prepare(
-            directory=working_directory(), file=job.file, program=job.program, torchrun=not job.exec
-        )
+        args = self._preparation()
         prepared = self._session.ask(operations.PREPARE, dict.fromkeys(self.nodes, args), self._timeout)
         missing = [node for node in prepared if "missing" in prepared[node]]
         for why, nodes in group(missing, lambda node: prepared[node]["missing"]).items():
@@ -159,6 +187,7 @@ class Attempt:
             stall_timeout=job.stall_timeout,
             kill_on_stall=job.kill_on_stall,
             progress=job.options["progress"],
+            max_restarts=job.max_restarts,
         )
         if not self.folder.save(record) and job.detach:
             raise InputError(
@@ -196,7 +225,7 @@ class Attempt:
         """Start the ranks, and return whether every node took its part."""
         job, master = self.job, checked.master
         if not job.detach:
-            self._connection.renew_leases(job.link_timeout)
+            self._connection.renew_leases(job.link_timeout, under_srun=bool(job.max_restarts))
         elif apart := detached.connect_keepers(self._session, record, master.addr, self._timeout):
             self._console.say(
                 f"{fold(apart)} cannot reach {master.node}, so a failure will not stop every node at once"
@@ -210,9 +239,20 @@ class Attempt:
                 {**c10d.get(place.node, {}), **checked.decision.settings.get(place.node, {})},
             )
             plan = plans.plan(job, record.places, index, facts, master, settings)
-            each[place.node] = operations.Start(plan={**plan, "lease": lease}, traceable=True)
+            plan |= {"lease": lease, "grace_when_cut_off": job.grace_when_cut_off}
+            if job.max_restarts:  # in each rank's own variables, since torchrun sets the first two itself
+                plan["ranks"] = [own | self._restart_variables() for own in plan["ranks"]]
+            each[place.node] = operations.Start(plan=plan, traceable=True)
+            self._spools[place.node] = place.spool
         self._session.ask(operations.START, each, self._timeout)
         return self._session.lost.keys().isdisjoint(each)
+
+    def _restart_variables(self) -> dict[str, str]:
+        return {
+            "TORCHELASTIC_RESTART_COUNT": str(self.restarts),
+            "TORCHELASTIC_MAX_RESTARTS": str(self.job.max_restarts),
+            "RINGDOCTOR_RESTART_COUNT": str(self.restarts),
+        }
 
     def _detach(self, checked: Approved) -> Outcome:
         folder = shlex.quote(str(self.folder.path))

@@ -6,6 +6,7 @@ import os
 import secrets
 import signal
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from ringdoctor.agent.job import operations
@@ -16,6 +17,7 @@ from ringdoctor.launch.console import Console
 from ringdoctor.launch.job import Outcome, require_stall_timeout
 from ringdoctor.launch.run_folder import OUTPUT, RECORD, RunFolder, RunRecord
 from ringdoctor.launch.supervisor import Supervisor
+from ringdoctor.model import attempts
 from ringdoctor.model.errors import InputError, RingdoctorError
 from ringdoctor.model.findings import ignoring
 from ringdoctor.model.names import fold
@@ -66,15 +68,17 @@ def follow(
 
 def _follow(folder: PathLike | None, options: FollowOptions, console: Console) -> Outcome:
     home = RunFolder.find(folder, console.say)
+    if history := attempts.load(home.path):
+        for attempt in history.attempts:
+            _show_output(home.path / attempt.folder, console)
+        return _all_ended(home, history, console)
     record = home.load()
     record.stall_timeout = options["stall_timeout"] or record.stall_timeout
     record.kill_on_stall |= options["kill_on_stall"]
     record.progress = options["progress"] or record.progress
     require_stall_timeout(record.stall_timeout, record.kill_on_stall)
     if record.status is not None:
-        with contextlib.suppress(FileNotFoundError), (home.path / OUTPUT).open("rb") as file:
-            while lines := file.readlines(1 << 20):
-                console.lines(b"".join(lines), from_stderr=False)
+        _show_output(home.path, console)
         return _ended(home, record, console)
     with _reconnected(home, record) as session, home.lock() as alone:
         if not alone:
@@ -94,6 +98,8 @@ def stop(
 
 def _stop(folder: PathLike | None, grace: float | None, console: Console) -> Outcome:
     home = RunFolder.find(folder, console.say)
+    if history := attempts.load(home.path):
+        return _all_ended(home, history, console)
     record = home.load()
     if record.status is not None:
         return _ended(home, record, console)
@@ -119,6 +125,26 @@ def remove_spools(job: Supervisor) -> None:
     job.session.ask(operations.REMOVE, each, job.record.timeout)
 
 
+def _show_output(folder: Path, console: Console) -> None:
+    with contextlib.suppress(FileNotFoundError), (folder / OUTPUT).open("rb") as file:
+        while lines := file.readlines(1 << 20):
+            console.lines(b"".join(lines), from_stderr=False)
+
+
+def _all_ended(home: RunFolder, history: attempts.History, console: Console) -> Outcome:
+    for line in history.summary(home.path):
+        console.say(line)
+    if history.status is None:
+        raise _not_detached(home)
+    return Outcome(
+        history.status, home.load_report(), home.path, launched=bool(history.attempts), failed=history.failed
+    )
+
+
+def _not_detached(home: RunFolder) -> InputError:
+    return InputError(f"the run in {home.path} was not detached: it ends with the command that started it")
+
+
 def _ended(home: RunFolder, record: RunRecord, console: Console) -> Outcome:
     console.say(f"the job ended with status {record.status}. Its logs are in {home.path}")
     return Outcome(record.status or 0, home.load_report(), home.path, failed=record.failed)
@@ -127,7 +153,7 @@ def _ended(home: RunFolder, record: RunRecord, console: Console) -> Outcome:
 @contextlib.contextmanager
 def _reconnected(home: RunFolder, record: RunRecord) -> Iterator[Session]:
     if not record.detached:
-        raise InputError(f"the run in {home.path} was not detached: it ends with the command that started it")
+        raise _not_detached(home)
     if (home.path / RECORD).stat().st_uid != os.geteuid():  # it holds commands, which would run as this user
         raise InputError(f"the run in {home.path} is another user's")
     options = {name: value for name, value in record.target.items() if name in (*_WAY_BACK, "hosts")}

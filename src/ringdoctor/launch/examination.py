@@ -14,7 +14,9 @@ from ringdoctor.logs.read import flight_recorder
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.job import Dump, JobSample, RankSample, Recording
-from ringdoctor.rules.job import stall
+from ringdoctor.rules.job import running, stall
+from ringdoctor.rules.job.silent_paths import silent_paths
+from ringdoctor.rules.job.timeline import Timeline
 from ringdoctor.sampling.sampler import Sampler
 from ringdoctor.survey.session import Call
 
@@ -51,6 +53,13 @@ class Examiner:
             self._samples.append(sample)
         return stall.judge(self._samples)
 
+    def silent_path(self) -> Report | None:
+        """Sample the job twice, and report a path between its nodes on which nothing is acknowledged."""
+        self._samples = [self._sample(seconds) for seconds in (0, 1)]
+        job = Timeline(self._samples)
+        finding = next(silent_paths(job), None) if self._goes_on() else None
+        return running.report_of(job, running.Answer("stuck", finding)) if finding else None
+
     def save(self, name: str) -> None:
         """Store the last diagnosis's samples, and as text its stacks and RAS's answer."""
         folder, sample = self._job.folder, self._samples[-1]
@@ -73,10 +82,7 @@ class Examiner:
         self._job.wait(lambda: not call.waiting or not self._goes_on(), seconds)
 
     def _sample(self, seconds: int) -> JobSample:
-        roots: dict[str, list[int]] = {}
-        for rank in self._job.ranks.values():
-            if rank.running and rank.pid:
-                roots.setdefault(rank.node, []).append(rank.pid)
+        roots = self._job.roots()
         self._sampler.selections = {node: {"roots": pids} for node, pids in roots.items()}
         return _merged(self._sampler.take(seconds, dumps=False), take_sample(self._job))
 

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ringdoctor.agent.job.keeper import AFTER_FAILURE_SECONDS
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.options.declare import Unpack, validate
-from ringdoctor.options.job import JobOptions
+from ringdoctor.options.job import LINK_TIMEOUT, LINK_TIMEOUT_WITH_RESTARTS, JobOptions
 
 STALLED = 124
 """The exit status of a job that was killed for its silence, as `timeout` has it."""
@@ -30,7 +31,9 @@ class JobSpec:
         self.override, self.force = options["override"], options["force"]
         self.ignore, self.strict = tuple(options["ignore"]), options["strict"]
         self.stall_timeout, self.kill_on_stall = options["stall_timeout"], options["kill_on_stall"]
-        self.grace, self.link_timeout = options["grace"], options["link_timeout"]
+        self.grace = options["grace"]
+        self.max_restarts = options["max_restarts"] or 0
+        self.spares, self.requeue = options["spares"], options["requeue"]
         self.detach, self.run_dir = options["detach"], options["run_dir"]
         self.no_python = options["no_python"]
         self._require_command()
@@ -47,6 +50,20 @@ class JobSpec:
             raise InputError(
                 f"{self.program!r} is not the name of a program. For a shell line, write: sh -c 'LINE'"
             )
+
+    @property
+    def recovers(self) -> bool:
+        return bool(self.max_restarts or self.spares or self.requeue)
+
+    @property
+    def link_timeout(self) -> float:
+        usual = LINK_TIMEOUT_WITH_RESTARTS if self.max_restarts else LINK_TIMEOUT
+        return self.options["link_timeout"] or usual
+
+    @property
+    def grace_when_cut_off(self) -> float:
+        """The ranks' time to end on a node that has lost the controller. A restart waits for it."""
+        return min(self.grace, AFTER_FAILURE_SECONDS) if self.max_restarts else self.grace
 
     @property
     def python(self) -> bool:

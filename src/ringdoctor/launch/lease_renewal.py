@@ -7,7 +7,7 @@ controller do not interrupt the beats, while the controller's death and a dead l
 import contextlib
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ringdoctor.agent.runtime.lease import BEAT
 from ringdoctor.connectors.channel import Channel
@@ -28,8 +28,8 @@ class LeaseRenewal:
     Close it before the channel: a node sees its stdin end only when both have let go of it.
     """
 
-    def __init__(self, channel: CommandChannel, lease: float) -> None:
-        self._pipes = channel.inputs()
+    def __init__(self, pipes: Mapping[str, int], lease: float) -> None:
+        self._pipes = dict(pipes)
         arguments = [BEAT.hex(), lease / _BEATS_PER_LEASE, *self._pipes.values()]
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", beats.__file__, *map(str, arguments)],

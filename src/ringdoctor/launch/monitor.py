@@ -31,14 +31,21 @@ def catching(numbers: Sequence[signal.Signals], handle: Callable[[int], None]) -
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-def watch(job: Supervisor) -> Outcome:
-    """Follow the job to its end, make sure that its processes are gone, and diagnose a failure."""
+def watch(job: Supervisor, on_ending: Callable[[], None] = lambda: None) -> Outcome:
+    """Follow the job to its end, make sure that its processes are gone, and diagnose a failure.
+
+    `on_ending` is called as soon as a failure, a stall or a signal begins to end the job.
+    """
     job.cause_may_follow = lambda: _has_only_echoes(job)
     stalls = StallDetector(job)
     with job.console.in_background():
-        while job.running:
+        while job.running and job.state is State.RUNNING:
             job.turn()
             stalls.turn()
+        if job.state is not State.RUNNING:
+            on_ending()
+        while job.running:
+            job.turn()
         unconfirmed = remains.end(job)
         if unconfirmed and job.state is not State.RUNNING:  # otherwise a detached job just runs on
             remains.warn(job, unconfirmed)

@@ -25,7 +25,10 @@ def warn(job: Supervisor, nodes: list[str]) -> None:
     """Tell the user that processes may be left on these nodes, and how to end them."""
     job.console.say(f"could not confirm that the job's processes on {fold(nodes)} have ended")
     if job.leases:
-        seconds = surely_ended_after(job.record.link_timeout, job.record.grace)
+        grace = job.record.grace
+        if job.record.max_restarts:
+            grace = min(grace, AFTER_FAILURE_SECONDS)
+        seconds = surely_ended_after(job.record.link_timeout, grace)
         job.console.say(f"a node kills them by itself within {seconds:g} s of losing this machine")
     for node in nodes:
         job.console.say(f"to end them on {node}: {_command(job, node)}")

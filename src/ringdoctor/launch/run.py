@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ringdoctor.connectors.peers.launchers import started_as_peer
 from ringdoctor.connectors.target import Target
+from ringdoctor.launch import requeue
 from ringdoctor.launch.attempt import Attempt
 from ringdoctor.launch.connection import connect
 from ringdoctor.launch.console import Console
@@ -39,22 +40,56 @@ def launch(
     console: Console,
     checking: contextlib.AbstractContextManager[Progress | None] | None = None,
 ) -> Outcome:
-    """Connect to the target's nodes and make one attempt at the job on all of them.
+    """Connect to the target's nodes and make run the job there, once or with restarts and spares.
 
     `checking` is entered for the time of the check, and gives the function that shows its progress.
     """
+    _take_torchrun_restarts(job, target, console)
     _require_launchable(job, target)
-    folder = RunFolder.create(job.run_dir, console.say)
+    folder = RunFolder.create(_run_dir(job), console.say)
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_if_empty, folder)
-        with checking or contextlib.nullcontext() as progress:
+        with contextlib.ExitStack() as showing:
+            progress = showing.enter_context(checking or contextlib.nullcontext())
             connection = stack.enter_context(connect(job, target, request, progress))
+            if job.recovers:
+                from ringdoctor.launch.restarts import Restarts  # few runs need it
+
+                return Restarts(job, connection, folder, console, showing.close).run()
             attempt = Attempt(job, connection, connection.nodes, folder, console)
             checked = attempt.check()
         return attempt.run(checked)
 
 
+def _take_torchrun_restarts(job: JobSpec, target: Target, console: Console) -> None:
+    """Take PET_MAX_RESTARTS for `--max-restarts`. Under `--exec` it stays with the command's own torchrun."""
+    text = {**os.environ, **(target.options["env"] or {})}.get("PET_MAX_RESTARTS", "0").strip() or "0"
+    if job.exec or job.options["max_restarts"] is not None or text == "0":
+        return
+    if not text.isdecimal():
+        raise InputError(f"PET_MAX_RESTARTS={text!r} is not a number of restarts")
+    if job.detach:
+        console.say("PET_MAX_RESTARTS has no effect: a detached job does not restart")
+    else:
+        console.say(f"taking PET_MAX_RESTARTS={text} as --max-restarts")
+        job.max_restarts = int(text)
+
+
+def _run_dir(job: JobSpec) -> str | os.PathLike[str] | None:
+    """A requeued job runs the same command again, and finds its folder in use."""
+    if job.requeue and job.run_dir is not None and (times := requeue.times_requeued()):
+        return os.path.join(job.run_dir, f"requeue-{times}")
+    return job.run_dir
+
+
 def _require_launchable(job: JobSpec, target: Target) -> None:
+    if job.detach and job.recovers:
+        raise InputError(
+            "--detach does not go with --max-restarts, --spares or --requeue: this command does the "
+            "restarting, so it must keep running. Start it under tmux or nohup, on a machine that stays up."
+        )
+    if job.requeue:
+        requeue.require_batch_job(target)
     if started_as_peer(os.environ) and target.launcher() in ("slurm", "local"):
         raise InputError(
             "`run` starts the ranks on every node itself, and this is one of several copies of it. Call it "

@@ -15,7 +15,7 @@ import msgspec
 
 from ringdoctor.connectors import hosts
 from ringdoctor.launch.plans import Place
-from ringdoctor.model import recordings, storage
+from ringdoctor.model import attempts, recordings, storage
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report
 from ringdoctor.model.job import Recording
@@ -44,6 +44,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
     stall_timeout: float | None = None
     kill_on_stall: bool = False
     progress: str | None = None
+    max_restarts: int = 0
     status: int | None = None
     """The job's exit status, once it is known."""
     failed: bool = False
@@ -126,7 +127,7 @@ class RunFolder:
         if given is not None:
             return cls(Path(given), complain)
         newest = max(
-            Path(PARENT).glob(f"*/{RECORD}"),
+            [*Path(PARENT).glob(f"*/{RECORD}"), *Path(PARENT).glob(f"*/{attempts.FILE}")],
             default=None,
             key=lambda path: (_is_detached_and_open(path), path.parent.name),
         )

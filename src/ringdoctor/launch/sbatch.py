@@ -40,6 +40,8 @@ def _directives(batch: BatchOptions, cluster: ClusterOptions, job: JobSpec | Non
         raise InputError(f"--time {time!r} is not a SLURM time, such as 30, 4:00:00 or 2-00:00:00")
     if batch["gpus_per_node"] is not None and "gpu" in (cluster["gres"] or ""):
         raise InputError("--gpus-per-node and --gres both ask for GPUs. Give one.")
+    if job and job.spares >= batch["nodes"]:
+        raise InputError(f"--spares {job.spares} leaves no node for the job: --nodes counts the spares too")
     usual_name = _stem(job) if job else "ringdoctor-check"
     usual_time = None if job else CHECK_MINUTES
     share = {"cpus-per-task": cpus} if cpus else {"exclusive": True, "mem": 0}
@@ -57,6 +59,8 @@ def _directives(batch: BatchOptions, cluster: ClusterOptions, job: JobSpec | Non
         "constraint": batch["constraint"],
         "exclude": ",".join(hosts.named(cluster["exclude"])) or None,
         "signal": signal and _signal(signal),
+        "no-kill": True if job and job.recovers else None,  # or one node's failure would end the allocation
+        **({"requeue": True, "open-mode": "append"} if job and job.requeue else {}),
         "output": "%x-%j.out",
     }
 
@@ -102,6 +106,9 @@ def _options(cluster: ClusterOptions, job: JobSpec | None) -> Sequence[str]:
             "stall-timeout": job.stall_timeout and f"{job.stall_timeout:g}",
             "kill-on-stall": job.kill_on_stall or None,
             "progress": job.options["progress"],
+            "max-restarts": job.max_restarts,
+            "spares": job.spares,
+            "requeue": job.requeue,
             "exec": job.exec or None,
         }
     words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in values.items() if value]

@@ -29,6 +29,8 @@ from ringdoctor.survey.session import Call, Session
 _SETTLE_SECONDS = 1.0
 """The rank at fault may still be printing when its peers have already gone."""
 _READ_SECONDS = 10
+_WARNING_SECONDS = 300
+"""A job that ends this soon after SIGUSR1 or SIGUSR2 has ended because of it."""
 
 
 class State(enum.Enum):
@@ -63,6 +65,8 @@ class Result:
     """The signal with which the user or the scheduler ended the job."""
     stall: Report | None = None
     """The diagnosis of the stall for which it was killed."""
+    signalled: bool = False
+    """The user or the scheduler asked for its end, even after a failure, or warned it shortly before."""
 
     @property
     def ending(self) -> Ending:
@@ -109,6 +113,7 @@ class Supervisor:
         self.cause_may_follow: Callable[[], bool] = lambda: False
         """Asked after a failure: whether the errors so far are only echoes of one yet to be printed."""
         self._errors_read_at = 0.0
+        self._warned_until = 0.0
         self._last_turn = time.monotonic()
         self._listened = 0.0
         """Seconds of listening to the nodes. A pause or a blocked stdout is not their silence."""
@@ -125,6 +130,18 @@ class Supervisor:
     @property
     def stopping(self) -> bool:
         return self.state in (State.STOPPING, State.KILLING)
+
+    def roots(self) -> dict[str, list[int]]:
+        """Return the processes that `run` started on each node, as far as they run."""
+        roots: dict[str, list[int]] = {}
+        for rank in self.ranks.values():
+            if rank.running and rank.pid:
+                roots.setdefault(rank.node, []).append(rank.pid)
+        return roots
+
+    def silences(self) -> dict[str, float]:
+        """Return for how many seconds each running node has owed an answer. A healthy one's is a few."""
+        return {node: self._listened - since for node, (_, since) in self._reads.items()}
 
     def turn(self) -> None:
         """Take in what has arrived, and act on it."""
@@ -160,6 +177,7 @@ class Supervisor:
         """Record that the job has failed, unless it is on its way to its end already."""
         if self.state is State.RUNNING:
             self.state, self.result.failed_at = State.FAILING, time.monotonic()
+            self.result.signalled |= time.monotonic() < self._warned_until
 
     def stop(self, number: int, grace: float) -> None:
         """Send the ranks this signal. Their nodes kill them after `grace` seconds."""
@@ -194,7 +212,10 @@ class Supervisor:
 
     def _on_signal(self, number: int) -> None:
         name = signal.Signals(number).name
-        if number in (signal.SIGUSR1, signal.SIGUSR2):
+        is_warning = number in (signal.SIGUSR1, signal.SIGUSR2)
+        self.result.signalled |= not is_warning or self.state is not State.RUNNING
+        if is_warning:
+            self._warned_until = time.monotonic() + _WARNING_SECONDS
             self.console.say(f"passing {name} on to the ranks")
             self._tell("signal_ranks", number=number)
         elif self.stopping and number == signal.SIGINT:
@@ -282,6 +303,7 @@ class Supervisor:
         elif event["event"] == "collected":
             self.collected.add((rank.node, event["folder"]))
         elif event["event"] == "asked-to-stop":
+            self.result.signalled = True
             if not self.stopping:
                 self._on_asked_to_stop(event["number"])
         else:

@@ -11,17 +11,22 @@ _MARK = '"ringdoctor-samples"'
 
 
 def find(path: str | os.PathLike[str]) -> Path | None:
-    """Return the file of samples that `path` is or holds: a run's failure, or else its last stall."""
+    """Return the file of samples that `path` is or holds: a run's failure, or else its last stall.
+
+    Of a run with restarts it is that of the last attempt which has any.
+    """
     given = Path(path)
     with contextlib.suppress(OSError):
         if given.is_dir():
-            return max(given.glob(f"*{SUFFIX}"), key=_lateness, default=None)
+            files = [*given.glob(f"*{SUFFIX}"), *given.glob(f"attempt-*/*{SUFFIX}")]
+            return max(files, key=_lateness, default=None)
         if given.is_file():  # a pipe could not be read a second time
             with given.open("rb") as file:
                 return given if _MARK in decode(file.read(256)) else None
     return None
 
 
-def _lateness(path: Path) -> tuple[bool, int, str]:
+def _lateness(path: Path) -> tuple[int, str, bool, int, str]:
     """Order by name, since copying a folder changes its times. A longer number is a higher one."""
-    return path.name.startswith("failure"), len(path.name), path.name
+    attempt = path.parent.name
+    return len(attempt), attempt, path.name.startswith("failure"), len(path.name), path.name

@@ -14,6 +14,7 @@ MOST_RANKS_PER_NODE = 256
 USUAL_STALL_TIMEOUT = 300.0
 """Half of the ten minutes after which torch ends an NCCL job that waits."""
 LINK_TIMEOUT = 120.0
+LINK_TIMEOUT_WITH_RESTARTS = 25.0
 LINK_TIMEOUTS = (5, 86400)
 
 
@@ -48,7 +49,26 @@ class StallOptions(TypedDict, total=False):
     ]
 
 
-class JobOptions(StallOptions, GateOptions, total=False):
+class RecoveryOptions(TypedDict, total=False):
+    """Says how a job is carried through its failures."""
+
+    max_restarts: Annotated[
+        int | None,
+        Option(
+            "Check and start again after a failure, at most this often. Default: PET_MAX_RESTARTS, else 0.",
+            "N",
+            check=not_negative,
+            aliases=("--max_restarts",),
+        ),
+    ]
+    spares: Annotated[
+        int,
+        Option("Keep the last N nodes in reserve, to replace bad ones.", "N", default=0, check=not_negative),
+    ]
+    requeue: Annotated[bool, Option("SLURM: with no spare left, requeue the job without the bad nodes.")]
+
+
+class JobOptions(StallOptions, RecoveryOptions, GateOptions, total=False):
     """Says how to start a job and watch over it."""
 
     nproc_per_node: Annotated[
@@ -67,11 +87,10 @@ class JobOptions(StallOptions, GateOptions, total=False):
     force: Annotated[bool, Option("Start in spite of errors that no setting fixes, or on a slower network.")]
     grace: Annotated[float, Option("Time to end after a signal.", "SECONDS", default=60, check=not_negative)]
     link_timeout: Annotated[
-        float,
+        float | None,
         Option(
-            "Silence after which a node counts as lost, and ends its ranks.",
+            "Silence after which a node counts as lost, and ends its ranks. Default: 120, with restarts 25.",
             "SECONDS",
-            default=LINK_TIMEOUT,
             check=between(*LINK_TIMEOUTS, "seconds"),
         ),
     ]

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import zlib
 from typing import Any
@@ -23,6 +24,9 @@ from . import spool as spools
 from .operations import Journal, Prepared
 
 _MOST_BYTES = 1 << 19
+_NEXT = "next job"
+"""The job that is prepared and not started. It may be loading while the one before it ends."""
+_preparing = threading.Lock()
 
 
 class NodeJob:
@@ -32,6 +36,7 @@ class NodeJob:
         self.patience = MARGIN_SECONDS
         self.detached = False
         self.spool = spool
+        self.full: dict[str, str] = {}
         self._guard = subprocess.Popen(
             spools.command(self.spool, "job.guard"),
             stdin=subprocess.PIPE,
@@ -72,17 +77,33 @@ def prepare(agent: Agent, directory: str, file: str | None, program: str | None,
     environ = {**agent.environ, "PATH": _with_own_programs(agent.environ.get("PATH", os.defpath))}
     if program and not shutil.which(program, path=environ["PATH"]):
         return {"missing": f"there is no program {program} on the PATH"}
-    spool, full = spools.create(json.loads(zlib.decompress(binascii.a2b_base64(bundle.line()))), environ)
-    if spool is None:
+    with _preparing:
+        job, full = _next_job(agent, places[0], environ, torchrun)
+    if job is None:
         return {"spool": None, "full": full}
-    job = agent.hold("job", NodeJob(spool, places[0], environ))
-    if torchrun:
-        spools.tell(job.spool, "load")
     with socket.socket() as spare:
         spare.bind(("", 0))
         port = spare.getsockname()[1]
     moved = os.path.realpath(places[0]) != os.path.realpath(directory)
     return {"spool": job.spool, "elsewhere": places[0] if moved else None, "port": port, "full": full}
+
+
+def _next_job(
+    agent: Agent, directory: str, environ: dict[str, str], torchrun: bool
+) -> tuple[NodeJob | None, dict[str, str]]:
+    """Return the job that waits for its start, made anew if there is none, and the folders that are full."""
+    with contextlib.suppress(KeyError):
+        job = agent.held(_NEXT)
+        if spools.tell(job.spool, None):
+            return job, job.full
+    spool, full = spools.create(json.loads(zlib.decompress(binascii.a2b_base64(bundle.line()))), environ)
+    if spool is None:
+        return None, full
+    job = agent.hold(_NEXT, NodeJob(spool, directory, environ))
+    job.full = full
+    if torchrun:
+        spools.tell(job.spool, "load")
+    return job, full
 
 
 def _with_own_programs(path: str) -> str:
@@ -97,7 +118,7 @@ def clock(agent: Agent) -> float:
 
 def meet(agent: Agent, token: str, address: str, port: int | None) -> int:
     """Join the first node's keeper at `port`, or with None be that keeper. Returns the port, or 0."""
-    spool = agent.held("job").spool
+    spool = agent.held(_NEXT).spool
     spools.tell(spool, "meet", token=token, address=address, port=port)
     while not spools.load(spool, "met") and spools.tell(spool, None):
         time.sleep(0.01)
@@ -105,7 +126,7 @@ def meet(agent: Agent, token: str, address: str, port: int | None) -> int:
 
 
 def start(agent: Agent, plan: dict[str, Any], traceable: bool) -> None:
-    job = agent.held("job")
+    job = agent.rename(_NEXT, "job")
     argv = [sys.executable, "-u", *plan["argv"]] if plan["python"] else plan["argv"]
     spools.save(job.spool, spools.PLAN, {**plan, "argv": argv, "tracer": traceable and os.getpid()})
     job.patience += plan["grace"]

@@ -69,7 +69,7 @@ class Guard:
         self._attached = False
         plan = spools.load(self._spool, spools.PLAN)
         if not plan.get("detach"):
-            self._kill_at = time.monotonic() + plan.get("grace", 0) + MARGIN_SECONDS
+            self._kill_at = time.monotonic() + plan.get("grace_when_cut_off", 0) + MARGIN_SECONDS
 
 
 def _unreaped_descendants() -> list[int]:

@@ -99,7 +99,7 @@ class Keeper:
             elif ready == 0:
                 self._attached = False
                 if not self._plan.get("detach"):
-                    self._on_stop(signal.SIGTERM, self._plan.get("grace", 0))
+                    self._on_stop(signal.SIGTERM, self._plan.get("grace_when_cut_off", 0))
             else:
                 self._copy(ready)
 

@@ -137,6 +137,12 @@ class Observed(TypedDict):
     """By rank, compressed and in base64."""
 
 
+class Roots(TypedDict):
+    """Names a job's processes on a node: these and their descendants."""
+
+    roots: list[int]
+
+
 class Offer(TypedDict):
     """Names the controller's py-spy."""
 
@@ -171,6 +177,7 @@ END = Operation[End, List[int]]("job_remains.end", "job.remains:end")
 COLLECT_DUMPS = Operation[CollectDumps, None]("job.collect_dumps", "job.stall_dumps:collect")
 DISCOVER = Operation[Discover, Discovered]("job.discover", "job.observe.discovery:discover")
 OBSERVE = Operation[Observe, Observed]("job.observe", "job.observe.sample:observe")
+UNANSWERED = Operation[Roots, List[str]]("job.unanswered", "job.observe.retries:unanswered")
 OFFER_PY_SPY = Operation[Offer, Offered]("job.offer_py_spy", "job.observe.stacks:offer")
 INSTALL_PY_SPY = Operation[Install, bool]("job.install_py_spy", "job.observe.stacks:install")
 GPU_USE = Operation[NoArguments, List[Dict[str, Any]]]("job.gpu_use", "job.observe.gpus:read")

@@ -69,6 +69,12 @@ class Agent:
     def held(self, name: str) -> Any:
         return self._held[name]
 
+    def rename(self, name: str, new_name: str) -> Any:
+        """Hold a resource under another name, in place of the one that has it."""
+        with self._lock:
+            resource = self._held.pop(name)
+        return self.hold(new_name, resource)
+
     @property
     def busy(self) -> bool:
         return bool(self._held)

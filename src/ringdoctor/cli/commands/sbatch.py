@@ -13,6 +13,7 @@ from ringdoctor.options.job import BatchOptions, JobOptions
 _OF_THE_ALLOCATION = ("partition", "account", "qos", "gres", "exclude")
 _OF_THE_CHECK = ("setup", "python", "env", "srun_args", "require_rdma")
 _OF_THE_JOB = ("nproc_per_node", "exec", "stall_timeout", "kill_on_stall", "progress")
+_OF_RECOVERY = ("max_restarts", "spares", "requeue")
 
 
 @click.command("sbatch", context_settings={"allow_interspersed_args": False})
@@ -21,7 +22,7 @@ _OF_THE_JOB = ("nproc_per_node", "exec", "stall_timeout", "kill_on_stall", "prog
 )
 @flags(BatchOptions, "batch")
 @flags(ClusterOptions, "cluster", only=(*_OF_THE_ALLOCATION, *_OF_THE_CHECK))
-@flags(JobOptions, "of_job", only=_OF_THE_JOB)
+@flags(JobOptions, "of_job", only=(*_OF_THE_JOB, *_OF_RECOVERY))
 def command(
     command: tuple[str, ...], batch: BatchOptions, cluster: ClusterOptions, of_job: JobOptions
 ) -> int:

@@ -87,7 +87,11 @@ class CommandChannel:
     def again(self, nodes: Sequence[str]) -> "CommandChannel":
         """Return a new channel to these nodes."""
         channel = copy.copy(self)
-        channel._open(nodes)
+        channel._open([node for node in nodes if node in self.prefixes])
+        channel.nodes = list(nodes)
+        channel._inbox.extend(
+            (node, Lost("it is not running")) for node in nodes if node not in self.prefixes
+        )
         return channel
 
     def hang_up(self) -> None:

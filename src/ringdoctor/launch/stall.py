@@ -76,8 +76,9 @@ class StallDetector:
                 job.session.lose(node, f"it answered neither this machine nor the ranks for {seconds:.0f} s")
         elif silent:
             self._report_nodes(silent)
-        elif path_is_silent and (report := self._examiner.silent_path()):
-            if report.findings[0].nodes != self._reported_path:
+        elif path_is_silent:
+            report = self._examiner.silent_path()
+            if report and report.findings[0].nodes != self._reported_path:
                 self._reported_path = report.findings[0].nodes
                 self._report(report, None, "to start it again" if job.record.max_restarts else None)
         for node in [node for node in self._reported_nodes if job.silences().get(node, math.inf) < 1]:

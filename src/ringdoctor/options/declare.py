@@ -153,7 +153,8 @@ def between(least: float, most: float, unit: str = "") -> Check:
 
     def check(spelling: str, value: float) -> None:
         if not least <= value <= most:
-            raise InputError(f"{spelling} must be from {least} to {most} {unit}".rstrip() + f", not {value}")
+            given = str(value).removesuffix(".0")
+            raise InputError(f"{spelling} must be from {least} to {most} {unit}".rstrip() + f", not {given}")
 
     return check
 

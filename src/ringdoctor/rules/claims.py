@@ -21,7 +21,8 @@ def claims(snapshot: Snapshot, attempt: Attempt | None) -> list[Claim]:
     """Return what `healthy` would assert. `attempt` is the collective that ran with the plan's settings."""
     if not snapshot.alive:
         return [Claim("the connections", "No node was checked.")]
-    made = [Claim("the connections", None if paths_measured(snapshot) else "Not every node was reached.")]
+    unreached = "Not every node was reached by its peers."
+    made = [Claim("the connections", None if paths_measured(snapshot) else unreached)]
     asked = snapshot.request.collective
     if asked == "none":
         return made

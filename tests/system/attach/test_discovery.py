@@ -116,3 +116,11 @@ def test_no_job_is_unknown_and_several_are_listed(lab, start):
     assert (report["verdict"], [row[1] for row in rows]) == ("unknown", ["node01", "node02"])
     assert "hf_0123456789" not in str(report)
     assert list(attach("--match", "model=l")["stacks"][0]["nodes"]) == ["node02"]
+
+
+@pytest.mark.parametrize("shell", [[], ["sh", "-c", '"$@"; true', "sh"]])
+def test_the_wrapper_of_run_is_no_rank(lab, start, tmp_path, shell):
+    command = ["--collective", "none", "--detach", "--exec", "--", *shell, sys.executable, "-S", "train.py"]
+    assert ringdoctor("run", *target(lab), *command, cwd=tmp_path).returncode == 0
+    assert eventually(lambda: len(list(tmp_path.glob("ready.*"))) == 2, 90)
+    assert jobs(lab) == [{"node01": [0], "node02": [1]}]

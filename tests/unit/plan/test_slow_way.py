@@ -123,7 +123,7 @@ def under_ray():
     ]
     for facts in nodes:
         facts.resolved = {facts.hostname: ["127.0.1.1"]}
-    snapshot = snapshots.cluster(*nodes)
+    snapshot = snapshots.cluster(*nodes, collective="none")
     for source, target in permutations(snapshot.nodes):
         snapshot.probes.append(Probe(source, target, "127.0.1.1", 40000, "refused"))
     snapshot.launcher = "ray"

@@ -146,6 +146,8 @@ def _started_its_peers(process: UserProcess, below: list[UserProcess]) -> bool:
 
 def _is_a_ranks_script(parent: UserProcess, child: UserProcess) -> bool:
     """Say whether a launcher has started `child` as a rank, although it has loaded nothing that shows it."""
+    if parent.wraps_a_rank:
+        return not any(one.launcher for one in (child, *child.descendants()))
     was_given_a_rank = _claim(child)[0] is not None and _claim(child)[:2] != _claim(parent)[:2]
     return (
         parent.launcher in _HOLD_A_RENDEZVOUS and was_given_a_rank and not (child.is_ours or child.launcher)

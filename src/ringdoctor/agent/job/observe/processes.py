@@ -43,7 +43,9 @@ class UserProcess:
             (name for name, pattern in _LAUNCHERS.items() if re.fullmatch(pattern, self.program)), None
         )
         line = " ".join(self.argv)
-        self.is_ours = wire.READY.decode() in line or self.program == "ringdoctor"
+        self.wraps_a_rank = "-c" in self.argv and "ringdoctor_job.job.rank_wrapper" in line
+        """It stands between `run` or its torchrun and one rank."""
+        self.is_ours = self.wraps_a_rank or wire.READY.decode() in line or self.program == "ringdoctor"
         self.is_helper = self.command == "pt_data_worker" or bool(_HELPERS.search(line))
 
     def look_closer(self) -> None:

@@ -5,8 +5,7 @@ are the same. But NCCL then backtracks under a time limit, in an order that chan
 this fills the links once. So each result also names the devices that NCCL could have taken instead.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -34,28 +33,62 @@ class Graph(NamedTuple):
         return self.speed * len(self.channels)
 
 
+def _joined(*parts: Route) -> Route:
+    """Join routes into one, which names each link once."""
+    links: dict[Hashable, Link] = {}
+    for link in (link for part in parts for link in part.links):
+        earlier = links[link.name].load if link.name in links else 0
+        links[link.name] = link._replace(load=earlier + link.load)
+    return Route(max(part.distance for part in parts), tuple(links.values()))
+
+
+def _has_room(way: Route, speed: float, taken: Mapping[Hashable, float]) -> bool:
+    return all(taken.get(name, 0) + load * speed <= room + _ROUNDING for name, room, load in way.links)
+
+
+def _fill(ways: Mapping[int, list[Route]], speed: float, most: int) -> tuple[int, ...]:
+    """Add channels, going round the devices, until nothing has room for another."""
+    order, channels, taken = list(ways), list[int](), dict[Hashable, float]()
+    while order and len(channels) < most:
+        start = len(channels) % len(order)
+        turn = ((device, way) for device in order[start:] + order[:start] for way in ways[device])
+        found = next(((device, way) for device, way in turn if _has_room(way, speed, taken)), None)
+        if found is None:
+            break
+        channels.append(found[0])
+        for name, _, load in found[1].links:
+            taken[name] = taken.get(name, 0) + load * speed
+    return tuple(channels)
+
+
 class Search:
     """Estimates the graphs of one machine."""
 
     def __init__(self, routes: Routes) -> None:
         self._routes, self._machine = routes, routes.machine
         gpus = self._machine.gpus
+        self._over_pci = len(gpus) > 1 and not self._machine.nvlink
         self._ceiling = max(self._machine.nvlink, *map(slot_bandwidth, gpus))
         fastest = max(route.bandwidth for own in routes.outward for route in own)
         speeds = self._machine.speeds
         self._speeds = [speed for speed in speeds if speed <= fastest] or [speeds[-1]]
-        self._within = self._between_gpus()
+        devices = range(len(self._machine.devices))
+        self._ways = {tree: [self._find_ways(n, tree=tree) for n in devices] for tree in (False, True)}
 
-    def _between_gpus(self) -> Route:
-        """Return what one channel needs of the node to pass through all its GPUs."""
+    def _through_gpus(self, first: int, *, tree: bool) -> tuple[Route, list[int]]:
+        """Return a channel's way from this GPU through all others, and the GPUs at which it can end."""
         gpus = self._machine.gpus
-        if len(gpus) == 1:
-            return Route(Distance.LOC, ())
+        others = [*range(first + 1, len(gpus)), *range(first)]
+        if not others:
+            return Route(Distance.LOC, ()), [first]
         if self._machine.nvlink:
-            return Route(Distance.LOC, (Link("nvlink", self._machine.nvlink),))
-        hops = [self._routes.over_pci(one, other) for one, other in pairwise(gpus)]
-        narrowest = min(link.bandwidth / link.load for hop in hops for link in hop.links)
-        return Route(max(hop.distance for hop in hops), (Link("pci", narrowest),))
+            return Route(Distance.LOC, (Link("nvlink", self._machine.nvlink),)), others
+        hops = [self._routes.over_pci(gpus[one], gpus[other]) for one, other in pairwise([first, *others])]
+        counted = hops[:1] if tree else hops  # trees order their GPUs so that the later hops fit
+        links = tuple(link for hop in counted for link in hop.links)
+        # NCCL allows the shortest distance between GPUs from the start, and longer ones with the devices'.
+        distances = {hop.distance for hop in hops}
+        return Route(max(distances) if len(distances) > 1 else Distance.LOC, links), others[-1:]
 
     def _order(self, farthest: Distance) -> list[int]:
         """Return the devices in the order of `ncclTopoSelectNets`: each GPU's best, then by distance."""
@@ -65,43 +98,35 @@ class Search:
         others = sorted((n for n in nearest if nearest[n] <= farthest), key=nearest.__getitem__)
         return list(dict.fromkeys([*preferred, *others]))
 
-    def _ways(self, device: int, farthest: Distance, *, tree: bool) -> Iterator[tuple[Link, ...]]:
-        """Yield the links of each way in which a channel can enter and leave by this device."""
-        routes, several = self._routes, len(self._machine.gpus) > 1
-        if self._within.distance > farthest:
-            return
+    def _find_ways(self, device: int, *, tree: bool) -> list[Route]:
+        """List the ways in which a channel can enter by this device, pass all GPUs, and leave by it."""
+        routes, ways = self._routes, []
         for first in routes.best_gpus[device]:
-            inward = routes.inward[device][first]
-            exits = [
-                route
-                for last, route in enumerate(routes.outward[device])
-                if route.distance <= farthest and (tree or last != first or not several)
-            ]
-            if inward.distance <= farthest:
-                for outward in dict.fromkeys(exits or [routes.outward[device][first]]):
-                    yield (*inward.links, *outward.links, *self._within.links)
+            within, ends = self._through_gpus(first, tree=tree)
+            for outward in dict.fromkeys(
+                routes.outward[device][last] for last in ([first] if tree else ends)
+            ):
+                ways.append(_joined(routes.inward[device][first], within, outward))
+        return ways
 
-    def _fill(self, speed: float, farthest: Distance, most: int, *, tree: bool) -> Graph:
-        """Add channels, going round the devices, until nothing has room for another."""
-        taken: defaultdict[Hashable, float] = defaultdict(float)
-
-        def has_room(links: tuple[Link, ...]) -> bool:
-            return all(taken[link.name] + link.load * speed <= link.bandwidth + _ROUNDING for link in links)
-
-        order = self._order(farthest)
-        ways = {device: list(filter(has_room, self._ways(device, farthest, tree=tree))) for device in order}
-        candidates = frozenset(device for device in order if ways[device])
-        channels: list[int] = []
-        while len(channels) < most:
-            start = len(channels) % len(order)
-            turn = order[start:] + order[:start]
-            found = next(((n, links) for n in turn for links in ways[n] if has_room(links)), None)
-            if found is None:
-                break
-            channels.append(found[0])
-            for link in found[1]:
-                taken[link.name] += link.load * speed
-        return Graph(speed, farthest, tuple(channels), candidates)
+    def _graph(self, speed: float, farthest: Distance, most: int, *, tree: bool) -> Graph:
+        """Return the most channels of one speed: in NCCL's order of devices, else the lightest ways first."""
+        ways = {}
+        for device in self._order(farthest):
+            near = (way for way in self._ways[tree][device] if way.distance <= farthest)
+            ways[device] = [way for way in near if _has_room(way, speed, {})]
+        candidates = {device for device in ways if ways[device]}
+        channels = _fill(ways, speed, most)
+        lightest_first = sorted(candidates, key=lambda n: max(link.load for link in ways[n][0].links))
+        backtracked = _fill({device: ways[device] for device in lightest_first}, speed, most)
+        if len(backtracked) > len(channels):
+            return Graph(speed, farthest, backtracked, frozenset(candidates))
+        # Where the preferred devices have a channel each and some are left over, no other gets a turn.
+        preferred = candidates.intersection(device for own in self._routes.best_devices for device in own)
+        follows_gpus = tree and self._over_pci and farthest < Distance.PHB  # any neighbour's device will do
+        if set(channels) <= preferred and len(channels) <= len(preferred) and not follows_gpus:
+            candidates = preferred
+        return Graph(speed, farthest, channels, frozenset(candidates))
 
     def rings(self) -> list[Graph]:
         """Return every set of rings that was the best so far when it was found. The last is NCCL's."""
@@ -110,9 +135,9 @@ class Search:
             if found and speed / found[-1].speed <= _LEAST_SPEED_RATIO:
                 break
             for farthest in list(Distance)[Distance.PIX :]:
-                if found and farthest > max(found[-1].farthest, Distance.PXN):
+                if found and farthest > max(Distance.PXN, *(graph.farthest for graph in found)):
                     break
-                graph = self._fill(speed, farthest, _MOST_CHANNELS, tree=False)
+                graph = self._graph(speed, farthest, _MOST_CHANNELS, tree=False)
                 if graph.bandwidth > (found[-1].bandwidth if found else 0):
                     found.append(graph)
                 if found and found[-1].bandwidth >= self._ceiling:
@@ -127,7 +152,7 @@ class Search:
         ceiling = self._ceiling * gpus / max(gpus - 1, 1)
         for speed in (speed for speed in self._speeds if speed * count <= ceiling):
             for farthest in list(Distance)[Distance.PIX :]:
-                graph = self._fill(speed, farthest, count, tree=True)
+                graph = self._graph(speed, farthest, count, tree=True)
                 if len(graph.channels) == count:
                     return graph
         return None

@@ -23,8 +23,10 @@ _GENERATIONS = (
     (r"\bG?H(\d00|20)", 20.6, _HOPPER_SPEEDS),
     ("", 20.0, (48, 30, 28, 24, 20, 18, 15, 12, 10, 9, 7, 6, 5, 4, *_SLOWEST[2:])),
 )
-_CPUS = (Cpu(22, 1.2), Cpu(40, 1.2), Cpu(10, 1.2), Cpu(16, 1))
-"""The CPU's make is not among the facts, so all these count: three generations of Xeon, and AMD's."""
+# The CPU's make is not among the facts, so each one counts that has the node's generation of PCIe.
+_CPUS = (Cpu(22, 1.2), Cpu(40, 1.2), Cpu(16, 1))  # Sapphire Rapids, later Xeons, AMD
+_OLDER_CPUS = (Cpu(10, 1.2), Cpu(16, 1))  # Skylake to Ice Lake, AMD
+_PCIE_5 = 48
 _UNKNOWN_RATE = 10
 
 
@@ -110,7 +112,9 @@ def _machine(facts: Facts, env: Mapping[str, str], gpus: list[Gpu], ports: list[
 @lru_cache(maxsize=1024)
 def _choose(machine: Machine) -> _Devices:
     """Search under each assumption about the CPUs. Sure is what all agree on."""
-    found = [_search(machine._replace(cpu=cpu)) for cpu in _CPUS]
+    places = [*machine.gpus, *(device.pci for device in machine.devices)]
+    is_older = all(pci.bandwidths and pci.bandwidths[0] < _PCIE_5 for pci in places)
+    found = [_search(machine._replace(cpu=cpu)) for cpu in (_OLDER_CPUS if is_older else _CPUS)]
     return _Devices(
         found[0].rings,
         frozenset.intersection(*(one.sure for one in found)),
@@ -121,19 +125,29 @@ def _choose(machine: Machine) -> _Devices:
 def _search(machine: Machine) -> _Devices:
     routes = Routes(machine)
     direct = frozenset(device for own in routes.best_devices for device in own)
-    search = Search(routes)
+    every, search = frozenset(range(len(machine.devices))), Search(routes)
     found = search.rings()
     if not found:
-        return _Devices(direct, frozenset(), frozenset(range(len(machine.devices))))
-    rings, trees = found[-1], search.trees(found[-1])
-    in_rings = frozenset(rings.channels)
+        return _Devices(direct, frozenset(), every)
+    # With several GPUs, NCCL's time often runs out below half the speed that it started with.
+    in_time = rings = found[-1]
+    if len(machine.gpus) > 1 and rings.speed < found[0].speed / 2:
+        in_time = found[-2]
+    trees = [search.trees(graph) for graph in {rings, in_time}]
+    graphs = [rings, in_time, *filter(None, trees)]
     # GPUs that share several best devices divide them up, and may leave one over.
     sure = frozenset(
         device
         for own in routes.best_devices
         for device in own
-        if len(own) == 1 or len(routes.best_gpus[own[0]]) == 1 or in_rings.issuperset(own)
+        if len(own) == 1 or len(routes.best_gpus[own[0]]) == 1 or set(own) <= set(in_time.channels)
     )
-    if in_rings == rings.candidates:
-        sure |= in_rings
-    return _Devices(in_rings, sure, direct | rings.candidates | (trees.candidates if trees else frozenset()))
+    if set(in_time.channels) == in_time.candidates:
+        surely_reached = found[0] if len(machine.gpus) > 1 else rings
+        sure |= in_time.candidates.intersection(surely_reached.channels)
+    conceivable = direct.union(*(graph.candidates for graph in graphs))
+    # Through host memory, a short search gets down to speeds that any device has.
+    is_short = len(machine.gpus) > 1 and (len(machine.gpus) < 4 or not machine.nvlink)
+    if is_short and not machine.gpudirect:
+        conceivable = every
+    return _Devices(frozenset(in_time.channels), sure, conceivable)

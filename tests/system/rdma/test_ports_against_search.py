@@ -61,7 +61,8 @@ def assert_nothing_is_missed(counts):
 def test_a_few_layouts(lab, seed, tmp_path, monkeypatch):
     counts = judge(seed, tmp_path, monkeypatch)
     assert_nothing_is_missed(counts)
-    assert counts["yes", True] and counts["no", False]
+    assert counts["yes", True] > 0
+    assert counts["no", False] > 0
 
 
 @pytest.mark.slow

@@ -84,7 +84,9 @@ def _from_files(given: list[str], baseline: PathLike | None, accounting: Sequenc
     scripts = [path for path in given if _is_script(path)]
     logs = [path for path in given if path not in scripts]
     if not logs and not accounting:
-        return read(given, baseline)
+        inputs = read(given, baseline)
+        inputs.skipped += [NotChecked(path, "a launch script is for `ringdoctor lint`") for path in scripts]
+        return inputs
     inputs = read(logs, baseline, accounting)
     folders = [path for path in logs if os.path.isdir(path) and os.access(path, os.R_OK)]
     beside = [entry.path for folder in folders for entry in os.scandir(folder) if _is_script(entry.path)]

@@ -12,10 +12,12 @@ from ringdoctor import messages
 from ringdoctor.api.explain import explain
 from ringdoctor.logs import events
 from ringdoctor.logs.read import scan, sources
+from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from tests.support.cli import alarms, report_of, ringdoctor
 from tests.support.logs.cases import CASES
 from tests.support.logs.writing import answer, both, connected, explained, info, steps, timeout, trained, warn
+from tests.support.snapshots import cluster, node
 
 FAULT = warn(2, "Bootstrap : no socket interface found")
 
@@ -192,3 +194,11 @@ def test_quoted_lines_hold_no_secret(tmp_path):
 def test_only_a_fault_of_the_machine_excludes_its_node(line, excluded, tmp_path):
     report = explained(tmp_path, [*trained(1), *trained(2), line])
     assert (report.verdict, report.exclude) == ("faulty", excluded)
+
+
+def test_a_file_for_another_command_names_that_command(tmp_path):
+    storage.save(cluster(node(1)), tmp_path / "cluster.json")
+    with pytest.raises(InputError, match="`ringdoctor report` reads it"):
+        explain(tmp_path / "cluster.json")
+    (tmp_path / "job.sbatch").write_text("srun torchrun train.py\n")
+    assert "`ringdoctor lint`" in explain(tmp_path / "job.sbatch").not_checked[0].why

@@ -1,6 +1,7 @@
 """Everything that the given paths hold: logs, Flight Recorder dumps and RAS reports."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 _BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"
 """White space, zeros and the bytes of byte order marks."""
 _PICKLE_OR_JSON = (b"\x80", b"{")
+_SAVED = re.compile(rb'\s*{\s*"(?:format":\s*"ringdoctor-samples"|schema":\s*\d+,\s*"nodes":)')
+"""How a snapshot and a file of samples begin."""
 
 
 class ScriptSetting(NamedTuple):
@@ -91,6 +94,8 @@ def _take(source: Source, stream: Stream, scanner: Scanner, inputs: Inputs) -> s
     start = stream.start
     if not start.strip(_BLANK) and len(start) < 1 << 16:
         return f"it cannot be unpacked ({stream.damage.pop()})" if stream.damage else "it is empty"
+    if _SAVED.match(start):
+        return "ringdoctor saved it, and `ringdoctor report` reads it"
     if start.lstrip().startswith(_PICKLE_OR_JSON) and _take_data(source, stream, inputs):
         return None
     if stream.binary:

@@ -1,6 +1,6 @@
-"""`check` against torchrun on the same lab hosts, the time to name each fault, and the agent's memory.
+"""`check` against torchrun and bare libnccl, the time to name each fault, and the agent's memory.
 
-Run it from the checkout: python -m benchmarks.check [--runs N] [--hosts N]
+Run it from the checkout: python -m benchmarks.check [--runs N] [--hosts N] [--only healthy|faults]
 With a GPU both sides use NCCL. Without one it is `--collective none` against a torchrun job on Gloo.
 """
 
@@ -8,6 +8,9 @@ import argparse
 import os
 import shutil
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,6 +22,8 @@ from tests.support.gpu import torchrun
 from tests.support.labs import check
 from tests.support.needs import ROOT
 from tests.support.scenarios import FAULTS
+from tests.support.soft_fabric.hosts import HERE as RANKS_HOME
+from tests.support.soft_fabric.hosts import torch_libnccl
 
 
 def timed(function):
@@ -27,13 +32,24 @@ def timed(function):
     return time.perf_counter() - start, result
 
 
+def bare_all_reduce(lab, hosts):
+    """The least that an NCCL collective can cost: one all-reduce through ctypes, and nothing else."""
+    script = [sys.executable, RANKS_HOME / "ranks/all_reduce_rank.py", torch_libnccl()]
+    folder = tempfile.mkdtemp(dir=lab.folder)
+    ranks = [
+        host.start(*script, folder, rank, len(hosts), stdout=subprocess.DEVNULL)
+        for rank, host in enumerate(hosts)
+    ]
+    assert [rank.wait() for rank in ranks] == [0] * len(ranks)
+
+
 def against_torchrun(count, runs, on_gpu):
     with Lab() as lab:
         hosts = lab.add_hosts(count)
         for host in hosts:
             faults.container_bridge(host, "docker0", "172.17.0.1/16")
         lab.wire(hosts)
-        ours, theirs = [], []
+        ours, theirs, bare = [], [], []
         for _ in range(runs + 1):  # the first round fills the caches
             seconds, report = timed(lambda: check(lab, collective="auto" if on_gpu else "none"))
             assert (alarms(report), report["verified"]) == ([], "nccl" if on_gpu else "probes"), report
@@ -41,9 +57,15 @@ def against_torchrun(count, runs, on_gpu):
             seconds, ends = timed(lambda: torchrun(hosts, ROOT / "examples" / "all_reduce.py"))
             assert all(status == 0 for status, _ in ends), ends
             theirs.append(seconds)
+            if on_gpu:
+                bare.append(timed(lambda: bare_all_reduce(lab, hosts))[0])
         for name, times in (("check", ours[1:]), ("torchrun", theirs[1:])):
             print(f"{name:9} median {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
         print(f"check is {statistics.median(theirs[1:]) / statistics.median(ours[1:]):.1f} times as fast")
+        if on_gpu:
+            least = statistics.median(bare[1:])
+            ratio = statistics.median(ours[1:]) / least
+            print(f"bare libnccl median {least:.2f} s; check takes {ratio:.2f} times that")
         print(f"agent: at most {agent_memory(lab):.1f} MB resident")
 
 
@@ -74,7 +96,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--hosts", type=int, default=2)
+    parser.add_argument("--only", choices=["healthy", "faults"])
     options = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = "0"
-    against_torchrun(options.hosts, options.runs, on_gpu=bool(shutil.which("nvidia-smi")))
-    time_to_name_faults()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    if options.only != "faults":
+        against_torchrun(options.hosts, options.runs, on_gpu=bool(shutil.which("nvidia-smi")))
+    if options.only != "healthy":
+        time_to_name_faults()

@@ -23,6 +23,7 @@ _OPTION = re.compile(
 )
 # Spreadsheets and pandas write a count of slots as 8.0, and a missing one as NaN or n/a.
 _COUNT = re.compile(r"[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf|n/a", re.I)
+_SLOTS = re.compile(r"(?<![^\s,;])slots\s*=\s*([0-9]{1,9})(?:\.0*)?(?![^\s,;\x1a])", re.I)
 _COUNTED = re.compile(r"([^:]+|\[[^\[\]]+\]):\d+(?:\.0+)?(?::\S+)?")
 
 
@@ -32,17 +33,32 @@ def expand(text: str) -> list[str]:
 
 
 def read_file(path: str | os.PathLike[str]) -> list[str]:
+    return list(read_slots(path))
+
+
+def read_slots(path: str | os.PathLike[str]) -> dict[str, int | None]:
+    """Return the file's hosts in order, each with its `slots=` if it has any."""
     text = read_text(path, "host file", LARGEST_FILE)
-    hosts: dict[str, None] = {}
+    hosts: dict[str, int | None] = {}
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         try:
-            hosts.update(dict.fromkeys(_hosts_on(line)))
+            for host, slots in _slots_on(line).items():
+                hosts[host] = slots or hosts.get(host)
             _require_few(len(hosts))
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
     if not hosts:
         raise InputError(f"the host file {path} names no hosts")
-    return list(hosts)
+    return hosts
+
+
+def _slots_on(line: str) -> dict[str, int | None]:
+    """Return a line's hosts. Each `slots=` counts for those between it and the one before."""
+    found: dict[str, int | None] = dict.fromkeys(_hosts_on(line))
+    pieces = _SLOTS.split(line.partition("#")[0])
+    for before, slots in zip(pieces[::2], pieces[1::2], strict=False):
+        found.update(dict.fromkeys(_hosts_on(before.lstrip(" \t,;")), int(slots) or None))
+    return found
 
 
 def _hosts_on(line: str) -> list[str]:

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ringdoctor.agent.facts import variables
 from ringdoctor.connectors import hosts as host_lists
@@ -78,10 +79,15 @@ class Target:
             log.warning("ringdoctor: --exclude names none of %s", printable(fold(nodes)))
         return kept
 
+    @cached_property
+    def slots(self) -> dict[str, int | None]:
+        """The hosts of --hostfile with their slots. It is read once, because it may be a pipe."""
+        hostfile = self.options["hostfile"]
+        return {} if hostfile is None else host_lists.read_slots(hostfile)
+
     def host_names(self) -> list[str]:
         """Return the hosts of --hosts and then of --hostfile, each once."""
-        hosts, hostfile = self.options["hosts"], self.options["hostfile"]
-        names = host_lists.read_file(hostfile) if hostfile is not None else []
+        hosts, names = self.options["hosts"], list(self.slots)
         if hosts is not None:
             given = host_lists.named(hosts)
             if not given:

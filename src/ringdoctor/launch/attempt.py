@@ -91,7 +91,10 @@ class Attempt:
             report.exclude = nodes_to_exclude(report.findings, self.nodes, probed=True)
             self.folder.save_report(report)
             return Refused(report)
-        snapshot = survey(self._session, self._connection.request, self.nodes)
+        request = self._connection.request
+        if job.launcher:
+            request = job.launcher.asked(request, self.nodes)
+        snapshot = survey(self._session, request, self.nodes)
         self.folder.write(self.folder.path / SNAPSHOT, msgspec.json.encode(snapshot) + b"\n")
         policy = GatePolicy(
             ignore=job.ignore,
@@ -105,6 +108,8 @@ class Attempt:
         if decision.refusal:
             return Refused(decision.report, decision.refusal.text)
         if why := _other_python(job, snapshot) or _without_torch(job, snapshot):
+            return Refused(decision.report, why)
+        if why := plans.launcher_obstacle(job, snapshot, decision.master):
             return Refused(decision.report, why)
         if decision.master is None:
             raise RingdoctorError("there is no master address")
@@ -233,12 +238,13 @@ class Attempt:
         lease = job.link_timeout if self._connection.leases else None
         each = {}
         c10d = plans.c10d_variables(job, checked.snapshot, master)
+        added = plans.launcher_additions(job, checked.snapshot, master, record.places, self._console.say)
         for index, place in enumerate(record.places):
             facts, settings = (
                 checked.snapshot.facts[place.node],
                 {**c10d.get(place.node, {}), **checked.decision.settings.get(place.node, {})},
             )
-            plan = plans.plan(job, record.places, index, facts, master, settings)
+            plan = plans.plan(job, record.places, index, facts, master, settings, added.get(place.node))
             plan |= {"lease": lease, "grace_when_cut_off": job.grace_when_cut_off}
             if job.max_restarts:  # in each rank's own variables, since torchrun sets the first two itself
                 plan["ranks"] = [own | self._restart_variables() for own in plan["ranks"]]

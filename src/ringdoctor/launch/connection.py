@@ -13,6 +13,7 @@ from ringdoctor.connectors.target import Target
 from ringdoctor.launch.job import JobSpec
 from ringdoctor.launch.lease_renewal import LeaseRenewal, over_links
 from ringdoctor.model.snapshot import Request
+from ringdoctor.options.job import MOST_RANKS_PER_NODE
 from ringdoctor.survey.session import Progress, Session
 
 
@@ -81,6 +82,11 @@ def connect(
         patience=job.link_timeout,
         outlives_nodes=job.recovers,
     )
+    if job.launcher and job.launcher.hostfile and target.launcher() == "local":
+        options = {**target.options, "hostfile": job.launcher.hostfile}  # DeepSpeed's own names the nodes
+        target = dataclasses.replace(target, options=Target.of(options).options)
+    slots = {host: min(slots, MOST_RANKS_PER_NODE) for host, slots in target.slots.items() if slots}
+    request = replace(request, slots=slots)
     with open_session(target, request, progress) as session:
         connection = Connection(session, target, request)
         try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ringdoctor.agent.job.keeper import AFTER_FAILURE_SECONDS
+from ringdoctor.launch.user_launcher import UserLauncher
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.options.declare import Unpack, validate
@@ -15,8 +16,9 @@ from ringdoctor.options.job import LINK_TIMEOUT, LINK_TIMEOUT_WITH_RESTARTS, Job
 
 STALLED = 124
 """The exit status of a job that was killed for its silence, as `timeout` has it."""
-_LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "vllm", "mpirun", "srun", "bash", "sh", "uv")
-_LAUNCHER_MODULES = (["-m", "torch.distributed.run"], ["-m", "torch.distributed.launch"])
+_SHELLS = ("bash", "sh", "uv")
+_STARTS_EVERY_NODE = ("mpirun", "mpiexec", "srun")
+_SUBCOMMANDS = {"accelerate": "launch", "vllm": "serve", "sglang": "serve"}
 _INTERPRETER = re.compile(r"python([\d.]*)")
 
 
@@ -36,7 +38,11 @@ class JobSpec:
         self.spares, self.requeue = options["spares"], options["requeue"]
         self.detach, self.run_dir = options["detach"], options["run_dir"]
         self.no_python = options["no_python"]
+        self.launcher: UserLauncher | None = None
+        """The launcher that the command starts with, whose multi-node flags `run` supplies."""
         self._require_command()
+        if self.launcher:
+            self.exec = True
         require_stall_timeout(self.stall_timeout, self.kill_on_stall)
 
     def _require_command(self) -> None:
@@ -45,6 +51,8 @@ class JobSpec:
         if not self.argv or not self.argv[0]:
             raise InputError("name the script to run: ringdoctor run [OPTIONS] -- train.py ARGS")
         if self.python:
+            self.launcher = UserLauncher.of(self.argv)
+        if self.python and not self.launcher:
             _require_script(self.argv)
         elif self.program and re.search(r"[\s=]", self.program):
             raise InputError(
@@ -68,12 +76,15 @@ class JobSpec:
     @property
     def python(self) -> bool:
         """Whether `argv` goes to the job's interpreter."""
+        if self.launcher:
+            return self.launcher.name.startswith("-")
         return not (self.exec or self.no_python)
 
     @property
     def argv(self) -> list[str]:
         words = list(self.command)
-        redundant = self.python and words and _INTERPRETER.fullmatch(words[0])
+        is_as_given = self.options["exec"] or self.no_python
+        redundant = not is_as_given and words and _INTERPRETER.fullmatch(words[0])
         return words[1:] if redundant else words
 
     @property
@@ -124,11 +135,15 @@ def _require_script(argv: list[str]) -> None:
             f"{first} is an interpreter, and the check must see it too. Write --python {shlex.quote(first)} "
             "before the --, and the script alone after it."
         )
-    if name in _LAUNCHERS or name.endswith(".sh") or argv[:2] in _LAUNCHER_MODULES:
+    if name in _SUBCOMMANDS:
+        raise InputError(f"of the commands of {name}, `run` starts `{name} {_SUBCOMMANDS[name]}`")
+    if name in _STARTS_EVERY_NODE:
+        raise InputError(f"`run` reaches the nodes itself. Leave out {first}, and give what it would start.")
+    if name in _SHELLS or name.endswith(".sh"):
         raise InputError(
-            f"{argv[1] if first == '-m' else first} is not a Python script, and `run` starts torchrun "
-            "itself. Give the script alone, or add --exec to run this once per node, or --no-python to run "
-            "it once per rank."
+            f"{first} is not a Python script, and `run` starts torchrun itself. Give the script alone, or "
+            "the command of its launcher: torchrun, accelerate launch or deepspeed. --exec runs it on every "
+            "node, so it must start only that node's ranks. --no-python runs it once per rank."
         )
 
 

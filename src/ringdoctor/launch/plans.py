@@ -1,5 +1,7 @@
 """Each node's part of a job: its ranks, torchrun's options and the variables."""
 
+import os
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -7,6 +9,7 @@ from msgspec import Struct
 from ringdoctor.agent.job.spool import FILES
 from ringdoctor.analysis.reachability import Reach
 from ringdoctor.launch.job import JobSpec
+from ringdoctor.launch.launcher_flags import Addition, Completion, described
 from ringdoctor.model.addresses import with_port
 from ringdoctor.model.facts import Facts
 from ringdoctor.model.findings import Master
@@ -53,6 +56,35 @@ def c10d_variables(job: JobSpec, snapshot: Snapshot, master: Master) -> dict[str
     }
 
 
+def launcher_obstacle(job: JobSpec, snapshot: Snapshot, master: Master | None) -> str | None:
+    """Return why the user's launcher cannot make one job of these nodes, if it cannot."""
+    if not job.launcher or not master:
+        return None
+    return Completion(job.launcher, snapshot, master, override=job.override).obstacle()
+
+
+def launcher_additions(
+    job: JobSpec, snapshot: Snapshot, master: Master, everywhere: list[Place], say: Callable[[str], None]
+) -> dict[str, Addition]:
+    """Return the flags and variables that the user's launcher gets on each node, and say what they are."""
+    if not job.launcher:
+        if len(everywhere) > 1 and _starts_copies(job):
+            say("under --exec, every node starts a whole job of its own. Without it, `run` makes them one.")
+        return {}
+    completion = Completion(job.launcher, snapshot, master, override=job.override)
+    additions = completion.additions({place.node: place.spool for place in everywhere})
+    for line in described(job.launcher, additions):
+        say(line)
+    return additions
+
+
+def _starts_copies(job: JobSpec) -> bool:
+    """Whether the command is DeepSpeed's, and would not keep to the node that it is started on."""
+    if not job.exec or os.path.basename(job.argv[0]) != "deepspeed":
+        return False
+    return "--no_ssh" not in job.argv
+
+
 def ras_address(job: JobSpec, facts: Facts, free_port: int) -> str | None:
     """Return where to ask NCCL's RAS about this job, if anyone will.
 
@@ -71,13 +103,20 @@ def plan(
     facts: Facts,
     master: Master,
     settings: dict[str, str | None],
+    addition: Addition | None = None,
 ) -> dict[str, Any]:
     """Return what the node at `index` needs to start its ranks."""
     place, own = everywhere[index], environment.effective(facts, settings)
     shape = {"NNODES": len(everywhere), "NODE_RANK": index, "NPROC_PER_NODE": len(place.ranks)}
     shape_and_master = {**shape, "MASTER_ADDR": master.addr, "MASTER_PORT": master.port}
     env: dict[str, Any] = {**_recording(place, facts, own), **settings, **shape_and_master}
-    if job.exec:
+    argv = job.argv
+    if job.launcher and addition:
+        argv = job.launcher.with_flags(addition.flags)
+        env |= addition.env
+    if job.launcher and job.launcher.is_server:  # it numbers its workers itself
+        env["PYTHONUNBUFFERED"] = 1
+    elif job.exec:
         env |= {f"PET_{name}": value for name, value in shape_and_master.items()}  # torchrun's defaults
         one_rank = len(place.ranks) == 1  # otherwise the command's own launcher gives out the ranks
         env |= rank_variables(
@@ -95,7 +134,8 @@ def plan(
     labels = ["nccl"] if job.exec else [f"rank{rank}.nccl" for rank in place.ranks]
     logged = not own.get("NCCL_DEBUG") and not own.get("NCCL_DEBUG_FILE")
     return {
-        "argv": job.argv,
+        "argv": argv,
+        "files": addition.files if addition else {},
         "python": job.python,
         "torchrun": None if job.exec else options,
         "env": {name: None if value is None else str(value) for name, value in env.items()},

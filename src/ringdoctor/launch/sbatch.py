@@ -109,7 +109,7 @@ def _options(cluster: ClusterOptions, job: JobSpec | None) -> Sequence[str]:
             "max-restarts": job.max_restarts,
             "spares": job.spares,
             "requeue": job.requeue,
-            "exec": job.exec or None,
+            "exec": job.options["exec"] or None,
         }
     words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in values.items() if value]
     return [*words, *(f"--env={name}={value}" for name, value in (cluster["env"] or {}).items())]

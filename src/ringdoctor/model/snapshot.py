@@ -35,6 +35,8 @@ class Request(Record, kw_only=True):
     ranks_per_node: int | None = None
     placed: dict[str, int] = {}
     """Inside a job: how many of its ranks are on each node. `ranks_per_node` is then the most."""
+    slots: dict[str, int] = {}
+    """Ahead of a job: the `slots=` of its host file."""
     timeout: float = DEFAULT_TIMEOUT
     require_rdma: bool = False
     """Falling back to TCP is an error, and the plan never does it."""

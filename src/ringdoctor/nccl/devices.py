@@ -71,9 +71,15 @@ def uses_mig(facts: Facts) -> bool:
 
 
 def ranks_on(snapshot: Snapshot, node: str) -> int:
-    """How many ranks the job is expected to run there: as placed or asked, else one per GPU, else one."""
+    """How many ranks the job is expected to run there: as placed or asked, else one per GPU, else one.
+
+    A host file's slots count up to the number of GPUs, because files written for MPI count cores.
+    """
     request = snapshot.request
-    return request.placed.get(node) or request.ranks_per_node or len(visible(snapshot.facts[node])) or 1
+    if asked := request.placed.get(node) or request.ranks_per_node:
+        return asked
+    limits = (request.slots.get(node), len(visible(snapshot.facts[node])))
+    return min(filter(None, limits), default=1)
 
 
 def host_identity(facts: Facts, changes: Changes | None = None) -> tuple[str | None, ...]:

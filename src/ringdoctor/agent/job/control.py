@@ -128,6 +128,9 @@ def meet(agent: Agent, token: str, address: str, port: int | None) -> int:
 def start(agent: Agent, plan: dict[str, Any], traceable: bool) -> None:
     job = agent.rename(_NEXT, "job")
     argv = [sys.executable, "-u", *plan["argv"]] if plan["python"] else plan["argv"]
+    for name, text in plan.pop("files", {}).items():
+        with open(os.path.join(job.spool, name), "w", encoding="utf-8") as file:
+            file.write(text)
     spools.save(job.spool, spools.PLAN, {**plan, "argv": argv, "tracer": traceable and os.getpid()})
     job.patience += plan["grace"]
     job.detached = plan["detach"]

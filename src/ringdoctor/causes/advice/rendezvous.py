@@ -108,3 +108,9 @@ def open_port(port: int | None, host: str | None = None) -> str:
 def absent_ranks(ranks: str) -> str:
     """Return how to see what keeps the ranks that the others wait for."""
     return f"See what {ranks} did last. To see where a live process stands:\n  py-spy dump --pid PID"
+
+
+SERVER_ADDRESS = (
+    "On each node, set {} to the address at which its peers reach it. Or unset it, and start the server with "
+    "`ringdoctor run`, which sets it."
+)

@@ -28,9 +28,20 @@ if TYPE_CHECKING:
 @click.option(
     "--force", is_flag=True, help="Print the settings even where they put the job on a slower network."
 )
+@click.option(
+    "--master",
+    is_flag=True,
+    help="Also print the verified MASTER_ADDR and MASTER_PORT, for a launcher that would guess them.",
+)
 @report_options(["shell", "nccl.conf", "ray", "kubernetes", "json"])
 def command(
-    target: "Target", request: "Request", path: str | None, node: str | None, force: bool, output: Output
+    target: "Target",
+    request: "Request",
+    path: str | None,
+    node: str | None,
+    force: bool,
+    master: bool,
+    output: Output,
 ) -> int:
     """Print the verified settings, and nothing when none are needed.
 
@@ -72,6 +83,15 @@ def command(
         report.settings = rest
         why = f"it cures only a warning, and the {output.format} format cannot express it"
         echo(f"ringdoctor: left out {listing(omitted)}: {why}.", err=True)
+    if master:
+        if report.master is None:
+            echo(
+                "ringdoctor: no settings were printed: no master address was reached by every node.", err=True
+            )
+            return 1
+        rendezvous = {"MASTER_ADDR": report.master.addr, "MASTER_PORT": str(report.master.port)}
+        report.settings = {name: {**report.settings.get(name, {}), **rendezvous} for name in snapshot.alive}
+        echo(f"ringdoctor: the master is {printable(report.master.node)}. Rank 0 must run there.", err=True)
     text = render_settings(report.settings, snapshot.alive, output.format, node)
     if text:
         click.echo(text)

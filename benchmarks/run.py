@@ -38,9 +38,9 @@ def by_torchrun(lab, *job):
     return output
 
 
-def by_run(lab, *job):
+def by_run(lab, *job, options=()):
     with tempfile.TemporaryDirectory() as folder:
-        argv = [*COMMAND, "run", *target(lab), "--run-dir", folder, "--", *job]
+        argv = [*COMMAND, "run", *target(lab), "--run-dir", folder, *options, "--", *job]
         done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -97,4 +97,5 @@ def _rank(number, names, seen, stacks):
         )
         for peer in {(number + step) % len(names) for step in (1, -1)}
     ]
-    return RankSample(node=names[number], number=number, pid=100 + number, connections=connections, **seen)
+    seen.setdefault("connections", connections)
+    return RankSample(node=names[number], number=number, pid=100 + number, **seen)

@@ -220,6 +220,9 @@ class Attempt:
         for notice, nodes in group(prepared, lambda node: _other_spool(prepared[node])).items():
             if notice:
                 console.say(f"on {fold(nodes)}, {notice}")
+        asking = [node for node in prepared if prepared[node]["restarts"] not in (None, "", "0")]
+        if asking and not (self.job.exec or self.job.max_restarts or self.job.detach):
+            console.say(f"PET_MAX_RESTARTS on {fold(asking)} has no effect. For restarts, add --max-restarts")
         ranks = count(record.places[-1].ranks[-1] + 1, "rank")
         console.say(
             f"starting {ranks} on {fold(place.node for place in record.places)}, "

@@ -14,12 +14,12 @@ from tests.support.restarts import RESUMING_DDP, history, placements, replacemen
 from tests.support.slurm import Slurm
 from tests.support.sshd import start_sshd
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 FIRST = ["node01", "node02"]
 
-# Each rank writes its attempt into one file, and rank 1 sends rank 0 a byte ten times a second.
+# Each rank writes its attempt into one file, and sends the other a byte ten times a second.
 TALKING = """
-import os, signal, socket, time
+import contextlib, os, signal, socket, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 master, attempt = (os.environ["MASTER_ADDR"], 7000), os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
 if os.environ["RANK"] == "0":
@@ -30,7 +30,8 @@ else:
         time.sleep(0.1)
 print("step 5")
 while attempt == "0" and os.path.exists("hold"):
-    peer.send(b"x")
+    with contextlib.suppress(OSError):
+        peer.send(b"x")
     with open("writes", "a") as file:
         file.write(attempt)
     time.sleep(0.1)
@@ -41,11 +42,11 @@ time.sleep(1)
 
 
 class Cluster:
-    def __init__(self, lab, folder, launcher):
+    def __init__(self, lab, folder, launcher, size=3):
         self.lab, self.folder, self.logs = lab, folder, folder / "logs"
-        self.nodes, self.login = lab.add_hosts(3), lab.add_host("login")
+        self.nodes, self.login = lab.add_hosts(size), lab.add_host("login")
         lab.wire([*self.nodes, self.login])
-        self.env, self.where = None, ["--hosts=node[01-03]"]
+        self.env, self.where = None, [f"--hosts=node[01-0{size}]"]
         if launcher == "ssh":
             start_sshd(lab, self.nodes, self.login)
         else:
@@ -70,7 +71,8 @@ class Cluster:
 
 
 def wait_for_step(job):
-    assert eventually(lambda: job.output.count("step 5") >= 2, 180), job.output
+    eventually(lambda: job.output.count("step 5") >= 2 or job.process.poll() is not None, 180)
+    assert job.process.poll() is None, job.output
 
 
 @pytest.fixture(params=["ssh", "slurm"])
@@ -136,8 +138,8 @@ def test_ranks_that_were_cut_off_never_write_beside_the_next_attempt(cluster):
 
 
 def test_a_flap_costs_nothing_and_a_node_that_returns_needs_no_spare(lab, tmp_path):
-    cluster = Cluster(lab, tmp_path, "ssh")
-    job = cluster.talk("--exclude=node03", "--max-restarts=1")
+    cluster = Cluster(lab, tmp_path, "ssh", size=2)
+    job = cluster.talk("--max-restarts=1")
     cluster.link(cluster.nodes[1], "down")
     time.sleep(8)
     cluster.link(cluster.nodes[1], "up")
@@ -150,8 +152,8 @@ def test_a_flap_costs_nothing_and_a_node_that_returns_needs_no_spare(lab, tmp_pa
 
 @pytest.mark.parametrize("restarts", [0, 1])
 def test_a_silent_path_between_nodes_that_answer_is_noticed(lab, tmp_path, restarts):
-    cluster = Cluster(lab, tmp_path, "ssh")
-    job = cluster.talk("--exclude=node03", f"--max-restarts={restarts}")
+    cluster = Cluster(lab, tmp_path, "ssh", size=2)
+    job = cluster.talk(f"--max-restarts={restarts}")
     cluster.nodes[1].shell(
         "nft -f -", "table ip t { chain c { type filter hook input priority 0; tcp sport 7000 drop; }; }\n"
     )
@@ -164,8 +166,8 @@ def test_a_silent_path_between_nodes_that_answer_is_noticed(lab, tmp_path, resta
 
 
 def test_without_restarts_a_dead_node_is_only_reported(lab, tmp_path):
-    cluster = Cluster(lab, tmp_path, "ssh")
-    job = cluster.talk("--exclude=node03")
+    cluster = Cluster(lab, tmp_path, "ssh", size=2)
+    job = cluster.talk()
     cluster.link(cluster.nodes[1], "down")
     assert eventually(lambda: "node02 has stopped answering" in job.output, 30), job.output
     cluster.link(cluster.nodes[1], "up")

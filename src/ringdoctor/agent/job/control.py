@@ -85,7 +85,13 @@ def prepare(agent: Agent, directory: str, file: str | None, program: str | None,
         spare.bind(("", 0))
         port = spare.getsockname()[1]
     moved = os.path.realpath(places[0]) != os.path.realpath(directory)
-    return {"spool": job.spool, "elsewhere": places[0] if moved else None, "port": port, "full": full}
+    return {
+        "spool": job.spool,
+        "elsewhere": places[0] if moved else None,
+        "port": port,
+        "full": full,
+        "restarts": environ.get("PET_MAX_RESTARTS"),
+    }
 
 
 def _next_job(

@@ -23,6 +23,7 @@ class Prepared(TypedDict, total=False):
     spool: str | None
     full: Any
     elsewhere: str | None
+    restarts: str | None
     port: int
 
 

@@ -288,3 +288,11 @@ def test_past_its_stall_timeout_work_is_named_unless_it_is_a_checkpoint_or_a_com
     assert stall.judge(among(WAITS, still(SAVING, "file"))).findings[0].nodes == ["node02"]
     assert stall.judge(among(WAITS, busy(SAVING))) is None
     assert stall.judge(among(WAITS, busy(COMPILING))) is None
+
+
+def test_ranks_that_close_their_connections_are_ending_and_not_stalled():
+    def tears_down(n):
+        return BLIND(n) | ({"connections": []} if n else {})
+
+    assert stall.judge(series(BLIND, BLIND)) is not None
+    assert stall.judge(series(tears_down, tears_down)) is None

@@ -61,9 +61,15 @@ class Fabric:
         self.views = views
 
     def _view(self, node: str, settings: Settings) -> View:
-        ranks = self.snapshot.request.ranks_per_node
-        in_use = observed.ports_in_use(self.snapshot, node, settings)
-        return rails.view_of(node, self.snapshot.facts[node], settings.get(node), ranks, in_use)
+        """Return a node's view. What a collective showed replaces the prediction, as far as it applies."""
+        snapshot, own = self.snapshot, settings.get(node, {})
+        same_ports = {name: value for name, value in own.items() if name not in addressing.VARIABLES}
+        in_use = observed.ports_in_use(snapshot, node, settings)
+        in_use = in_use or observed.ports_in_use(snapshot, node, {node: same_ports})
+        view = rails.view_of(node, snapshot.facts[node], own, snapshot.request.ranks_per_node, in_use)
+        if own and not in_use and (as_configured := observed.ports_in_use(snapshot, node, {})):
+            view.may_also_use(as_configured)
+        return view
 
     def changed(self, changes: Settings, only: Iterable[str] | None = None) -> "Fabric":
         """Return the fabric with these settings added. `only` keeps just those nodes."""

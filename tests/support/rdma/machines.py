@@ -167,5 +167,11 @@ def add_adapter(facts, name, *, rate, layer="InfiniBand", state="ACTIVE"):
     facts.rdma.ports.append(Port(name, 1, state, None, layer, rate, pkeys={0: 0x7FFF}))
 
 
+def roles_in(report):
+    """What the table of ports says under `for the job`, by port."""
+    (table,) = (table for table in report["tables"] if table["title"] == "RDMA ports")
+    return {f"{name}:1": row[-1] for row in table["rows"] for name in row[1].split(",")}
+
+
 def levels(report):
     return [(finding["id"], finding["severity"]) for finding in report["findings"]]

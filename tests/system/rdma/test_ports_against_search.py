@@ -6,17 +6,12 @@ import pytest
 
 from ringdoctor.model import storage
 from tests.support.cli import ringdoctor
-from tests.support.rdma.machines import judged, survey, text
+from tests.support.rdma.machines import judged, roles_in, survey, text
 from tests.support.soft_fabric import judges
 from tests.support.soft_fabric.hosts import own_lab
 from tests.support.soft_fabric.seeded import seeded_node
 
 FALLBACKS = {"NCCL_IB_DISABLE", "NCCL_NET", "NCCL_NET_GDR_LEVEL"}
-
-
-def roles_in(report):
-    (table,) = (table for table in report["tables"] if table["title"] == "RDMA ports")
-    return {f"{name}:1": row[-1] for row in table["rows"] for name in row[1].split(",")}
 
 
 def with_dead_port(snapshot, label, monkeypatch):

@@ -15,6 +15,11 @@ _READS_PKEY_VALUE: Version = (2, 31, 0)
 SETS_GRH: Version = (2, 30, 7)
 """Earlier releases cannot connect on an InfiniBand port that requires a global route header."""
 ROUTES_BY_SUBNET: Version = (2, 30, 7)
+VARIABLES = frozenset(
+    f"NCCL_IB_{name}"
+    for name in ("GID_INDEX", "ADDR_FAMILY", "ADDR_RANGE", "ROCE_VERSION_NUM", "PKEY", "PKEY_VALUE")
+)
+"""These choose a GID or a key, and leave NCCL's choice of ports as it is."""
 FULL_MEMBER = 0x8000
 _NO_GID = Gid(0, "::")
 

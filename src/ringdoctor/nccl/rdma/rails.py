@@ -78,6 +78,12 @@ class View:
         aside = {port.label for port in self.roles.likely} - {port.label for port in self.roles.rings}
         return sum(port.rate or 0 for port in self.used if port.label not in aside)
 
+    def may_also_use(self, labels: frozenset[str]) -> None:
+        """Count these ports as possible, where the prediction leaves them unused."""
+        known = [*self.used, *self.roles.possible]
+        more = [port for port in self.listed if port.label in labels and port not in known]
+        self.roles = self.roles._replace(possible=[*self.roles.possible, *more])
+
     def roles_among(self, ports: list[Port]) -> Roles:
         """Predict the roles of these ports, were they the ones that NCCL lists."""
         return roles.of(self.facts, self.env, self.gpus, ports)

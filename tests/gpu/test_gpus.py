@@ -122,7 +122,7 @@ def test_a_rival_and_a_wrong_result_are_each_named_on_their_own_host(lab, tmp_pa
 def test_a_soak_takes_turns_with_nccl(lab, tmp_path):
     lab.wire(lab.add_hosts(2))
     quick = "--collective=nccl", "--ops=all-reduce", "--min-size=1M", "--max-size=1M", "--seconds=0.1"
-    report, snapshot = examine(lab, tmp_path, "--soak=4", *quick)
-    assert (snapshot.bench.backend, len(snapshot.soak)) == ("nccl", 12)
+    report, snapshot = examine(lab, tmp_path, "--soak=2", *quick)
+    assert (snapshot.bench.backend, len(snapshot.soak)) == ("nccl", 6)
     assert all(part.transfers and all(gpu.rates for gpu in part.gpus) for part in snapshot.soak)
     assert [cause for cause, _ in alarms(report) if "gpu" in cause] == []

@@ -325,5 +325,5 @@ class Recording(Struct, kw_only=True):
     job: JobSummary = field(default_factory=JobSummary)
     nodes: dict[str, list[str]] = {}
     """Every node with its other names, for `--redact`."""
-    samples: Annotated[list[JobSample], Meta(min_length=1)]
     measured: Stamp | None = None
+    samples: Annotated[list[JobSample], Meta(min_length=1)]

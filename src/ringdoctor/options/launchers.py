@@ -101,7 +101,7 @@ class ViaOptions(TypedDict, total=False):
 class PeerOptions(TypedDict, total=False):
     """Uses the processes of a running launcher. They meet by themselves, so they need no connector."""
 
-    peers: Annotated[bool, Option("The processes that torchrun, srun or mpirun started with this one.")]
+    peers: Annotated[bool, Option("The processes or pods that a launcher started with this one.")]
     store: Annotated[
         str | os.PathLike[str] | None,
         Option("Where peers meet: redis://HOST or file:///SHARED/FOLDER.", "URL"),

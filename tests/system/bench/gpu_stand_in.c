@@ -45,6 +45,11 @@ int nvmlDeviceGetTotalEccErrors(long handle, int kind, int since, uint64_t *erro
     return 0;
 }
 
+int nvmlDeviceGetRemappedRows(long handle, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    *corrected = has("remap") && products;
+    return 0;
+}
+
 int cuInit(int flags) { return 0; }
 int cuGetErrorString(int status, const char **text) { *text = "unspecified launch failure"; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; if (own < 0) own = ordinal; return 0; }
@@ -80,7 +85,7 @@ int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, void *stream) { retu
 
 int cuEventCreate(double **event, int flags) { *event = malloc(sizeof **event); return 0; }
 int cuEventRecord(double *event, void *stream) { *event = now; return 0; }
-int cuEventSynchronize(double *event) { usleep(5000); return has("crash") && products > 2 ? 719 : 0; }
+int cuEventSynchronize(double *event) { usleep(5000); while (has("hang")) pause(); return has("crash") && products > 2 ? 719 : 0; }
 int cuEventElapsedTime(float *ms, double *start, double *end) { *ms = (*end - *start) * 1000; return 0; }
 int cuEventDestroy_v2(double *event) { free(event); return 0; }
 
@@ -108,6 +113,6 @@ int cublasGemmEx(long handle, int ta, int tb, int m, int n, int k, float *alpha,
     if (a_type != 2 || b_type != 2 || c_type != 2 || lda < m || ldb < k || ldc < m) return 7;
     if (c[0] != a[0] || c[m * n - 1] != a[m * n - 1] || products < 2) memcpy(c, a, 2ul * m * n);
     c[7] = a[7] ^ (++products == 2 && has("wrong"));
-    now += 2.0 * m * n * k / FLOPS * (has("hot") || once || (has("fading") && watched > 6) ? 2 : 1);
+    now += 2.0 * m * n * k / FLOPS * (has("hot") || once || (has("fading") && watched > 14) ? 2 : 1);
     return 0;
 }

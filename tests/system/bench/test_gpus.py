@@ -1,5 +1,6 @@
 """`bench --gpus` and `--soak` on lab hosts. The GPUs and their faults are constructed: see gpu_stand_in.c."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from ringdoctor import bench as measure
-from ringdoctor.agent.stress import kernels
+from ringdoctor.agent.runtime.core import Agent
+from ringdoctor.agent.stress import kernels, testers
 from ringdoctor.model import storage
 from tests.support.bench.labs import bench, shape, shaped
-from tests.support.cli import alarms, report_of, ringdoctor
+from tests.support.cli import COMMAND, alarms, report_of, ringdoctor
 from tests.support.labs import processes
 from tests.support.needs import need_program
 
@@ -65,6 +67,7 @@ def test_even_gpus_are_healthy_and_their_figures_are_the_simulated_ones(lab, run
         pytest.param("hot", ["gpu.hardware", "perf.slow-gpu"], "900 MHz, 91 C", marks=slow),
         pytest.param("stuck", ["gpu.hardware"], "of its memory read back wrong", marks=slow),
         pytest.param("ecc", ["gpu.hardware"], "1 uncorrected memory error under load", marks=slow),
+        pytest.param("remap", ["gpu.hardware"], "1 row of its memory had to be remapped", marks=slow),
         pytest.param("crash", ["gpu.hardware"], "CUDA error 719", marks=slow),
         pytest.param("narrow", ["perf.slow-gpu"], "25.0 GB/s, against 50.0 GB/s", marks=slow),
         pytest.param("peer", ["gpu.p2p"], "changed on the way to GPU 0", marks=slow),
@@ -99,6 +102,26 @@ def test_of_unified_memory_it_takes_a_twentieth(run, tmp_path):
     assert all(0 < test.tested <= 12 << 20 for test in storage.load(tmp_path / "gpus.json").gpu_tests)
 
 
+@slow
+def test_a_gpu_that_hangs_spares_the_other(libraries, monkeypatch):
+    monkeypatch.setattr(testers, "PATIENCE", 8)
+    env = {"LD_LIBRARY_PATH": str(libraries), "STAND_IN_FAULT": "hang", "STAND_IN_HOST": os.uname().nodename}
+    sound, hung = testers.examine(Agent(print, {**os.environ, **env}), [0, 1], 0.1)
+    assert (list(sound["rates"]), hung["hung"]) == (["matrix", "memory", "host"], "matrix")
+
+
+@slow
+def test_peers_serve_the_tests_and_outlast_their_timeout(lab, libraries, tmp_path):
+    lab.wire(hosts := lab.add_hosts(2))
+    argv = [*COMMAND, "bench", "--gpus", "--peers", f"--store=file://{tmp_path}", "--collective=none"]
+    env = {**os.environ, "LD_LIBRARY_PATH": str(libraries), "NNODES": "2"}
+    started = [
+        host.start(*argv, "--strict", "--timeout=10", env={**env, "JOB_COMPLETION_INDEX": str(index)})
+        for index, host in enumerate(hosts)
+    ]
+    assert [process.wait() for process in started] == [0, 0]
+
+
 def test_without_gpus_the_verdict_is_unknown(lab):
     lab.wire(lab.add_hosts(1))
     report = bench(lab, "--gpus")
@@ -109,7 +132,7 @@ def test_without_gpus_the_verdict_is_unknown(lab):
 @pytest.mark.parametrize(("fault", "found"), [("none", []), ("fading", [("perf.slow-gpu", ["node02"])])])
 def test_a_soak_names_the_gpu_that_fades(lab, run, fault, found):
     shaped(lab, 2, mbit=50)
-    report = run(fault, "--soak=4", "--seconds=0.5")
+    report = run(fault, "--soak=12", "--seconds=0.5")
     assert alarms(report) == found
     (table,) = [table for table in report["tables"] if "lasting load" in table["title"]]
     assert len(table["rows"]) == 12

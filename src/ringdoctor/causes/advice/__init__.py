@@ -49,7 +49,6 @@ _BY_CAUSE: dict[str, str | Callable[[Platform], str]] = {
     "node.degraded": host.degraded(),
     "node.setup-failed": f"{host.TRY_SETUP} {host.MAY_FAIL}",
     "node.unreachable": host.lost_nodes(),
-    "perf.slow-gpu": gpu.slow(),
     "perf.slow-group": link.SLOW_UPLINK,
     "plugin.failed": plugin.reported_error,
     "rdma.disabled": rdma.switched_off(),

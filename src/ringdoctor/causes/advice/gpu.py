@@ -132,10 +132,10 @@ def peer_access(platform: Platform) -> str:
     )
 
 
-def slow(nodes: Collection[str] = ()) -> str:
+def slow(nodes: Collection[str]) -> str:
     """Return what to do about a GPU that is slower than others of its model."""
     return (
-        f"Leave {fold(nodes) or 'that node'} out of the job. Have its cooling, power limit and PCIe link "
+        f"Leave {fold(nodes)} out of the job. Have its cooling, power limit and PCIe link "
         "looked at, and see that nothing else runs on the GPU:\n"
         "  nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER,CLOCK,PIDS"
     )

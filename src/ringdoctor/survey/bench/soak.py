@@ -14,19 +14,20 @@ from ringdoctor.survey.session import Session
 LoadLinks = Callable[[int, float], list[Transfer]]
 """Loads every link for so many seconds. The interval's number chooses the partners."""
 
-_INTERVALS = 12
+_FEWEST_INTERVALS, _MOST_INTERVALS = 6, 12
 _GPU_SHARE = 0.7
 """NCCL needs the GPUs too, so it takes turns with the matrix products, and they get this much of the time."""
 
 
 def soak(session: Session, snapshot: Snapshot, gpus: Gpus, links: LoadLinks | None, seconds: float) -> None:
-    """Add the intervals to the snapshot. There are always as many, so loading cuBLAS adds to the time."""
-    turns, length, began = gpus.turns(gpus.ordinals), seconds / _INTERVALS, clock.now()
+    """Add the intervals to the snapshot. Loading cuBLAS and starting NCCL add to the time."""
+    intervals = max(_FEWEST_INTERVALS, min(_MOST_INTERVALS, int(seconds)))
+    turns, length, began = gpus.turns(gpus.ordinals), seconds / intervals, clock.now()
     if not turns and not links:
         return
     take_turns = bool(turns and links and snapshot.bench and snapshot.bench.backend == "nccl")
     on_gpus = length * _GPU_SHARE if take_turns else length
-    for number in range(_INTERVALS):
+    for number in range(intervals):
         session.progress(f"Soaking: {number * length:.0f} of {seconds:g} s")
         interval = Interval(0)
         for turn in turns:

@@ -16,6 +16,7 @@ case $? in
     ;;
 esac
 
-scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="ringdoctor: $reason"
+# Older releases give a HealthCheckProgram no node name.
+scontrol update NodeName="${SLURMD_NODENAME:-$(hostname -s)}" State=DRAIN Reason="ringdoctor: $reason"
 # A prolog that fails sends its job back to the queue.
 [ "$SLURM_SCRIPT_CONTEXT" != prolog_slurmd ]

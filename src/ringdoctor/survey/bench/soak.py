@@ -1,5 +1,6 @@
 """Keeps GPUs and links loaded, and measures both in intervals."""
 
+import math
 from collections.abc import Callable
 
 from ringdoctor.agent.runtime.operation import NoArguments
@@ -14,14 +15,18 @@ from ringdoctor.survey.session import Session
 LoadLinks = Callable[[int, float], list[Transfer]]
 """Loads every link for so many seconds. The interval's number chooses the partners."""
 
-_FEWEST_INTERVALS, _MOST_INTERVALS = 6, 12
+_FEWEST_INTERVALS, _USUAL_INTERVALS = 6, 12
+_LONGEST_INTERVAL = 1800
+"""A listener ends after an hour without a new connection."""
 _GPU_SHARE = 0.7
 """NCCL needs the GPUs too, so it takes turns with the matrix products, and they get this much of the time."""
 
 
 def soak(session: Session, snapshot: Snapshot, gpus: Gpus, links: LoadLinks | None, seconds: float) -> None:
     """Add the intervals to the snapshot. Loading cuBLAS and starting NCCL add to the time."""
-    intervals = max(_FEWEST_INTERVALS, min(_MOST_INTERVALS, int(seconds)))
+    intervals = max(
+        _FEWEST_INTERVALS, min(_USUAL_INTERVALS, int(seconds)), math.ceil(seconds / _LONGEST_INTERVAL)
+    )
     turns, length, began = gpus.turns(gpus.ordinals), seconds / intervals, clock.now()
     if not turns and not links:
         return

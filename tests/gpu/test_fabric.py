@@ -10,17 +10,10 @@ import pytest
 from tests.support.cli import alarms, report_of, ringdoctor
 from tests.support.gpu import need_gpu
 from tests.support.soft_fabric.hosts import own_lab
-from tests.support.soft_fabric.scenarios import SCENARIOS
+from tests.support.soft_fabric.scenarios import BROADER, SCENARIOS
 
 pytestmark = pytest.mark.gpu
 
-BROADER = {
-    "rdma.gid": {"rdma.unreachable"},
-    "rdma.pkey": {"rdma.unreachable"},
-    "rdma.port-down": {"rdma.unreachable", "rdma.mixed"},
-    "nccl.known-bug": {"job.undetermined"},
-}
-"""What a log alone can honestly say of these causes: it shows neither a port's tables nor its state."""
 SOONER = {"NCCL_IB_TIMEOUT": "16"}
 """A dead port then fails after 2 s and not after 30."""
 

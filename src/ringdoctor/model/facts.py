@@ -247,6 +247,11 @@ class Facts(Record):
     kubernetes_node: str | None = None
     """The machine that runs this pod."""
 
+    @property
+    def pins_without_limit(self) -> bool:
+        """Whether it is known that no limit holds for the memory that the job locks."""
+        return self.locks_freely or (self.memlock is not None and self.memlock.soft is None)
+
     def shares_network_with(self, other: "Facts") -> bool:
         """Whether the two are one machine as far as sockets go, like containers on the host's network."""
         if self.boot_id is None or self.boot_id != other.boot_id:

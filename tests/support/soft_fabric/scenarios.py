@@ -112,7 +112,7 @@ SCENARIOS = {
         node(Nic(refuses="host"), peermem=False),
         gpudirect=False,
         error="Cannot allocate memory",
-        cause="rdma.memlock",
+        cause="host.kernel-pinning",
     ),
     "reg-gpu-refused": Scenario(PLAIN, node(Nic(refuses="gpu")), error="Bad address", cause="rdma.gdr-off"),
     "hca-selects-nothing": Scenario(
@@ -121,3 +121,12 @@ SCENARIOS = {
     "not-mlx5": Scenario(node(Roce(name="bnxt_re0")), error="", cause="nccl.known-bug"),
     "not-mlx5-gin-off": Scenario(node(Roce(name="bnxt_re0")), settings={"NCCL_GIN_TYPE": "0"}),
 }
+
+BROADER = {
+    "rdma.gid": {"rdma.unreachable"},
+    "rdma.pkey": {"rdma.unreachable"},
+    "rdma.port-down": {"rdma.unreachable", "rdma.mixed"},
+    "host.kernel-pinning": {"rdma.memlock"},
+    "nccl.known-bug": {"job.undetermined"},
+}
+"""What a log alone can honestly say of these causes: it shows no port's tables or state, and no limit."""

@@ -224,7 +224,8 @@ def _memlock(job: LoggedJob, events: list[Event]) -> Finding:
         + (
             f"The locked-memory limit is {int(limit):,} bytes."
             if limit
-            else "The locked-memory limit is the usual reason."
+            else "The locked-memory limit is the usual reason, and the log does not show it. If it is "
+            "already unlimited where the ranks run, the cause is host.kernel-pinning instead."
         ),
         advice.fix("rdma.memlock", platform_of(job)),
     )

@@ -17,6 +17,7 @@ from ringdoctor.nccl.filters import integer
 _INFINIBAND = re.compile(r"ib(?:[\d_-]|[psoP]\d|bond)|.*ipoib|bond\d?[_.-]?ib|rdma|roce|mlx")
 _SERVER_PORT = re.compile(r"\dnp\d")  # how the drivers of RDMA-capable Ethernet adapters name their ports
 _TCP_PROVIDERS = ("tcp", "sockets", "udp")
+_BELOW_THE_DEFAULT_LEVEL = ("0", "1", "LOC", "NVL", "NVB", "PIX")
 
 
 def faults(job: LoggedJob) -> Iterator[Finding]:
@@ -279,12 +280,14 @@ def _gpudirect(job: LoggedJob) -> Iterator[Finding]:
         fix = with_check(
             advice.rdma.FIND_THE_ADAPTER if possible else advice.rdma.GPUDIRECT_NEEDS, job.members
         )
-    available = bool(far or level or job.gdr or possible)
+    # As for `check`, it is a loss only where the hardware would have allowed it.
+    is_too_far = bool(far) and job.value("NCCL_NET_GDR_LEVEL") not in _BELOW_THE_DEFAULT_LEVEL
+    avoidable = bool(far or level or job.gdr or possible) and not is_too_far
     yield finding(
         "rdma.gdr-off",
         [host(Kind.CHANNEL)[0] for host in hosts] or refused or log(Kind.CONNECTED),
         f"Data between nodes is copied through main memory, without GPUDirect RDMA; {reason}.",
         fix,
         context=[level, *(far or log(Kind.GDR_LACKING) or refused)[:1], *log(Kind.GDR_POSSIBLE)[:1]],
-        severity="warning" if available else "note",
+        severity="warning" if avoidable else "note",
     )

@@ -51,6 +51,16 @@ def stated_cause(attempt: Attempt) -> str | None:
     return cause_of(message for rank in at_fault(attempt) for message in _messages(rank))
 
 
+def fitted_cause(context: RuleContext, attempt: Attempt) -> str | None:
+    """Return the stated cause, corrected by the facts: a limit that is not there is not too low."""
+    cause = stated_cause(attempt)
+    if cause != "rdma.memlock":
+        return cause
+    refused = {rank.node for rank in at_fault(attempt) if cause_of(_messages(rank)) == cause}
+    is_unlimited = all(context.snapshot.facts[node].pins_without_limit for node in refused)
+    return "host.kernel-pinning" if refused and is_unlimited else cause
+
+
 def causes_between_nodes(attempts: list[Attempt]) -> set[str]:
     """Return the stated causes for which the node that complained need not be the one at fault."""
     causes = (stated_cause(attempt) for attempt in attempts if not attempt.passed)
@@ -82,7 +92,7 @@ def failed(context: RuleContext) -> Iterator[Result]:
         return
     if attempt.backend == "nccl" and (context.planned.faults or context.planned.split):
         return  # the rules on RDMA name the port
-    culprits, cause = at_fault(attempt), stated_cause(attempt)
+    culprits, cause = at_fault(attempt), fitted_cause(context, attempt)
     first = culprits[0]
     how = f"hung in {first.stage} and was cut off" if attempt.hung else f"failed in {first.stage}"
     summary = f"A real {_LIBRARIES[attempt.backend]} all-reduce on {count(len(attempt.ranks), 'rank')} {how}"

@@ -17,7 +17,7 @@ from ringdoctor.plan import attempt_with
 from ringdoctor.plan.fallbacks import WITHOUT_PORTS, suspect_ports
 from ringdoctor.rules.context import Result, RuleContext, rule
 from ringdoctor.rules.gpu.health import detours
-from ringdoctor.rules.job.collective import at_fault, evidence_of, stated_cause
+from ringdoctor.rules.job.collective import at_fault, evidence_of, fitted_cause
 from ringdoctor.rules.rdma import fixes
 
 _GIVEN_UP = {
@@ -55,8 +55,8 @@ def _fabric_failure(context: RuleContext, failed: Attempt) -> tuple[str, str] | 
     network = _network(failed)
     if network is None or network == SOCKET or fixes.FALLBACK not in context.plan.changes:
         return None
-    stated = stated_cause(failed) or ""
-    if stated.startswith("rdma."):
+    stated = fitted_cause(context, failed) or ""
+    if stated.startswith(("rdma.", "host.kernel-pinning")):
         return stated, "RDMA"
     if plugins.uses_verbs(network):
         return "rdma.unreachable", "RDMA"

@@ -1,4 +1,4 @@
-"""A limit on locked memory that is too low for RDMA."""
+"""Memory that RDMA cannot pin: under a limit that is too low, or without any."""
 
 from collections.abc import Iterator
 
@@ -12,11 +12,37 @@ from ringdoctor.rules.rdma.fixes import rows
 _AMPLE_MEMLOCK = 1 << 30
 
 
+def _starved(context: RuleContext) -> set[str]:
+    return {node for fault in context.enabled.faults if fault.kind == "memlock" for node in fault.nodes}
+
+
+def _refusals(context: RuleContext) -> dict[str | None, str | None]:
+    return {write.at: write.detail for write in context.enabled.failures if write.outcome == "memlock"}
+
+
+@rule
+def refused_without_limit(context: RuleContext) -> Iterator[Result]:
+    """Report nodes that could not pin memory for RDMA, although they may lock any amount."""
+    starved, refusals = _starved(context), _refusals(context)
+    nodes = [node for node, facts in context.facts.items() if node in starved and facts.pins_without_limit]
+    if nodes:
+        finding = Finding(
+            id="host.kernel-pinning",
+            severity=fixes.severity(context, stops=any(node in context.fabric.fast for node in nodes)),
+            nodes=nodes,
+            summary="The kernel refuses to pin memory for RDMA, although locked memory is unlimited. "
+            'On RDMA, NCCL will fail with "Cannot allocate memory".',
+            evidence=rows(nodes, lambda node: refusals.get(node) or ""),
+            fix=advice.fix("host.kernel-pinning"),
+        )
+        yield fixes.with_fix(context, finding)
+
+
 @rule
 def memlock(context: RuleContext) -> Iterator[Result]:
     """Report nodes that may lock too little memory for RDMA."""
     fabric = context.enabled
-    starved = {node for fault in fabric.faults if fault.kind == "memlock" for node in fault.nodes}
+    starved = {node for node in _starved(context) if not context.facts[node].pins_without_limit}
     limits = {node: memlock_of(view) for node, view in fabric.views.items() if view.used}
     low = [
         node
@@ -25,11 +51,11 @@ def memlock(context: RuleContext) -> Iterator[Result]:
     ]
     if not low:
         return
-    refusals = {write.at: write.detail for write in fabric.failures if write.outcome == "memlock"}
+    refusals = _refusals(context)
 
     def describe(node: str) -> str:
         limit = limits[node]
-        shown = "unlimited" if limit is None else f"{limit >> 10:,} KiB"
+        shown = "unknown" if limit is None else f"{limit >> 10:,} KiB"
         return f"ulimit -l is {shown}\t{refusals.get(node) or ''}".rstrip()
 
     def fix(node: str) -> str:

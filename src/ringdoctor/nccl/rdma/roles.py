@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ringdoctor.model.facts import Facts, Gpu
 from ringdoctor.model.rdma import Pci, Port
+from ringdoctor.nccl.devices import is_coherent
 from ringdoctor.nccl.environment import version_on
 from ringdoctor.nccl.filters import integer
 from ringdoctor.nccl.rdma import gpudirect, topology
@@ -28,6 +31,7 @@ _CPUS = (Cpu(22, 1.2), Cpu(40, 1.2), Cpu(16, 1))  # Sapphire Rapids, later Xeons
 _OLDER_CPUS = (Cpu(10, 1.2), Cpu(16, 1))  # Skylake to Ice Lake, AMD
 _PCIE_5 = 48
 _UNKNOWN_RATE = 10
+_C2C_BANDWIDTH = 200
 
 
 class Roles(NamedTuple):
@@ -54,7 +58,7 @@ def of(facts: Facts, env: Mapping[str, str], gpus: list[Gpu], ports: list[Port])
     """Predict the roles of the ports that NCCL lists for these GPUs."""
     if len(ports) < 2:
         return Roles(ports, ports, ports, [])
-    gpu_places = tuple(pci for gpu in gpus if (pci := topology.of_gpu(facts, gpu)))
+    gpu_places = tuple(pci for gpu in gpus if (pci := _place_of(facts, gpu)))
     places = {port.label: pci for port in ports if (pci := topology.of_port(facts, port))}
     if not gpu_places or len(places) < len(ports):
         return _without_places(ports, has_gpus=bool(gpus))
@@ -72,6 +76,14 @@ def of(facts: Facts, env: Mapping[str, str], gpus: list[Gpu], ports: list[Port])
         others = frozenset(range(len(merged))) - likely
         return Roles(ports_of(found.rings), ports_of(likely), [], ports_of(others))
     return Roles(*map(ports_of, (found.rings, likely, found.sure, found.conceivable - likely)))
+
+
+def _place_of(facts: Facts, gpu: Gpu) -> Pci | None:
+    """Return a GPU's place. One on Grace reaches its CPU over NVLink-C2C, whatever its PCI link says."""
+    pci = topology.of_gpu(facts, gpu)
+    if pci and is_coherent(gpu) and not pci.switches:
+        return replace(pci, bandwidths=(_C2C_BANDWIDTH,))
+    return pci
 
 
 def _without_places(ports: list[Port], *, has_gpus: bool) -> Roles:

@@ -43,9 +43,13 @@ def judge(
 def _finding(
     summary: str, evidence: list[Evidence], causes: list[Finding], fix: str, severity: Severity = "warning"
 ) -> Finding:
+    notes = [f.id for f in causes if f.severity == "note" and f.fix]
+    causes = [f for f in causes if f.severity != "note"]  # healthy machines have notes too
     if causes:
         names = listing(f"{f.id}{f' on {fold(f.nodes)}' if f.nodes else ''}" for f in causes)
         summary, fix = f"{summary} The likely cause is {names}.", "Repair that first, and measure again."
+    elif notes:
+        summary += f" See also {listing(notes)}."
     nodes = list(dict.fromkeys(node for cause in causes for node in cause.nodes))
     return Finding(
         id="perf.below-expected", severity=severity, nodes=nodes, summary=summary, evidence=evidence, fix=fix

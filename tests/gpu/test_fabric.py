@@ -1,6 +1,7 @@
 """`check` and `explain` on the software fabric, each judged by a separate job on the real NCCL.
 
-The labs can share the GPU: pytest -m gpu -n 4 tests/gpu/test_fabric.py
+The labs can share the GPU: pytest -m gpu -n 3 tests/gpu/test_fabric.py
+With many more, the driver takes so long to start each rank that the jobs time out.
 """
 
 import shutil
@@ -38,26 +39,30 @@ def keep(job, folder, name):
 def test_the_verdict_is_what_nccl_does(scenario, tmp_path):
     need_gpu()
     with own_lab(scenario.nodes, SOONER | scenario.settings, real_gpu=True) as fabric:
-        options = ["--format", "json", "--timeout", "30", "--save", tmp_path / "snapshot.json"]
+        options = ["--format", "json", "--timeout", "15", "--save", tmp_path / "snapshot.json"]
         report = report_of(ringdoctor("check", *fabric.flags, *options))
         errors = [finding["id"] for finding in report["findings"] if finding["severity"] == "error"]
-        job = keep(fabric.all_reduce(send_receive=True, seconds=25), tmp_path, "plain")
+        job = keep(fabric.all_reduce(send_receive=True, seconds=15), tmp_path, "plain")
         if errors and job.passed:  # NCCL's tree can hold a port that its ring does not
-            job = keep(fabric.all_reduce({"NCCL_ALGO": "Tree"}, seconds=25), tmp_path, "tree")
+            job = keep(fabric.all_reduce({"NCCL_ALGO": "Tree"}, seconds=15), tmp_path, "tree")
         from_logs = explained(job)
         own = [report["settings"].get(host.name, {}) for host in fabric.hosts]
-        fixed = keep(fabric.all_reduce(own, send_receive=True), tmp_path, "fixed") if errors else None
+        fixed = keep(fabric.all_reduce(own, send_receive=True), tmp_path, "fixed") if any(own) else None
     print(alarms(report), report["settings"], "| explain:", alarms(from_logs))
 
     assert bool(errors) == (not job.passed)
     assert scenario.passes or not job.passed
     causes = [cause for cause, _ in alarms(report)]
-    assert causes[:1] == ([scenario.cause] if scenario.cause else [])
+    # The scenarios record an all-reduce alone. A send and receive takes every near port, a dead one too.
+    cause = scenario.cause or (None if job.passed else "rdma.unreachable")
+    assert causes[:1] == ([cause] if cause else [])
+    assert job.passed or scenario.cause or any(nic.dead for nic in scenario.first.nics)
     if job.passed:
         assert all(finding["severity"] != "error" for finding in from_logs["findings"])
         assert {cause for cause, _ in alarms(from_logs)} <= set(causes)
         assert not any("NCCL_IB_DISABLE" in values for values in own)
         return
+    assert fixed, "no setting was derived"
     assert (report["verified"], fixed.passed) == ("nccl", True)
     assert from_logs["findings"][0]["id"] in {errors[0], *BROADER.get(errors[0], ())}
     can_keep_rdma = len(scenario.first.names) > 1 or errors[0] in ("rdma.pkey", "rdma.gid", "rdma.gdr-off")

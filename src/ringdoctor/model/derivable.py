@@ -13,6 +13,7 @@ _VALUES = {
     "MASTER_PORT": r"[0-9]{1,5}",
     "NCCL_ALGO": "Ring",
     "NCCL_COMM_ID": None,
+    "NCCL_GIN_TYPE": "0",
     "NCCL_HOSTID": r"[^\x00-\x1f]{1,300}",
     "NCCL_IB_ADDR_FAMILY": "AF_INET6?",
     "NCCL_IB_ADDR_RANGE": "",

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ringdoctor.model.facts import Facts
 from ringdoctor.nccl import filters
+from ringdoctor.nccl.environment import Changes, effective, version_on
 from ringdoctor.nccl.rdma import transport
 from ringdoctor.nccl.version import Version
 
@@ -67,3 +68,9 @@ KNOWN_BUGS = (
         source="https://github.com/NVIDIA/nccl/issues/1611",
     ),
 )
+
+
+def affects(bug: KnownBug, facts: Facts, changes: Changes | None = None) -> bool:
+    """Return whether both the node's NCCL release and the machine are those of the bug."""
+    in_range = bool(facts.software.nccl) and bug.first <= version_on(facts) < bug.fixed
+    return in_range and bug.matches(facts, effective(facts, changes))

@@ -8,13 +8,15 @@ from ringdoctor.analysis.reachability import Reach
 from ringdoctor.messages.classify import cause_of, messages_in
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.messages.nccl_choices import read_choices
+from ringdoctor.model.findings import Settings
 from ringdoctor.model.plan import Change, Plan
 from ringdoctor.model.snapshot import Attempt, Snapshot
 from ringdoctor.nccl import observed
+from ringdoctor.nccl.known_bugs import KNOWN_BUGS, affects
 from ringdoctor.nccl.rdma.transport import SOCKET
 from ringdoctor.plan import repairs
 
-TCP, WITHOUT_PORTS = "tcp", "no-ports"
+TCP, WITHOUT_PORTS, WORKAROUND = "tcp", "no-ports", "known-bug"
 LEAST_GAIN = 1.1
 _STEPS = {
     "no-nvls": (
@@ -61,6 +63,8 @@ def steps(snapshot: Snapshot, fabric: Fabric, attempt: Attempt) -> Iterator[tupl
     shares_a_node = len({rank.node for rank in attempt.ranks}) < len(attempt.ranks)
     if Kind.IMEX in kinds:
         yield _step(snapshot, "no-mnnvl")
+    if workarounds := _workarounds(snapshot, attempt):
+        yield WORKAROUND, Change(workarounds, "A collective failed without this, and passed with it.")
     if kinds & {Kind.NVLS, Kind.NVLS_WARNING}:
         yield _step(snapshot, "no-nvls")
     if change := _without_ports(fabric, suspect_ports(snapshot, attempt)):
@@ -76,6 +80,17 @@ def steps(snapshot: Snapshot, fabric: Fabric, attempt: Attempt) -> Iterator[tupl
 def _step(snapshot: Snapshot, step: str) -> tuple[str, Change]:
     values, reason = _STEPS[step]
     return step, Change({node: dict(values) for node in snapshot.alive}, reason, cost=reason)
+
+
+def _workarounds(snapshot: Snapshot, failed: Attempt) -> Settings:
+    """Return, for every node, the settings that avoid a known bug on any of them."""
+    values: dict[str, str | None] = {}
+    for bug in KNOWN_BUGS:
+        affected = (affects(bug, facts, failed.settings.get(node)) for node, facts in snapshot.alive.items())
+        if bug.workaround and any(affected):
+            name, _, value = bug.workaround.partition("=")
+            values[name] = value
+    return {node: dict(values) for node in snapshot.alive} if values else {}
 
 
 def suspect_ports(snapshot: Snapshot, failed: Attempt) -> set[str]:

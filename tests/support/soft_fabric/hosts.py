@@ -56,6 +56,7 @@ class SoftFabric:
         """What a process on a host needs in order to use the fabric, and the job's own settings."""
         if real_gpu:  # or the fabric's copies would queue behind the kernel that waits for them
             self.env["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
+            self.env["CUDA_DEVICE_MAX_COPY_CONNECTIONS"] = "2"  # 32 of these would double a start's time
         lab.wire(self.hosts)
         (lab.folder / "sockets").mkdir()
         self._trees = {}

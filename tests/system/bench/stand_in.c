@@ -2,7 +2,7 @@
  *
  * Collectives move real data between the ranks, through a shared file. Time is simulated, so it is exact on
  * any machine: a latency, and the bytes at the bus bandwidth of the slowest member. The variables
- * STAND_IN_{SLOW,SLOW_INSIDE,HANGS,CORRUPTS} each name the host that misbehaves.
+ * STAND_IN_{SLOW,SLOW_INSIDE,HANGS,CORRUPTS,LOADS_SLOWLY,NEVER_JOINS} each name the host that misbehaves.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -70,6 +70,12 @@ int ncclGetUniqueId(Id *id) {
 }
 
 int ncclCommInitRank(Comm **made, int world, Id id, int rank) {
+    if (getenv("STAND_IN_LOADS_SLOWLY") || getenv("STAND_IN_NEVER_JOINS")) {
+        fprintf(stderr, "%s:1:1 [0] NCCL INFO cudaDriverVersion 13000\n", host());
+        if (is("STAND_IN_LOADS_SLOWLY")) sleep(9);
+        fprintf(stderr, "%s:1:1 [0] NCCL INFO Using network Socket\n", host());
+        while (is("STAND_IN_NEVER_JOINS")) pause();
+    }
     int file = open(id.path, O_RDWR);
     Shared *shared = mmap(NULL, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);

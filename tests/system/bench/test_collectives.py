@@ -11,7 +11,7 @@ from ringdoctor.model.bench import KINDS, Tuning
 from tests.support.bench.constructed import benched, checked
 from tests.support.bench.labs import bench
 from tests.support.cli import COMMAND, alarms, report_of, ringdoctor
-from tests.support.labs import processes, target
+from tests.support.labs import check, processes, target
 from tests.support.members import as_rank, on_each
 from tests.support.needs import need_program
 
@@ -40,6 +40,14 @@ def cluster(lab, libraries):
 
 
 QUICK = ("--max-size", "1M", "--min-size", "256K", "--seconds", "0.1")
+
+
+@pytest.mark.parametrize(
+    ("fault", "causes"), [("loads_slowly", []), ("never_joins", ["job.collective-failed"])]
+)
+def test_silence_while_nccl_loads_its_kernels_is_no_hang(lab, cluster, fault, causes):
+    report = check(lab, *cluster(2, **{fault: "node02"}), "--timeout", "5", collective="nccl")
+    assert ([cause for cause, _ in alarms(report)], report["settings"]) == (causes, {})
 
 
 def test_five_collectives_within_and_across_nodes(lab, cluster):

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from ringdoctor.causes import advice
 from ringdoctor.model.findings import Evidence, Finding, NotChecked
 from ringdoctor.model.names import fold, group, listing
-from ringdoctor.nccl.environment import effective, version_on
-from ringdoctor.nccl.known_bugs import KNOWN_BUGS
+from ringdoctor.nccl.environment import version_on
+from ringdoctor.nccl.known_bugs import KNOWN_BUGS, affects
+from ringdoctor.plan.fallbacks import WORKAROUND
 from ringdoctor.rules.context import Result, RuleContext, rule
 
 
@@ -37,19 +38,20 @@ def version_mismatch(context: RuleContext) -> Iterator[Result]:
 @rule
 def known_bugs(context: RuleContext) -> Iterator[Result]:
     """Report nodes whose NCCL release has a known fault on their kind of machine."""
+    has_struck = WORKAROUND in context.plan.changes
+    settings = (context.plan.failed_with or {}) if has_struck else context.settings
     for bug in KNOWN_BUGS:
-        releases = {
-            node: facts.software.nccl
-            for node, facts in context.facts.items()
-            if facts.software.nccl and bug.first <= version_on(facts) < bug.fixed
-            if bug.matches(facts, effective(facts, context.settings.get(node)))
-        }
-        if releases:
-            yield Finding(
-                id="nccl.known-bug",
-                severity="warning",
-                nodes=list(releases),
-                summary=f"On {bug.machine}, NCCL {listing(releases.values())} {bug.effect}.",
-                evidence=[Evidence(f"Source: {bug.source}")],
-                fix=advice.host.later_nccl(".".join(map(str, bug.fixed)), bug.workaround),
-            )
+        nodes = [node for node, facts in context.facts.items() if affects(bug, facts, settings.get(node))]
+        if not nodes:
+            continue
+        is_proven = has_struck and bug.workaround is not None
+        releases = listing(context.facts[node].software.nccl or "" for node in nodes)
+        finding = Finding(
+            id="nccl.known-bug",
+            severity="error" if is_proven else "warning",
+            nodes=nodes,
+            summary=f"On {bug.machine}, NCCL {releases} {bug.effect}.",
+            evidence=[Evidence(f"Source: {bug.source}")],
+            fix=advice.host.later_nccl(".".join(map(str, bug.fixed)), None if is_proven else bug.workaround),
+        )
+        yield context.with_fix(finding, WORKAROUND) if is_proven else finding

@@ -150,3 +150,21 @@ def test_tcp_in_the_log_is_an_error_where_rdma_is_required_even_if_no_adapter_wa
     attempt(snapshot, {}, f"Using network {network}")
     used_tcp = [one for one in judged(snapshot)["findings"] if one["severity"] == "error"]
     assert bool(used_tcp) == (network == "Socket")
+
+
+@pytest.mark.parametrize(
+    ("version", "first_step"), [("2.28.9", "NCCL_GIN_TYPE"), ("2.29.2", "NCCL_IB_DISABLE")]
+)
+def test_a_known_bugs_workaround_comes_before_tcp(version, first_step):
+    snapshot = cluster(gpus=1, rails=1, written=False)
+    for facts in snapshot.facts.values():
+        facts.software.nccl = version
+        facts.rdma.adapters = {"bnxt_re0": facts.rdma.adapters["mlx5_0"]}
+        facts.rdma.adapters["bnxt_re0"].driver, facts.rdma.ports[0].device = "bnxt_en", "bnxt_re0"
+    attempt(snapshot, {}, "Using network IB", error="the process was killed by signal 11")
+    step = next_step_down(snapshot).settings
+    assert list(step["node01"]) == [first_step]
+    if first_step == "NCCL_GIN_TYPE":
+        attempt(snapshot, step, "Using network IB")
+        report = judged(snapshot)
+        assert (levels(report), report["verified"]) == ([("nccl.known-bug", "error")], "nccl")

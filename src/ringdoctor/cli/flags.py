@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ringdoctor.causes import catalogue
+from ringdoctor.cli.config import with_defaults
 from ringdoctor.options.declare import Declared, declarations
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def flags(
                 if value is None or value is False or value == ():
                     continue
                 given[one.name] = one.option.parse(value) if one.option.parse else value
+            given = with_defaults(given, {one.name for one in chosen})
             return function(**values, **{into: given})
 
         decorated: Callback = wrapper

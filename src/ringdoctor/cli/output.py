@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ringdoctor.cli.config import config_options
 from ringdoctor.cli.flags import Callback, flags
 from ringdoctor.model.findings import Report, ignoring
 from ringdoctor.model.stamp import stamp_now
@@ -70,7 +71,7 @@ class Output:
 
 
 def report_options(formats: Sequence[str] = FORMATS) -> Callable[[Callback], Callback]:
-    """Adds --format, --ignore, --strict and --redact, and hands them to the command as `output`."""
+    """Adds --format, --ignore, --strict and --redact, which the command gets as `output`, and --config."""
 
     def decorate(function: Callback) -> Callback:
         @click.option(
@@ -80,6 +81,7 @@ def report_options(formats: Sequence[str] = FORMATS) -> Callable[[Callback], Cal
             help=f"What to print. Default: {formats[0]}.",
         )
         @flags(OutputOptions, "shown")
+        @config_options
         @functools.wraps(function)
         def wrapper(*, format: str, shown: OutputOptions, **rest: Any) -> Any:
             shown = validate(OutputOptions, shown)

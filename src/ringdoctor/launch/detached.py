@@ -62,6 +62,7 @@ def follow(
     """
     options = validate(FollowOptions, options)
     console = console or Console(prepare=lambda report: ignoring(report, options["ignore"]))
+    console.show_only(options["show_ranks"])
     outcome = _follow(folder, options, console)
     return outcome.ignoring(options["ignore"])
 
@@ -127,8 +128,11 @@ def remove_spools(job: Supervisor) -> None:
 
 def _show_output(folder: Path, console: Console) -> None:
     with contextlib.suppress(FileNotFoundError), (folder / OUTPUT).open("rb") as file:
+        if console.shows_some_ranks:
+            console.note_places(RunFolder(folder, console.say).load().places)
         while lines := file.readlines(1 << 20):
             console.lines(b"".join(lines), from_stderr=False)
+    console.end_bar()
 
 
 def _all_ended(home: RunFolder, history: attempts.History, console: Console) -> Outcome:

@@ -35,6 +35,8 @@ class JobRank:
     last_words: deque[tuple[float, str]] = field(init=False)
     """The end of its stderr, with the time of each line on the controller's clock."""
     _partial: dict[bool, bytearray] = field(default_factory=lambda: {False: bytearray(), True: bytearray()})
+    _overwrites: dict[bool, bool] = field(default_factory=lambda: {False: False, True: False})
+    """By stream, whether the unfinished line follows a carriage return."""
 
     def __post_init__(self) -> None:
         self._kept_lines = _LAST_SHARED_LINES if self.may_launch else _LAST_LINES
@@ -66,12 +68,22 @@ class JobRank:
         speaker = self.node if self.number is None else f"{self.node} {self.label}"
         return f"[{speaker}] ".encode()
 
+    def unfinished_bar(self, from_stderr: bool) -> bytes:
+        """Return the labelled line in progress if it is a bar's, which only its next state would end."""
+        partial = self._partial[from_stderr]
+        text = bytes(partial[:_SEARCHED_BYTES]).strip(b"\r")
+        is_bar = self._overwrites[from_stderr] or partial.endswith(b"\r")
+        return self._prefix + text + b"\r" if text and is_bar else b""
+
     def feed(self, data: bytes, from_stderr: bool, moment: float) -> bytes:
         """Return the lines that `data` completes, each behind the node and the rank.
 
         No data ends the last line. A carriage return ends a line too, so that a progress bar moves.
         """
         partial = self._partial[from_stderr]
+        if partial.endswith(b"\r") and data and not data.startswith(b"\n"):
+            data = bytes(partial) + data  # it was held back in case a line feed followed
+            partial.clear()
         if partial and (not data or len(partial) > LONGEST_LINE):
             data += b"\n"
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
@@ -79,6 +91,7 @@ class JobRank:
         if end:
             whole = bytes(partial) + data[:end]
             partial.clear()
+            self._overwrites[from_stderr] = whole.endswith(b"\r")
         partial += data[end:]
         if not from_stderr and data:
             self.last_stdout = moment

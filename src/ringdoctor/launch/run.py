@@ -46,6 +46,7 @@ def launch(
     """
     _take_torchrun_restarts(job, target, console)
     _require_launchable(job, target)
+    console.show_only(job.options["show_ranks"])
     folder = RunFolder.create(_run_dir(job), console.say)
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_if_empty, folder)

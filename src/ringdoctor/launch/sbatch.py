@@ -19,12 +19,14 @@ _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|UNLIMITED|INFINITE", re.ASCII | re.IG
 _SIGNAL = re.compile(r"(?:B:)?(?:SIG)?(USR1|USR2|TERM|INT)(@\d{1,5})?")
 
 
-def script(batch: BatchOptions, cluster: ClusterOptions, job: JobSpec | None) -> str:
+def script(
+    batch: BatchOptions, cluster: ClusterOptions, job: JobSpec | None, flags: Sequence[str] = ()
+) -> str:
     """Return the batch script for these validated options. Without a job it is a smoke test."""
     directives = _directives(batch, cluster, job)
     lines = ["#!/bin/bash", *(_directive(*item) for item in directives.items() if item[1] is not None), ""]
     lines.append("# No srun: ringdoctor starts its own step. With exec, SLURM's signals reach it.")
-    words = [*_ringdoctor(), "run" if job else "check", *_options(cluster, job)]
+    words = [*_ringdoctor(), "run" if job else "check", *flags, *_options(cluster, job)]
     if cluster["require_rdma"]:
         words.append("--require-rdma")
     if job:

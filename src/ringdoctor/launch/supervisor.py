@@ -94,6 +94,7 @@ class Supervisor:
         self._signals = deque[int]() if signals is None else signals
         self.session, self.record, self.folder, self.console = session, record, folder, console
         self.places = {place.node: place for place in record.places}
+        console.note_places(record.places)
         self.ranks: dict[tuple[str, int], JobRank] = {}
         self.launchers: dict[str, JobRank] = {}
         for node, place in self.places.items():
@@ -293,7 +294,7 @@ class Supervisor:
         if rank is not self.launchers[rank.node]:
             if lines:
                 self.folder.write(self.folder.path / OUTPUT, lines)
-                self.console.lines(lines, from_stderr=from_stderr)
+            self.console.lines(lines, from_stderr=from_stderr, bar=rank.unfinished_bar(from_stderr))
             if rank.shows_progress(lines, from_stderr, self._progress):
                 self.heard = time.monotonic()
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from typing import Annotated, TypedDict
 
 from ringdoctor.model.errors import InputError
@@ -31,6 +32,22 @@ def _require_duration(spelling: str, seconds: float) -> None:
         raise InputError(f"{spelling} must be a number of seconds above 0, not {seconds}")
 
 
+def rank_ranges(given: str | int) -> list[range]:
+    """Return the ranks in text such as `0,8-15`, or nothing if it is no such list."""
+    ranges = []
+    for part in str(given).split(","):
+        ends = re.fullmatch(r" *([0-9]{1,9})(?:-([0-9]{1,9}))? *", part)
+        if not ends or int(ends[2] or ends[1]) < int(ends[1]):
+            return []
+        ranges.append(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
+    return ranges
+
+
+def _require_ranks(spelling: str, given: str | int) -> None:
+    if not rank_ranges(given):
+        raise InputError(f"{spelling} {given!r} is not a list of ranks, such as 0,8-15")
+
+
 class StallOptions(TypedDict, total=False):
     """Says what to do about a job that makes no progress."""
 
@@ -46,6 +63,15 @@ class StallOptions(TypedDict, total=False):
     progress: Annotated[
         str | None,
         Option("Of the job's output, only matching lines are progress.", "REGEX", check=require_pattern),
+    ]
+
+
+class ShownOptions(TypedDict, total=False):
+    """Chooses the output that is shown. The run folder holds all of it."""
+
+    show_ranks: Annotated[
+        str | int | None,
+        Option("Show only these ranks' output: 0,8-15. The files get all.", "LIST", check=_require_ranks),
     ]
 
 
@@ -68,7 +94,7 @@ class RecoveryOptions(TypedDict, total=False):
     requeue: Annotated[bool, Option("SLURM: with no spare left, requeue the job without the bad nodes.")]
 
 
-class JobOptions(StallOptions, RecoveryOptions, GateOptions, total=False):
+class JobOptions(StallOptions, ShownOptions, RecoveryOptions, GateOptions, total=False):
     """Says how to start a job and watch over it."""
 
     nproc_per_node: Annotated[
@@ -104,7 +130,7 @@ class RunOptions(JobOptions, ClusterOptions):
     """Lists the keywords of `run`."""
 
 
-class FollowOptions(StallOptions, IgnoreOptions):
+class FollowOptions(StallOptions, ShownOptions, IgnoreOptions):
     """Lists the keywords of `follow`."""
 
 

@@ -4,7 +4,9 @@ import os
 import sys
 
 import click
+from click.core import ParameterSource
 
+from ringdoctor.cli import config
 from ringdoctor.cli.flags import complete_path, flags
 from ringdoctor.options.check import ClusterOptions
 from ringdoctor.options.declare import validate
@@ -23,6 +25,7 @@ _OF_RECOVERY = ("max_restarts", "spares", "requeue")
 @flags(BatchOptions, "batch")
 @flags(ClusterOptions, "cluster", only=(*_OF_THE_ALLOCATION, *_OF_THE_CHECK))
 @flags(JobOptions, "of_job", only=(*_OF_THE_JOB, *_OF_RECOVERY))
+@config.config_options
 def command(
     command: tuple[str, ...], batch: BatchOptions, cluster: ClusterOptions, of_job: JobOptions
 ) -> int:
@@ -34,8 +37,15 @@ def command(
     from ringdoctor.launch.sbatch import script
 
     batch, cluster = validate(BatchOptions, batch), validate(ClusterOptions, cluster)
-    job = JobSpec(command, **of_job) if command or any(of_job.values()) else None
-    text = script(batch, cluster, job)
+    file = config.used()
+    typed = [value for name, value in of_job.items() if not file or value != file.options.get(name)]
+    job = JobSpec(command, **of_job) if command or any(typed) else None
+    same_file = ["--slurm", f"--config={file.path}"] if file else []
+    if file and file.cluster:
+        same_file.append(f"--cluster={file.cluster}")
+    if click.get_current_context().get_parameter_source("no_config") is ParameterSource.COMMANDLINE:
+        same_file.append("--no-config")
+    text = script(batch, cluster, job, same_file)
     if batch["cpus_per_node"] and batch["gpus_per_node"] is None and not cluster["gres"]:
         click.echo(
             "ringdoctor: with --cpus-per-node the job gets no GPUs. Add --gpus-per-node or --gres.", err=True

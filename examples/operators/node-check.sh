@@ -5,6 +5,8 @@ PATH=/usr/local/bin:/usr/bin:/bin
 RINGDOCTOR=/opt/ringdoctor/bin/ringdoctor
 ACCEPTED=/etc/ringdoctor/accepted.json
 export PATH
+# A HealthCheckProgram is not told where slurm.conf is. Name it, unless it is in its usual place:
+# export SLURM_CONF=/opt/slurm/slurm.conf
 
 reason=$("$RINGDOCTOR" check --local --collective none --timeout 10 --expect "$ACCEPTED" --format line 2>&1)
 case $? in
@@ -16,7 +18,6 @@ case $? in
     ;;
 esac
 
-# Older releases give a HealthCheckProgram no node name.
-scontrol update NodeName="${SLURMD_NODENAME:-$(hostname -s)}" State=DRAIN Reason="ringdoctor: $reason"
+scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="ringdoctor: $reason"
 # A prolog that fails sends its job back to the queue.
 [ "$SLURM_SCRIPT_CONTEXT" != prolog_slurmd ]

@@ -27,6 +27,7 @@ def start(lab, tmp_path):
     script = (ROOT / "examples/operators/node-check.sh").read_text()
     script = script.replace("/opt/ringdoctor/bin/ringdoctor", str(program))
     script = script.replace("/etc/ringdoctor/accepted.json", str(accepted))
+    script = script.replace("# export SLURM_CONF=/opt", f"export SLURM_CONF={lab.folder}")
 
     def start(*hooks, text=script, **settings):
         hook.write_text(text)

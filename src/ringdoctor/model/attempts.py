@@ -89,7 +89,7 @@ class History(msgspec.Struct, kw_only=True):
     def add_to(self, report: Report) -> Report:
         """Give the report a table of the events, and every node that took part."""
         report.tables.append(Table("Attempts", ["time", "event"], [list(row) for row in self.events()]))
-        report.details.append(f"The run made {self.totals()}")
+        report.details.append(f"In all: {self.totals()}")
         report.nodes = {node: [] for node in self.nodes} | report.nodes
         return report
 

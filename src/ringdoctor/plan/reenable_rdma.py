@@ -95,8 +95,9 @@ def _plugin(view: View) -> Values:
     if view.fast or not needs_one or "NCCL_NET_PLUGIN" not in view.env:
         return {}
     default = view.facts.plugins.get(plugins.DEFAULT)
-    works = default is not None and not plugins.flaw(view.facts, default)
-    return undo(view.facts, "NCCL_NET_PLUGIN", plugins.DEFAULT) if works else {}
+    if default is None or plugins.flaw(view.facts, default) or plugins.uses_verbs(default.name or ""):
+        return {}
+    return undo(view.facts, "NCCL_NET_PLUGIN", plugins.DEFAULT)
 
 
 def _demand(view: View) -> Values:

@@ -128,6 +128,13 @@ def test_plugins_are_loaded_in_a_child(tmp_path):
     assert "undefined symbol: absent" in found["libnccl-net-bad.so"]["error"]
 
 
+def test_the_ofi_plugin_is_found_under_a_name_that_nothing_asks_for(tmp_path):
+    library = tmp_path / "libnccl-net-aws-ofi.so"
+    compile_c('const char *ncclNetPlugin_v8[32] = {"Libfabric"};', library, "-shared", "-fPIC")
+    found = plugins.read(Agent(print, {"LD_LIBRARY_PATH": str(tmp_path)}), {}, 60)
+    assert found[library.name]["name"] == "Libfabric"
+
+
 def test_links_that_lead_nowhere_are_not_taken_for_no_adapter(tmp_path):
     shutil.rmtree(trees.captured("hwloc-qib-gids-pkeys", tmp_path) / "sys/devices")
     with pytest.raises(FileNotFoundError, match="qib0 is a link"):

@@ -31,6 +31,18 @@ def test_a_channel_over_the_network_in_the_log_overrules_the_facts():
     assert judged(snapshot)["job"]["network"] == "IB"
 
 
+def test_a_collective_over_nvlink_does_not_vouch_for_a_dead_port():
+    snapshot = racks(7, 7, 7)
+    for write in snapshot.writes:
+        if ("node02", "mlx5_1:1") in ((end.node, end.port) for end in (write.one, write.other)):
+            write.outcome = "lost"
+    attempt(snapshot, {}, "Using network IB")
+    report = judged(snapshot)
+    assert (levels(report), report["settings"]) == ([("rdma.unreachable", "note")], {})
+    assert (report["findings"][0]["nodes"], report["verdict"]) == (["node02"], "healthy")
+    assert not any("NCCL moved data over" in detail for detail in report["details"])
+
+
 def test_the_network_joins_two_cliques():
     report = judged(racks(7, 7, 8, 8))
     assert (report["findings"], report["job"]["network"]) == ([], "IB")

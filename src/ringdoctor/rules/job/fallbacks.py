@@ -10,7 +10,7 @@ from ringdoctor.messages.nccl_choices import read_choices
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import fold, listing
 from ringdoctor.model.snapshot import Attempt
-from ringdoctor.nccl import observed
+from ringdoctor.nccl import nvlink, observed
 from ringdoctor.nccl.rdma import plugins
 from ringdoctor.nccl.rdma.transport import SOCKET
 from ringdoctor.plan import attempt_with
@@ -144,6 +144,12 @@ def passed_despite_probes(context: RuleContext) -> Iterator[Result]:
     logs = {node: observed.log_of(fabric.passed, node) for node, _ in suspects}
     connected = {node: log.ports(log.devices_used) for node, log in logs.items()}
     idle = sorted((node, port) for node, port in suspects if port not in (connected[node] or [port]))
+    summary = (
+        "RDMA writes fail on ports that are in NCCL's graphs. NCCL did not connect them for the "
+        "collectives that were tried, which passed. Another collective or size may, and would then fail."
+    )
+    if nvlink.carries_all(context.snapshot, context.settings):
+        idle, summary = sorted(suspects), "RDMA writes fail on ports that NCCL would use between cliques."
     if not idle:
         if suspects:
             yield (
@@ -156,8 +162,7 @@ def passed_despite_probes(context: RuleContext) -> Iterator[Result]:
         id="rdma.unreachable",
         severity="warning",
         nodes=nodes,
-        summary="RDMA writes fail on ports that are in NCCL's graphs. NCCL did not connect them for the "
-        "collectives that were tried, which passed. Another collective or size may, and would then fail.",
+        summary=summary,
         evidence=fixes.rows(nodes, lambda node: listing(port for own, port in idle if own == node)),
         fix=advice.fix("rdma.unreachable", context.platform(nodes[0])),
     )

@@ -122,6 +122,12 @@ def test_hpc_x_loads_and_cannot_drive_efa(others, said, required, severity):
     assert said in text(report["findings"][0])
 
 
+def test_hpc_x_is_not_offered_in_place_of_a_plugin_that_is_missing():
+    report = judged(efa({"libnccl-net.so": HPC_X}, {"NCCL_NET_PLUGIN": "ofi"}))
+    assert (alarms(report), report["settings"]) == ([("plugin.failed", BOTH)], {})
+    assert "Install aws-ofi-nccl" in text(report["findings"][0])
+
+
 @pytest.mark.parametrize(("plugin", "found"), [(HPC_X, [("plugin.failed", BOTH)]), (OFI, [])])
 def test_slingshot_needs_libfabric(plugin, found):
     snapshot = cluster(rails=0)

@@ -135,7 +135,7 @@ class Attempt:
             )
             if self.job.detach:  # a node did not start its ranks, and the others would wait for them
                 supervisor.note_failure()
-            outcome = monitor.watch(supervisor, self._on_ending)
+            outcome = monitor.watch(supervisor, lambda: self._on_ending(supervisor.result))
             self.result = supervisor.result
             if self.job.detach and not outcome.unconfirmed:
                 detached.remove_spools(supervisor)
@@ -149,10 +149,10 @@ class Attempt:
         left = self._session.ask(operations.END, each, MARGIN_SECONDS + self._timeout)
         return [node for node, pids in left.items() if pids]
 
-    def _on_ending(self) -> None:
+    def _on_ending(self, result: Result) -> None:
         """Have the next attempt's torchrun load while this one's ranks stop."""
         self.ending_at = time.time()
-        if self.restarts < self.job.max_restarts:
+        if self.restarts < self.job.max_restarts and not result.signalled:
             self._session.submit(operations.PREPARE, dict.fromkeys(self.nodes, self._preparation()))
 
     def _preparation(self) -> operations.Prepare:

@@ -7,6 +7,7 @@ from ringdoctor.launch.supervisor import Supervisor
 from ringdoctor.survey.session import Call
 
 _GLANCE_SECONDS = 2.0
+_MOST_ANSWERS_A_SECOND = 200
 _PATH_SECONDS = 14.0
 """TCP sends again 12.6 s after a loss, and then not until 25.4 s. So a shorter gap is over by now."""
 _NODE_SECONDS = 24.0
@@ -21,19 +22,20 @@ class SilenceWatch:
         self._job = job
         self._calls: dict[str, Call[list[str]]] = {}
         self._glanced = time.monotonic()
+        self._pause = max(_GLANCE_SECONDS, len(job.places) / _MOST_ANSWERS_A_SECOND)
         self._failing_since: dict[str, dict[str, float]] = {}
         """By node and socket."""
         self._quiet_until = 0.0
 
     def turn(self) -> None:
         job, now = self._job, time.monotonic()
-        if len(job.places) < 2 or now < self._glanced + _GLANCE_SECONDS:
+        if len(job.places) < 2 or now < self._glanced + self._pause:
             return
         self._glanced = now
         roots = job.roots()
         for node in job.places:
             call = self._calls.get(node)
-            if call and call.waiting:
+            if node in job.session.lost or (call and call.waiting):
                 continue
             before = self._failing_since.get(node, {})
             failing = call.results.get(node, []) if call else []

@@ -24,7 +24,7 @@ def test_turned_off_in_a_container_without_libibverbs():
         unload(facts)
     report = judged(snapshot)
     assert alarms(report) == [("rdma.disabled", snapshot.nodes), ("rdma.library-missing", snapshot.nodes)]
-    assert "3,200 Gbit/s per node, and TCP on eth0 at most 25 Gbit/s: 128 times" in text(
+    assert "3,200 Gbit/s per node, and TCP on eth0 at most 25 Gbit/s: 0.78% of the speed" in text(
         report["findings"][0]
     )
     assert "RUN apt-get update && apt-get install -y libibverbs1 ibverbs-providers" in text(

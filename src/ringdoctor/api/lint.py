@@ -72,6 +72,7 @@ def examine(paths: Iterable[PathLike], **options: Unpack[LintOptions]) -> Outcom
     versions = Versions(
         _version("NCCL", options["nccl_version"], newest.nccl),
         _version("PyTorch", options["torch_version"], newest.torch),
+        torch_is_given=options["torch_version"] is not None,
     )
     unwanted = set(options["ignore"])
 
@@ -109,7 +110,7 @@ def examine(paths: Iterable[PathLike], **options: Unpack[LintOptions]) -> Outcom
                 again = Facts(neighbour=files.Neighbours(source, candidate.folder).read)
                 results = _results(Source(source.name, data), again, versions, unwanted)
         report.findings += [result.finding for result in results]
-    _claim(report, checked, silent, search)
+    _claim(report, checked, silent)
     report.findings = catalogue.root_cause_first(report.findings)
     _conclude(outcome, fix)
     return outcome
@@ -120,14 +121,14 @@ def _results(source: Source, facts: Facts, versions: Versions, unwanted: set[str
     return [r for r in results if not unwanted & {r.finding.id, r.finding.id.partition(".")[0]}]
 
 
-def _claim(report: Report, checked: int, silent: list[_Candidate], search: bool) -> None:
+def _claim(report: Report, checked: int, silent: list[_Candidate]) -> None:
     """Set the verdict. A named file in which no reader found anything keeps it from being healthy."""
     why = "no launcher, directive or variable that lint knows was found in"
     report.claims = [Claim(one.path, f"{why.capitalize()} {one.path}.") for one in silent if one.named]
     if checked:
         report.claims.append(Claim("the launch files"))
-    elif not search and not report.claims:  # a hook's files need not hold any
-        report.claims.append(Claim("the launch files", "No launch file was found."))
+    elif not report.claims:  # a folder or a hook's files need not hold any, so --strict passes
+        report.details.append("No launch file was found.")
     if others := [one.path for one in silent if not one.named]:
         report.not_checked.append(
             NotChecked(listing(others), f"{why} {'it' if len(others) == 1 else 'them'}")

@@ -20,7 +20,7 @@ _RELEVANT = re.compile(
     r"(?i:NCC?LL?_|NCC_)|GLOO_|CUDA_LAUNCH|TORCH_(?:FR|DIST)|torchrun|torch\.distributed\.(?:run|launch)"
     r"|accelerate launch|deepspeed\s+-|#SBATCH|\bsrun\s|\bmpirun\s"
     r"|vllm\W+serve|vllm\.entrypoints|sglang\W+(?:launch_|serve)"
-    r"|distributed_type:|\sslots?=|LeaderWorkerSet|PyTorchJob|MPIJob|\bdeepspeed\s+\S+\.py"
+    r"|distributed_type:|\sslots?=|LeaderWorkerSet|PyTorchJob|MPIJob|\bdeepspeed\s+\S+\.py|NPROC_PER_NODE="
 )
 
 

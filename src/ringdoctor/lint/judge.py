@@ -15,6 +15,7 @@ from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env.problem import Versions
 
 _ABOUT_ANY_WORD = ("launch.syntax", "launch.container")
+_FOR_A_JOB = {"CUDA_VISIBLE_DEVICES", "NPROC_PER_NODE"}
 
 
 class Result(NamedTuple):
@@ -53,7 +54,10 @@ def is_understood(source: Source, facts: Facts) -> bool:
     is_python = registry.format_of(PurePath(source.name).name, source.content) == "python"
     if is_python and not facts.parse_failure and "import " in source.content:
         return True  # a whole program, which sets no variables
-    starts_a_job = any(launch.tool != "program" or launch.context.step for launch in facts.launches)
+    starts_a_job = any(
+        launch.tool != "program" or launch.context.step or not _FOR_A_JOB.isdisjoint(launch.environment)
+        for launch in facts.launches
+    )
     return bool(starts_a_job or facts.settings or facts.allocations or facts.losses or facts.observations)
 
 

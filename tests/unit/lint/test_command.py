@@ -67,7 +67,7 @@ def test_evidence_holds_no_secret_and_no_escape():
 
 def test_the_diff_is_a_patch_that_does_what_fix_does(tmp_path):
     path = write(tmp_path, "job.sh", OLD)
-    done = ringdoctor("lint", "--diff", "job.sh", cwd=tmp_path)
+    done = ringdoctor("lint", "--diff", "--torch-version=2.4", "job.sh", cwd=tmp_path)
     assert (done.returncode, path.read_text()) == (1, OLD)
     apply = [need_program("git"), "apply", "-p0"]
     subprocess.run(apply, input=done.stdout, text=True, cwd=tmp_path, check=True)
@@ -87,7 +87,7 @@ def test_fix_leaves_every_other_byte_the_mode_and_links(tmp_path, saved):
     path = write(tmp_path, "job.sh", saved(OLD))
     path.chmod(0o750)
     (link := tmp_path / "link.sh").symlink_to(path)
-    report = lint(link, fix=True, ignore=["launch"])
+    report = lint(link, fix=True, torch_version="2.4", ignore=["launch"])
     assert [finding.id for finding in report.findings] == ["env.unknown"]
     assert path.read_bytes() == saved(OLD.replace("NCCL_ASYNC", "TORCH_NCCL_ASYNC"))
     assert (path.stat().st_mode & 0o777, link.is_symlink()) == (0o750, True)
@@ -113,17 +113,17 @@ def test_fix_leaves_every_other_byte_the_mode_and_links(tmp_path, saved):
 )
 def test_only_safe_rewrites_are_made(tmp_path, name, before, after):
     path = write(tmp_path, name, before)
-    lint(path, fix=True)
+    lint(path, fix=True, torch_version="2.4")
     assert path.read_text() == (before.replace(*after) if after else before)
 
 
 def test_a_refusal_changes_no_file(tmp_path):
     path = write(tmp_path, "job.sh", OLD)
     with pytest.raises(InputError, match=r"missing\.sh cannot be read"):
-        lint(path, tmp_path / "missing.sh", fix=True)
+        lint(path, tmp_path / "missing.sh", fix=True, torch_version="2.4")
     path.chmod(0o444)
     with pytest.raises(InputError, match="not a writable file"):
-        lint(path, fix=True)
+        lint(path, fix=True, torch_version="2.4")
     assert path.read_text() == OLD
 
 

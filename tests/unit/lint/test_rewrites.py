@@ -27,21 +27,21 @@ UNSAFE = [
 def test_the_finding_stays_and_the_file_is_untouched(tmp_path, name, text):
     path = tmp_path / name
     path.write_text(text)
-    assert len(lint(path, fix=True).findings) == 1
+    assert len(lint(path, fix=True, torch_version="2.4").findings) == 1
     assert path.read_text() == text
 
 
 def test_an_unsafe_rewrite_does_not_hold_up_the_others(tmp_path):
     path = tmp_path / "a.sh"
     path.write_text(OLD + UNSAFE[3][1])
-    lint(path, fix=True)
+    lint(path, fix=True, torch_version="2.4")
     assert path.read_text() == OLD.replace("NCCL", "TORCH_NCCL") + UNSAFE[3][1]
 
 
 def test_a_python_number_is_written_as_nccl_reads_it(tmp_path):
     path = tmp_path / "a.py"
     path.write_text("os.environ['NCCL_BUFFSIZE'] = 8_388_608\n")
-    assert lint(path, fix=True).findings == []
+    assert lint(path, fix=True, torch_version="2.4").findings == []
     assert path.read_text() == "os.environ['NCCL_BUFFSIZE'] = \"8388608\"\n"
 
 
@@ -56,5 +56,7 @@ def test_a_python_number_is_written_as_nccl_reads_it(tmp_path):
 def test_the_patch_applies_to_the_saved_bytes(tmp_path, monkeypatch, name, data):
     monkeypatch.chdir(tmp_path)
     (tmp_path / name).write_bytes(data)
-    subprocess.run([need_program("git"), "apply", "-p0"], input=examine([name]).diff(), check=True)
+    subprocess.run(
+        [need_program("git"), "apply", "-p0"], input=examine([name], torch_version="2.4").diff(), check=True
+    )
     assert (tmp_path / name).read_bytes() == data.replace(b"NCCL", b"TORCH_NCCL")

@@ -52,7 +52,7 @@ def test_a_patch_applies_without_the_lines_that_are_unfit_to_print(tmp_path, oth
     files = {"beside\x1b[2J.sh": f"{other}\n{OLD}\ntrue\n", "same.sh": f"{OLD}; {other}\n"}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    done = ringdoctor("lint", "--diff", ".", cwd=tmp_path)
+    done = ringdoctor("lint", "--diff", "--torch-version=2.4", ".", cwd=tmp_path)
     assert "hunter2" not in done.stdout
     assert done.stdout.replace("\n", "").isprintable()
     assert (done.returncode, "leaves out same.sh:1" in done.stderr) == (1, True)
@@ -63,7 +63,7 @@ def test_a_patch_applies_without_the_lines_that_are_unfit_to_print(tmp_path, oth
 
 def test_the_diff_for_a_terminal_is_masked(tmp_path):
     (tmp_path / "job.sh").write_text(f"wandb login hunter2\n{OLD} MINE=hunter2\n")
-    assert examine([tmp_path]).preview().splitlines()[3:] == [
+    assert examine([tmp_path], torch_version="2.4").preview().splitlines()[3:] == [
         " wandb login *******",
         f"-{OLD} MINE=*******",
         "+export TORCH_NCCL_ASYNC_ERROR_HANDLING=1 MINE=*******",

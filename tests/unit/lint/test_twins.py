@@ -119,6 +119,51 @@ TWINS = [
     ("a slots=4\nb «slot|slots»=4", "error launch.syntax"),
     ("export NCCL_SOCKET_IFNAME=«en,eth,bond|eth0»", "note env.bad-value"),
     ("export NCCL_ALGO=Ring\npython t.py«| --deterministic»", "note env.costly"),
+    ("H=${H:«|-»localhost}\npython t.py $H", "warning launch.unset"),
+    ("torchrun --master-port ${PORT:« |-»26669} t.py", "warning launch.unset"),
+    ("«|start=2\n»python t.py ${1:start}", "warning launch.unset"),
+    ("DATE=1\npython t.py log_«|$»{DATE}.txt", "note launch.unset"),
+    ("BUILD=a\npython t.py «|$»BUILD/b", "note launch.unset"),
+    ("GPUS=0,1\nN=$(echo «|$»GPUS | wc -c)\npython t.py $N", "warning launch.unset"),
+    ("DATA=a\npython t.py $«(DATA)|{DATA}»", "warning launch.unset"),
+    ("A=(--a 1)\npython t.py ${A«|[@]»}", "warning launch.unset"),
+    ("NUM_NODES=1\ntorchrun --nnodes $«NNODES|NUM_NODES» t.py", "warning launch.unset"),
+    ("NUM_GPUS=1\nN=$«GPU_COUNT|NUM_GPUS»\npython t.py $N", "warning launch.unset"),
+    ("NUM_GPUS=1\necho $«GPU_COUNT|NUM_GPUS»", "note launch.unset"),
+    ("python t.py a.b=1«| \\»\n  +c.d=2", "warning launch.syntax"),
+    ("swift sft --a 1 --b 2«| \\»\n  --c 3", "warning launch.syntax"),
+    ("python t.py --a 1 «\\\\|\\»\n  --b 2", "warning launch.syntax"),
+    ("python t.py --a 1 \\«|\n» --b 2", "warning launch.syntax"),
+    ("python t.py \\\n  --a 1« \\|»\necho done", "note launch.syntax"),
+    ("python t.py ${«$|»A}", "warning launch.syntax"),
+    ("python t.py «{$|${»A}", "note launch.syntax"),
+    ("python t.py $«10|{10}»", "note launch.syntax"),
+    ("python t.py 2>«|&»1", "warning launch.syntax"),
+    ("G=0«\uff0c|,»1", "warning launch.syntax"),
+    ("N=«$1*2|$(($1*2))»", "note launch.syntax"),
+    ("N=$(($1 * «0.5|5»))", "warning launch.syntax"),
+    ("export «$|»N=1", "note launch.syntax"),
+    ("N=«=|»1", "note launch.syntax"),
+    ("N=${1}«}|»/a", "note launch.syntax"),
+    ("«exprot|export» N=1", "warning launch.syntax"),
+    ("«!|#!»/bin/bash\ntrue", "warning launch.syntax"),
+    ("#!/bin/«sh|bash»\nsource a", "note launch.syntax"),
+    ("if [«| »$1 = 0 ]; then true; fi", "warning launch.syntax"),
+    ("if [ $1 = 0«| »]; then true; fi", "warning launch.syntax"),
+    ("if [ $1«==| == »0 ]; then true; fi", "warning launch.syntax"),
+    ("if [ $1 «>|-gt» 0 ]; then true; fi", "warning launch.syntax"),
+    ("if [ $1 = 0 «&&|-a» $2 = 0 ]; then true; fi", "warning launch.syntax"),
+    ("python t.py «-|»--a 1", "warning launch.option"),
+    ("python t.py --a=« |»1", "warning launch.option"),
+    ("python t.py --a 1«| »--b", "warning launch.option"),
+    ("python t.py --a 1«,|» --b", "note launch.option"),
+    ("python -m a.t«.py|»", "warning launch.option"),
+    ("python «|-m »torch.distributed.run t.py", "warning launch.option"),
+    ("python -m torch.distributed.«lanuch|launch» t.py", "warning launch.option"),
+    ("torchrun --master-port «6|2»9500 t.py", "warning launch.endpoint"),
+    ("CUDA_VISIBLE_DEVICES=0«-|,»3 python t.py", "warning env.bad-value"),
+    ("CUDA_VISIBLE_DEVICES=0,«0|1» torchrun t.py", "note env.bad-value"),
+    ("CUDA_VISIBLE_DEVICES=0,1 NPROC_PER_NODE=«4|2» swift sft", "note launch.shape"),
 ]
 
 
@@ -166,7 +211,9 @@ def test_a_named_file_is_followed_only_within_the_folder(tmp_path, script, name,
 def test_a_sourced_file_is_judged_and_not_rewritten(tmp_path):
     (tmp_path / "job.sh").write_text("source env.sh\nsource job.sh\ntorchrun t.py")
     (tmp_path / "env.sh").write_text(old := "export NCCL_DESYNC_DEBUG=1\n")
-    assert [one.id for one in lint(tmp_path / "job.sh", fix=True).findings] == ["env.renamed"]
+    assert [one.id for one in lint(tmp_path / "job.sh", fix=True, torch_version="2.4").findings] == [
+        "env.renamed"
+    ]
     assert (tmp_path / "env.sh").read_text() == old
 
 
@@ -181,7 +228,7 @@ def test_a_sourced_file_is_judged_and_not_rewritten(tmp_path):
 )
 def test_no_name_is_rewritten_that_the_job_would_then_not_get(tmp_path, line):
     (path := tmp_path / "job.sh").write_text(f"export NCCL_DESYNC_DEBUG=1\n{line}\n")
-    assert examine([path]).rewrites == []
+    assert examine([path], torch_version="2.4").rewrites == []
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.txt", "Dear reader"), ("a.yaml", "a: 1"), ("a.sh", "")])
@@ -224,3 +271,58 @@ def test_a_template_field_and_a_job_for_ethernet_get_only_notes():
     job = f"{JOB}export NCCL_IB_DISABLE=1"
     assert found(job, "ethernet/job.sh") == [("rdma.disabled", "note")]
     assert found(job, "fabric/job.sh") == [("rdma.disabled", "warning")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "python t.py \\ # change me and remove the comment\n  --a 1",
+        "python t.py \\ # (remove this comment!)\n  --a 1",
+        f"{JOB}# These are used to disable InfiniBand.\nexport NCCL_IB_DISABLE=1",
+        "node_ip slots=8\nnode_ip slots=8",
+        'A=(--a 1)\n[ -z "$A" ] || python t.py "${A[@]}"',
+        "OUTPUT=a\ntorchrun t.py $OUTPUT_ARGS",
+        "#SBATCH -N 1\n#sbatch --array=1 job.sh",
+        "accelerate launch --num_processes 2 t.py --multi_gpu",
+        "cat <<'END' > a.txt\nA=b# c\nif [$1 = 0]; then\nEND",
+        "echo 'a\nA=b# c\n' \"x 2>1\" # ${A:b}",
+        'name=$1\nname=${name:1}\npython t.py "${@:2}" ${name: -1} ${name:0:2}',
+        "docker run --gpus all $MORE i torchrun --nnodes 2 --nproc-per-node 2 --master-addr a t.py",
+        'docker run --gpus all "${MORE[@]}" --rm i torchrun --nproc-per-node 2 t.py',
+        "docker run --gpus all -v /dev/shm:/dev/shm --network mine i torchrun --nproc-per-node 2 t.py",
+        "docker run --gpus all -v $MOUNT i torchrun --nproc-per-node 2 t.py",
+    ],
+)
+def test_what_a_correct_file_may_do_is_at_most_a_note(text):
+    name = "hostfile" if "slots=" in text else "job.sh"
+    assert {severity for _, severity in found(text, name)} <= {"note"}
+
+
+@pytest.mark.parametrize(
+    ("line", "version", "is_renamed"),
+    [
+        ("python t.py", None, False),
+        ("python t.py # or torch==2.4", None, False),
+        ("pip install 'torch<=2.5'", None, False),
+        ("python t.py", "2.1", False),
+        ("python t.py", "2.2", True),
+        ("pip install 'torch>=2.2'", None, True),
+        ("module load pytorch/2.10", None, True),
+        ("docker pull pytorch:24.07-py3", None, True),
+    ],
+)
+def test_an_old_name_is_rewritten_only_where_pytorch_surely_reads_the_new(
+    tmp_path, line, version, is_renamed
+):
+    (path := tmp_path / "job.sh").write_text(f"export NCCL_DESYNC_DEBUG=1\n{line}\n")
+    lint(path, fix=True, torch_version=version)
+    assert ("TORCH_NCCL" in path.read_text()) == is_renamed
+
+
+def test_a_folder_of_ordinary_files_passes_strictly(tmp_path):
+    (tmp_path / "stop.sh").write_text("# ends torchrun\necho done\n")
+    (tmp_path / "model.yaml").write_text("# accelerate launch t.py\nlayers: 2\n")
+    report = lint(tmp_path)
+    assert (report.verdict, report.exit_status(strict=True)) == ("unknown", 0)
+    (tmp_path / "job.sh").write_text("NPROC_PER_NODE=2 swift sft\n")
+    assert lint(tmp_path).verdict == lint(tmp_path / "job.sh").verdict == "healthy"

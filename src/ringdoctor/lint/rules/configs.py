@@ -1,5 +1,6 @@
 """The files that launchers read: accelerate's configuration, host files and `.deepspeed_env`."""
 
+import re
 from collections.abc import Iterator
 
 from ringdoctor.lint.observations import AccelerateConfig, HostFile
@@ -58,7 +59,9 @@ def host_file(file: LaunchFile) -> Iterator[Remark]:
         for name, slots in hosts:
             if name.s in seen and name.literal and slots:
                 summary = "This host is listed already, so DeepSpeed and Open MPI refuse the file."
-                yield Remark(Problem("launch.syntax", "warning", summary, "List each host once."), name.start)
+                is_stand_in = re.fullmatch(r"(?i)[a-z_-]*(?:[_-]ip|name|addr(?:ess)?)|ip|x[x.]*", name.s)
+                problem = Problem("launch.syntax", "warning", summary, "List each host once.")
+                yield Remark(problem._replace(severity="note") if is_stand_in else problem, name.start)
             seen.add(name.s)
 
 

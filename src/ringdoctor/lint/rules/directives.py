@@ -16,7 +16,7 @@ _MOST_STRAYS = 20
 _COUNT = (r"\d+[kKmM]?", "a whole number")
 _FORMS = {
     "nodes": (r"\d[\d,:kKmM-]*", "a number or a range"),
-    "time": (r"\d+(?:-\d+)?(?::\d+){0,3}", "minutes, H:M:S or D-H:M:S"),
+    "time": (r"\d+(?:-\d+)?(?::\d+){0,2}", "minutes, H:M:S or D-H:M:S"),
     "mem": (r"(?i)\d+(?:[KMGT]B?)?", "a whole number with K, M, G or T"),
     **dict.fromkeys(("ntasks", "ntasks-per-node", "cpus-per-task"), _COUNT),
 }
@@ -46,7 +46,8 @@ def unrecognised_directives(file: LaunchFile) -> Iterator[Remark]:
         live = " ".join(line.s for line in lines if line.s.startswith("#SBATCH"))
         for line in lines:
             match = re.match(_MISSPELT, line.s) or re.match(_INDENTED, line.s)
-            if match and match[1] not in live:
+            shows_usage = re.match(r"#sbatch .*(?:\.(?:sh|slurm|sbatch)\b|\$0)", line.s)
+            if match and match[1] not in live and not shows_usage:
                 summary = "sbatch takes this line for a comment, so the option is ignored."
                 fix = "Start the line with #SBATCH, in its first column."
                 yield Remark(Problem("launch.option", "warning", summary, fix), line.strip().start)

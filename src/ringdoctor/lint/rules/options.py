@@ -154,7 +154,9 @@ def misplaced_option(file: LaunchFile) -> Iterator[Remark]:
             if option.name in _ONLY_FOR_LAUNCHERS or (
                 option.name in _ALSO_FOR_SCRIPTS and not command.options
             ):
-                severity: Severity = "warning" if option.name in _ONLY_FOR_LAUNCHERS else "note"
+                # Whoever put other options before the script may mean this one for the script.
+                is_sure = option.name in _ONLY_FOR_LAUNCHERS and not command.options
+                severity: Severity = "warning" if is_sure else "note"
                 summary = f"This stands behind the script, so the script gets it and {command.tool} does not."
                 yield _remark(severity, summary, "Move it before the script.", word.start, command.at)
                 break

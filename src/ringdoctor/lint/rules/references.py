@@ -16,7 +16,7 @@ from ringdoctor.rules.env.problem import Problem
 
 # What shells, launchers, schedulers and platforms set.
 _PROVIDED = (
-    r"\W|\d+|_|HOME|USER|PWD|PATH|RANDOM|HOSTNAME|TMPDIR|SCRATCH|WORK|UID|(?:NODE_|LOCAL_|GROUP_)?RANK"
+    r"\W|\d+|_|HOME|USER|PWD|PATH|RANDOM|HOST(?:NAME)?|TMPDIR|SCRATCH|WORK|UID|(?:NODE_|LOCAL_|GROUP_)?RANK"
     r"|MASTER_(?:ADDR|PORT)|(?:LOCAL_)?WORLD_SIZE"
     r"|(?:BASH|PBS|LSB|SGE|OMPI|PMIX?|PET|CUDA|CONDA|SKYPILOT|LWS|SM|AZ|AWS|ARNOLD|MLP|MA|VC|HF|WANDB)_\w+"
 )
@@ -44,6 +44,12 @@ def _is_near(one: str, other: str) -> bool:
     first, second = (name.upper().replace("_", "") for name in (one, other))
     allowed = (len(first) > 4) + (len(first) > 11)
     return typo_distance(first, second, allowed) <= allowed
+
+
+def _stem(name: str) -> str:
+    """Return what NNODES, NUM_NODES and node_count have in common."""
+    counted = re.sub(r"^(?:NUM_?|N_|N(?=NODE|GPU|PROC))(.+)|(.+)_(?:NUM|COUNT)$", r"#\1\2", name.upper())
+    return counted.replace("_", "").rstrip("S")
 
 
 class _Names:
@@ -85,10 +91,11 @@ class _Names:
             is_renamed = (words <= theirs or theirs <= words) and len(words ^ theirs) <= 1
             if _is_near(name, other) or (is_local and is_renamed):
                 return other
-        same_letters = name.upper().replace("_", "").rstrip("S")
-        return next(
-            (o for o in self.assigned if o.upper().replace("_", "").rstrip("S") == same_letters), None
-        )
+        return self._by_stem.get(_stem(name))
+
+    @cached_property
+    def _by_stem(self) -> dict[str, str]:
+        return {_stem(name): name for name in self.assigned}
 
 
 def _is_job(launch: Launch) -> bool:
@@ -150,7 +157,28 @@ def _from_the_file(name: str, at: int, launch: Launch, names: _Names) -> Iterato
         scripts = [other for other in names.unused if re.search(r"\.py\b", names.assigned[other][3])]
         if meant := meant or (scripts[0] if is_the_script and scripts else None):
             summary = f"Nothing in this file sets {name}, so it is empty unless the caller exports it."
-            yield _remark("warning", summary, f"Did you mean ${meant}?", at)
+            # A name that the file does use may be its copy of the caller's variable.
+            is_sure = meant in names.unused or name not in names.assigned[meant][3]
+            is_sure &= _is_near(name, meant) or not name.endswith(("ARGS", "OPTS"))  # often left empty
+            yield _remark("warning" if is_sure else "note", summary, f"Did you mean ${meant}?", at)
+
+
+@rule(Subject.VARIABLES)
+def unset_elsewhere(file: LaunchFile) -> Iterator[Remark]:
+    """Note a variable outside the launch command that nothing sets, beside a similar one that is set."""
+    if file.format != "shell" or file.facts.sources_unseen:
+        return
+    names = _Names(file)
+    jobs = filter(_is_job, file.facts.launches)
+    seen = {name for launch in jobs for name in _unset_in(launch.words, file).values()}
+    for at, name in file.facts.unset.items():
+        is_given = name in names.explained or name.startswith("SLURM") or re.fullmatch(_PROVIDED, name)
+        if is_given or name in seen or len(seen) > _MOST_NAMES:
+            continue
+        seen.add(name)
+        if (meant := names.intended(name)) and name not in names.assigned[meant][3]:
+            summary = f"Nothing in this file sets {name}, so it is empty unless the caller exports it."
+            yield _remark("note", summary, f"Did you mean ${meant}?", at)
 
 
 @rule(Subject.OPTIONS)

@@ -15,33 +15,14 @@ from ringdoctor.lint.observations import (
     WordAfterExport,
 )
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
+from ringdoctor.lint.text.templates import asks_for_removal
 from ringdoctor.nccl.variables import catalogue
 from ringdoctor.rules.env.problem import Problem
 
-_OPTIONS = r"\s*--[a-z]|\s+\"?\$\{?\w*(?:ARGS|OPTS|OPTIONS)\b.*\\ *$"
-# The last group of each marks the place.
-_SLIPS = {
-    r"^[^#\n]*[\w\"] (\\)\n[ \t]*(?:else|fi|done)[ \t]*$": (
-        "This backslash makes the keyword below one more argument of the command.",
-        "Remove the backslash.",
-    ),
-    r"^[^#\n']*\$\{\w+(\uff1a)": (
-        "This is a full-width colon, so the shell stops with: bad substitution.",
-        "Type a plain colon.",
-    ),
-    r"^[ \t]*(?:export +)?\w+=[\w./-]+(#) +[\w/]": (
-        "Without a space before it, # starts no comment, so the words after it are run as a command.",
-        "Put a space before the #.",
-    ),
-    r"^[^#\n']*?=\"?(\$\() *\$\{?\w+\}? +[-+*/] +[$\d]": (
-        "$( ) runs its first word as a command, and computes nothing.",
-        "Write $(( )).",
-    ),
-    r"^[^#\n]*<<-? *(?P<end>\w+)\b.*\n(?:(?![ \t]*(?P=end)$).*\n){0,200}?.*(\\)\n(?P=end)$": (
-        "This backslash joins the next line to it, so the here-document does not end there.",
-        "Remove the backslash.",
-    ),
-}
+_OPTIONS = (
+    r"\s*--[A-Za-z]|\s+\"?\$\{?\w*(?i:ARGS|OPTS|OPTIONS)\b.*\\ *$"
+    r"|\s+-[a-z]+ |\s*(?:\+{1,2}[\w.]+|\w+\.[\w.]+)="
+)
 
 
 @rule(Subject.FORMAT)
@@ -80,7 +61,8 @@ def broken_continuation(file: LaunchFile) -> Iterator[Remark]:
             "A space or a comment follows a backslash, so the command ends here and loses what is below."
         )
         fix = "End the line with the backslash, and go on at once."
-        yield Remark(Problem("launch.syntax", "warning", summary, fix), at)
+        is_meant = asks_for_removal(file.source.lines[file.source.place(at)[0] - 1])
+        yield Remark(Problem("launch.syntax", "note" if is_meant else "warning", summary, fix), at)
 
 
 @rule(Subject.FORMAT)
@@ -122,17 +104,6 @@ def joined_lines(file: LaunchFile) -> Iterator[Remark]:
     for (at,) in file.facts.observed(ExportedCommand):
         summary = "export takes this command for more names, so nothing is started."
         yield Remark(Problem("launch.syntax", "warning", summary, "Start it on a line of its own."), at)
-
-
-@rule(Subject.FORMAT)
-def slips_that_parse(file: LaunchFile) -> Iterator[Remark]:
-    """Report a comment, a sum, a keyword or a here-document's end that the shell takes otherwise."""
-    if file.format != "shell":
-        return
-    code = re.sub(r"(?m)^.{400,}$", lambda line: " " * len(line[0]), file.source.content)
-    for pattern, (summary, fix) in _SLIPS.items():
-        for match in re.finditer(pattern, code, re.MULTILINE):
-            yield Remark(Problem("launch.syntax", "warning", summary, fix), match.start(len(match.groups())))
 
 
 @rule(Subject.FORMAT)

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from ringdoctor.lint.observations import BashRefuses
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
+from ringdoctor.lint.text.templates import asks_for_removal, is_template
 from ringdoctor.rules.env.problem import Problem
-
-_OTHER_THAN_BASH = r"(?i)\.(?:zsh|j2|jinja2?|\w*tpl|tmpl|template|in|erb|txt)$|templ"
 
 
 def _is_shell_for_python(file: LaunchFile) -> bool:
@@ -24,9 +23,12 @@ def _refusal(file: LaunchFile) -> BashRefuses | None:
         if shebang
         else re.search(r"\.(?:(?:ba)?sh|slurm|sbatch)$", name)
     )
-    if file.format != "shell" or not for_bash or re.search(_OTHER_THAN_BASH, name):
+    if file.format != "shell" or not for_bash or is_template(name):
         return None
-    return next(iter(file.facts.observed(BashRefuses)), None)
+    refusal = next(iter(file.facts.observed(BashRefuses)), None)
+    if refusal and asks_for_removal(file.source.lines[file.source.place(refusal.at)[0] - 1]):
+        return None
+    return refusal
 
 
 @rule(Subject.FORMAT)

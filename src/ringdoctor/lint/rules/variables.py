@@ -28,6 +28,9 @@ _NO_RDMA = re.compile(
     r"(?i)\b(?:no|non|not have|n't have|without|lacks?)[-_ ]?(?:an? )?(?:ib|infini ?band|rdma)\b"
     r"|ethernet[- ]only|(?:ib|infiniband|rdma) is(?: not |n't | un)available"
 )
+_ON_PURPOSE = re.compile(
+    r"(?i)#.{0,200}\b(?:to|we) (?:disable|turn off) (?:the )?(?:ib|infini ?band|rdma|roce)\b"
+)
 _DETERMINISM = r"(?i)(?<![a-z])determinis|NONDETERMINISTIC_ALGO\W+0|CUBLAS_WORKSPACE_CONFIG|batch.invariant"
 _ONE_NODE = re.compile(r"(?i)nnodes[= ]+[\"']?1\b|--standalone|(?:single|(?<!\d)1)[-_]?(?:node|gpu)\b")
 _SEVERAL_NODES = re.compile(r"(?i)host_?file|multi[-_]?node|node[-_]rank|nnodes|num_nodes|\bray\b|SLURM_")
@@ -79,6 +82,9 @@ def _renamed(file: LaunchFile, setting: Setting, problem: Problem, is_free: bool
     if renames.forwards_by_prefix(file):
         fix = f"Keep it, or put {problem.rename} in .deepspeed_env: deepspeed forwards only the old name."
         yield Remark(problem._replace(fix=fix), at)
+    elif not renames.surely_runs_new_torch(file):
+        fix = f"{problem.fix} PyTorch before 2.2 reads only the old name, so --fix needs --torch-version."
+        yield Remark(problem._replace(fix=fix), at, _place_of_value(setting))
     elif is_free and problem.rename:
         yield Remark(problem, at, edits=(Edit(at, name, problem.rename),))
     else:
@@ -136,7 +142,7 @@ class _Surroundings:
         self._without_rdma |= "ethernet" in "/".join(PurePath(source.name).parts[-2:]).lower()
         """Its name or a comment says that the cluster has no RDMA."""
         self._efa, self._rccl = bool(_EFA.search(code)), bool(_RCCL.search(code))
-        self._code = code
+        self._code, self._source = code, source
         self._forked = bool(re.search(r"(?i)msccl|LD_PRELOAD=\S*nccl\S*\.so", code))
         self._benchmark = any(launch.program.endswith("_perf") for launch in facts.launches)
         self._exports_all = bool(re.search(r"\bexport\s+[\"']?\$|\bcompgen\b|\$\{!\w+[@*]\}", code))
@@ -175,6 +181,8 @@ class _Surroundings:
 
             fix = advice.fix("rdma.disabled")
             mild = doubtful or self._likely_one_node or self._without_rdma or self._benchmark
+            line = self._source.place(at)[0]
+            mild |= any(map(_ON_PURPOSE.search, self._source.lines[max(line - 3, 0) : line]))
             mild |= self._other_fabric and name == "NCCL_IB_DISABLE"
             yield Remark(Problem("rdma.disabled", "note" if mild else "warning", summary, fix), at)
         elif (

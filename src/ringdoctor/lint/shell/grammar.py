@@ -24,14 +24,15 @@ def _parser() -> Parser:
 
 def parse(text: Text) -> Node:
     """Return the script's syntax tree, whose offsets are offsets in `text`."""
-    plain = _INSIDES.sub(lambda match: "x" * len(match[0]), _without_documents(text.ascii(), text.s))
+    plain = _INSIDES.sub(lambda match: "x" * len(match[0]), without_documents(text.ascii(), text.s))
     # A pipeline costs the parser time and memory that grow with the square of its length.
     *piped, rest = plain.split("|", _MOST_PIPES)
     plain = "|".join([*piped, rest.replace("|", ";")])
     return _parser().parse(re.sub(r"\\\s*\Z", "", plain).encode() + b"\n").root_node
 
 
-def _without_documents(plain: str, script: str) -> str:
+def without_documents(plain: str, script: str) -> str:
+    """Blank in `plain` the here-documents of `script`, which has the same offsets."""
     parts, cursor, searched = [], 0, 0
     while start := DOCUMENT.search(script, searched):
         searched = start.end()

@@ -20,6 +20,8 @@ from ringdoctor.lint.shell.wrappers import MPI_LAUNCHERS, program
 from ringdoctor.lint.text.placed import Text
 
 _STARTERS = {*launchers.STARTERS, *MODULES, *MPI_LAUNCHERS, "srun"}
+_ARGUMENT = re.compile(r"-|\+[\w.+]+=|\w+\.[\w.]+=")
+"""An option or one of Hydra's overrides, which no command is named like."""
 
 
 def record(shell: Shell, command: Command) -> None:
@@ -78,11 +80,14 @@ def _cut_command(shell: Shell, command: Command) -> None:
     """Record a launch command that ends too early, once the options below turn up as a command."""
     words = command.words
     cut_at, shell.cut_at = shell.cut_at, None
-    if cut_at is not None and words and words[0].s.startswith("-"):
+    if cut_at is not None and words and _ARGUMENT.match(words[0].s):
         shell.facts.observations.append(CutCommand(cut_at))
-    elif shell.after_launch and words and (words[0].s.startswith("--") or words[0].opaque):
+    elif shell.after_launch and words and (_ARGUMENT.match(words[0].s) or words[0].opaque):
         shell.facts.observations.append(MissingBackslash(command.at))
-    shell.after_launch = any(map(_starts_job, words)) and words[0].s not in ("echo", "printf")
+    # A framework's own command, or a program in a variable, is known by its options.
+    has_options = sum(word.s.startswith("--") for word in words) > 1 and not _ARGUMENT.match(words[0].s)
+    starts_job = has_options or any(map(_starts_job, words))
+    shell.after_launch = starts_job and words[0].s not in ("echo", "printf")
     if shell.after_launch:
         shell.facts.observations += [EscapedSpace(word.start - 1) for word in words if word.s in (" ", " #")]
         shell.cut_at = next((word.start - 1 for word in words if word.s in (" ", " #")), command.cut_at)

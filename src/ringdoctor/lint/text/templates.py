@@ -19,6 +19,8 @@ _STAND_IN = re.compile(
     r"\$[{(A-Za-z_]|\{\{|\{\w*\}|%[s(]|@\w+@|%\w+%|__\w+__|<.*>|\.\.\.|\?\?\?|\*\*\*"
     r"|(?i:xxx|your|todo|change_?me|placeholder|replace)"
 )
+_TEMPLATE_NAME = r"(?i)\.(?:zsh|j2|jinja2?|\w*tpl|tmpl|template|in|erb|txt)$|templ"
+_TO_REMOVE = r"(?i)\b(?:remove|delete) (?:the|this|these) comment|\b(?:change|replace|remove|delete)[ _]?me\b"
 
 
 def unfilled(text: Text) -> Text:
@@ -32,3 +34,13 @@ def unfilled(text: Text) -> Text:
 def is_placeholder(value: str) -> bool:
     """Tell whether the value is one that the user or a template has yet to fill in."""
     return bool(_STAND_IN.search(value[:400]))
+
+
+def is_template(path: str) -> bool:
+    """Tell by its name whether a file is not meant for bash as it stands."""
+    return bool(re.search(_TEMPLATE_NAME, path.rpartition("/")[2]))
+
+
+def asks_for_removal(line: str) -> bool:
+    """Tell whether the line has a comment that its reader is told to take out or to act on."""
+    return bool(re.search(_TO_REMOVE, line.partition("#")[2][:400]))

@@ -12,6 +12,8 @@ class Versions(NamedTuple):
 
     nccl: Version = NEWEST
     torch: Version = NEWEST_TORCH
+    torch_is_given: bool = False
+    """The user named the release, so a file may be rewritten for it."""
 
     def of(self, variable: Variable) -> Version:
         return self.torch if variable.owner == "torch" else self.nccl

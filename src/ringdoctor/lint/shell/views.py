@@ -1,0 +1,35 @@
+"""A script with what the shell does not read as code blanked out, at the same offsets, for patterns."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from ringdoctor.lint.shell.grammar import without_documents
+
+_SUBSTITUTION = r"""\$\((?:[^()"\n]|"[^"\n]{0,200}"){0,400}\)"""
+_NOT_CODE = re.compile(rf"""\\.|(?<![^\s;])#[^\n]*|'[^']*'?|"(?:{_SUBSTITUTION}|[^"\\]|\\.)*"?""", re.DOTALL)
+
+
+class Views(NamedTuple):
+    """Holds a script without its comments, here-documents and the insides of its single quotes."""
+
+    expanded: str
+    bare: str
+    """Without the insides of its double quotes too."""
+
+
+@lru_cache(maxsize=1)
+def views(script: str) -> Views:
+    """Return the script's code, with and without what stands in double quotes."""
+    code = without_documents(script, script)
+    return Views(*(_blanked(code, quotes) for quotes in ("'", "'\"")))
+
+
+def _blanked(code: str, quotes: str) -> str:
+    def blank(match: re.Match[str]) -> str:
+        first, length = match[0][0], len(match[0])
+        if first == "#":
+            return " " * length
+        return first + "." * (length - 2) + first if first in quotes and length > 1 else match[0]
+
+    return _NOT_CODE.sub(blank, code)

@@ -108,6 +108,14 @@ class ParseFailure(NamedTuple):
     language: str
 
 
+class Views(NamedTuple):
+    """Holds a script without its comments, here-documents and the insides of its single quotes."""
+
+    expanded: str
+    bare: str
+    """Without the insides of its double quotes too."""
+
+
 class Container(NamedTuple):
     """Says what a container is given. `gpus` is None where their number is not written."""
 
@@ -183,6 +191,8 @@ class Facts:
     observations: list[object] = field(default_factory=list)
     """Facts that are peculiar to a format, of the classes in `observations.py`."""
     parse_failure: ParseFailure | None = None
+    code: Views | None = None
+    """The file's own text, if it is a shell script."""
     escapable: set[int] = field(default_factory=set)
     """The offsets of expansions inside double quotes that a backslash would leave to the next shell."""
     loop_ends: dict[int, int] = field(default_factory=dict)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ringdoctor.lint.facts import Views
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
-from ringdoctor.lint.shell.views import Views, views
 from ringdoctor.lint.text.templates import is_template
 from ringdoctor.model.findings import Severity
 from ringdoctor.rules.env.problem import Problem
@@ -157,13 +157,13 @@ _ONLY_IN_BASH = re.compile(r"(?m)^[ \t]*(?:\w+=\(|(?:if +)?\[\[ |source |functio
 
 
 def shell_code(file: LaunchFile) -> Views | None:
-    """Return the code of a script for a Bourne shell that parses as it stands."""
+    """Return the code of a script for a Bourne shell, unless it is a template."""
     content = file.source.content
     is_other_shell = re.match(r"#!.*\b(?:t?csh|zsh|fish|make)\b", content)
     is_makefile = re.search(r"(?i)makefile|justfile|\.mk$", file.source.name)
     if file.format != "shell" or is_other_shell or is_makefile or is_template(file.source.name):
         return None
-    return views(content)
+    return file.facts.code
 
 
 @rule(Subject.FORMAT)

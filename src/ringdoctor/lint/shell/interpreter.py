@@ -10,6 +10,7 @@ from ringdoctor.lint.limits import limit_tokens
 from ringdoctor.lint.shell import flow, grammar, wrappers
 from ringdoctor.lint.shell.scope import Variable
 from ringdoctor.lint.shell.state import Shell
+from ringdoctor.lint.shell.views import views
 from ringdoctor.lint.text.placed import Text
 from ringdoctor.lint.text.templates import unfilled
 
@@ -33,6 +34,8 @@ def read_file(text: Text, facts: Facts, context: Context) -> None:
     """Follow a script. If it does not parse and is no template, ask bash whether it really is broken."""
     earlier_failure = facts.parse_failure
     read(text, facts, context)
+    if text.is_the_file:
+        facts.code = views(text.s)
     if facts.parse_failure is not earlier_failure and text.is_the_file and unfilled(text).s == text.s:
         from ringdoctor.lint.shell import bash  # subprocess is slow to import
 

@@ -1,24 +1,14 @@
 """A script with what the shell does not read as code blanked out, at the same offsets, for patterns."""
 
 import re
-from functools import lru_cache
-from typing import NamedTuple
 
+from ringdoctor.lint.facts import Views
 from ringdoctor.lint.shell.grammar import without_documents
 
 _SUBSTITUTION = r"""\$\((?:[^()"\n]|"[^"\n]{0,200}"){0,400}\)"""
 _NOT_CODE = re.compile(rf"""\\.|(?<![^\s;])#[^\n]*|'[^']*'?|"(?:{_SUBSTITUTION}|[^"\\]|\\.)*"?""", re.DOTALL)
 
 
-class Views(NamedTuple):
-    """Holds a script without its comments, here-documents and the insides of its single quotes."""
-
-    expanded: str
-    bare: str
-    """Without the insides of its double quotes too."""
-
-
-@lru_cache(maxsize=1)
 def views(script: str) -> Views:
     """Return the script's code, with and without what stands in double quotes."""
     code = without_documents(script, script)

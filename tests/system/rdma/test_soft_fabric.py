@@ -13,6 +13,7 @@ OLD, NEW = judges.RELEASES
 BY_DEFAULT = {("roce-gid-hole", OLD), ("pkey-on-roce", NEW)}
 # These faults lie in GPU memory, and in a part of NCCL 2.28 that NET/IB does not reach.
 NEED_A_GPU = {"reg-gpu-refused", "not-mlx5"}
+ONLY_TCP_IS_LEFT = {"ib-versus-roce", "dead-only-rail", "port-down", "mtu-black-hole", "reg-mr-refused"}
 
 
 def check(fabric, release):
@@ -60,7 +61,9 @@ def test_the_verdict_is_nccls_and_the_fix_works(lab, name, release):
     # These GPUs cannot say whether they do DMA-BUF, and send and receive take all four ports.
     if name not in ("ib-no-gdr", "four-near-last-dead"):
         assert causes == {scenario.cause} - {None}
-    if report["settings"] and report["job"]["network"] == "IB":
+    if name in ONLY_TCP_IS_LEFT:
+        assert shared_settings(report) == {"NCCL_IB_DISABLE": "1"}
+    elif report["settings"]:
         assert judges.net_ib(fabric, release, each_hosts(report)).passed
 
 

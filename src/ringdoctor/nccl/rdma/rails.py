@@ -114,8 +114,8 @@ def view_of(
     network, gpus = transport.started(facts, env), devices.visible(facts)[:ranks]
     own_transport = network in (None, SOCKET, IB) or plugins.uses_verbs(network or "")
     listed = transport.listed(facts, env) if own_transport else []
-    seen = topology.by_gpu(facts, gpus, [port for port in listed if port.label in (in_use or ())])
-    if seen:
+    if seen := [port for port in listed if in_use and port.label in in_use]:
+        seen = topology.by_gpu(facts, gpus, seen)
         found = Roles(seen, seen, seen, [])
     elif listed:
         found = roles.of(facts, env, gpus, listed)

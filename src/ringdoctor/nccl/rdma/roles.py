@@ -68,8 +68,11 @@ def of(facts: Facts, env: Mapping[str, str], gpus: list[Gpu], ports: list[Port])
     )
     found = _choose(_machine(facts, env, gpus, ports)._replace(gpus=gpu_places, devices=devices))
 
+    device_of = {port.label: index for index, own in enumerate(merged) for port in own}
+    in_order = [(device_of[port.label], port) for port in topology.by_gpu(facts, gpus, ports)]
+
     def ports_of(chosen: frozenset[int]) -> list[Port]:
-        return topology.by_gpu(facts, gpus, [port for index in chosen for port in merged[index]])
+        return [port for device, port in in_order if device in chosen]
 
     likely = found.rings | found.sure
     if any(name in env for name in _UNMODELLED):

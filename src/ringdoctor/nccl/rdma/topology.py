@@ -52,7 +52,12 @@ def by_gpu(facts: Facts, gpus: list[Gpu], ports: list[Port]) -> list[Port]:
     places = {port.label: pci for port in ports if (pci := of_port(facts, port))}
     if not gpu_places or len(places) < len(ports):
         return ports
-    return sorted(ports, key=lambda port: (*seat(gpu_places, places[port.label]), port.number))
+    return [ports[index] for index in _order(gpu_places, tuple(places.values()))]
+
+
+@lru_cache(maxsize=256)
+def _order(gpu_places: tuple[Pci, ...], places: tuple[Pci, ...]) -> list[int]:
+    return sorted(range(len(places)), key=lambda index: seat(gpu_places, places[index]))
 
 
 @lru_cache(maxsize=4096)

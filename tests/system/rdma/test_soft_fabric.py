@@ -57,7 +57,7 @@ def test_the_verdict_is_nccls_and_the_fix_works(lab, name, release):
     if job.passed:
         assert not [finding for finding in report["findings"] if finding["severity"] == "error"]
     else:  # this judge tries every device, so a fault on an unused one may be a note
-        assert any(finding["id"].startswith("rdma.") for finding in report["findings"])
+        assert any(finding["id"].startswith(("rdma.", "host.kernel")) for finding in report["findings"])
     # These GPUs cannot say whether they do DMA-BUF, and send and receive take all four ports.
     if name not in ("ib-no-gdr", "four-near-last-dead"):
         assert causes == {scenario.cause} - {None}

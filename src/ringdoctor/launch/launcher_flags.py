@@ -207,6 +207,13 @@ class Completion:
             )
         if launcher.tool == "accelerate" and "cpu" in self._given and max(self._sizes) > 1:
             yield f"with --cpu, {launcher.name} starts one rank on a node. Leave it out, or ask for one."
+        kind = launcher.config.get("distributed_type", "").upper()
+        starts_one = kind in ("NO", "MULTI_CPU") and _ACCELERATE_MODES.isdisjoint(self._given)
+        if starts_one and max(self._sizes) > 1:
+            yield (
+                f"with distributed_type {kind} in {self._given['config_file']}, {launcher.name} starts one "
+                "rank on a node. Add --multi_gpu, or ask for one."
+            )
         if nodes > 1:
             yield from self._obstacles_between_nodes()
 
@@ -240,7 +247,9 @@ class Completion:
                 yield name, "and the other nodes cannot know which port that becomes"
             elif name in ("include", "exclude"):
                 yield name, "and `run` chooses nodes and ranks with its own --exclude and --nproc-per-node"
-            elif name == "deepspeed_multinode_launcher" and value != "standard":
+            elif name == "mpirun_hostfile" or (
+                name == "deepspeed_multinode_launcher" and value != "standard"
+            ):
                 yield name, "with which every node would start the whole job"
 
 

@@ -1,6 +1,7 @@
 """A command that starts its own ranks, such as `deepspeed train.py`, and what the user's flags ask for."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,6 +12,7 @@ from ringdoctor.connectors import hosts
 from ringdoctor.launchers import commands
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.snapshot import Request
+from ringdoctor.model.text import read_text
 from ringdoctor.options.check import ProbeOptions
 from ringdoctor.options.declare import validate
 from ringdoctor.options.job import MOST_RANKS_PER_NODE
@@ -26,6 +28,12 @@ SIZES = {
 }
 """By server, the options whose product is the number of its ranks."""
 _C10D_PORT = "29400"
+_LARGEST_CONFIG = 1 << 20
+_NULLS = ("", "~", "null")
+
+
+def _number(text: str) -> int | None:
+    return int(text) if re.fullmatch("[0-9]{1,9}", text) else None
 
 
 class UserLauncher:
@@ -71,8 +79,7 @@ class UserLauncher:
         return f"{self.written[name]} {self.given[name]}".strip()
 
     def number(self, name: str) -> int | None:
-        value = self.given.get(name, "")
-        return int(value) if re.fullmatch("[0-9]{1,9}", value) else None
+        return _number(self.given.get(name, ""))
 
     @property
     def hostfile(self) -> str | None:
@@ -83,13 +90,40 @@ class UserLauncher:
         """The hosts in DeepSpeed's own host file."""
         return hosts.read_slots(self.hostfile) if self.hostfile else {}
 
+    @cached_property
+    def config(self) -> dict[str, str]:
+        """The values in accelerate's --config_file, where this machine has a copy of it."""
+        path = self.given.get("config_file") if self.tool == "accelerate" else None
+        if not path or not os.path.isfile(path):
+            return {}
+        import yaml  # slow to import
+
+        try:
+            values = yaml.load(read_text(path, "config file", _LARGEST_CONFIG), yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise InputError(f"{path} is not valid YAML: {error}") from None
+        if not isinstance(values, dict):
+            raise InputError(f"{path} is not a config file of accelerate")
+        return {name: text for name, text in values.items() if isinstance(text, str) and text not in _NULLS}
+
+    def _wishes(self, nodes: int) -> dict[str, str]:
+        """Return the flags, over the ranks and the master of a config file written for so many nodes."""
+        is_for_these = self.config.get("num_machines", "1") == str(nodes)
+        names = (
+            ("gpu_ids", "num_processes", "main_process_ip", "main_process_port")
+            if is_for_these
+            else ("gpu_ids",)
+        )
+        return {name: self.config[name] for name in names if name in self.config} | self.given
+
     def asked(self, request: Request, nodes: Sequence[str]) -> Request:
         """Return the request with the master and the ranks that the flags name, so that they are checked."""
-        address, port = self._master()
+        wishes = self._wishes(len(nodes))
+        address, port = self._master(wishes)
         if port and not re.fullmatch("[0-9]{1,5}", port):
             raise InputError(f"the master port of {self.name} must be a number, not {port!r}")
         validate(ProbeOptions, {"master_addr": address or None, "master_port": int(port) if port else None})
-        ranks = self._ranks_per_node(len(nodes))
+        ranks = self._ranks_per_node(wishes, len(nodes))
         if ranks and ranks > MOST_RANKS_PER_NODE:
             raise InputError(
                 f"{self.name} asks for {ranks} ranks on a node. The limit is {MOST_RANKS_PER_NODE}."
@@ -106,11 +140,10 @@ class UserLauncher:
 
     def _agreed(self, flag: str, ours: object, theirs: object) -> str:
         if ours and theirs and str(ours) != str(theirs):
-            raise InputError(f"{flag} is {ours}, and the flags of {self.name} make it {theirs}. Give one.")
+            raise InputError(f"{flag} is {ours}, and {self.name} asks for {theirs}. Give one.")
         return str(theirs or ours or "")
 
-    def _master(self) -> tuple[str, str]:
-        given = self.given
+    def _master(self, given: dict[str, str]) -> tuple[str, str]:
         backend = given.get("rdzv_backend", "static")
         if self.tool == "torchrun" and backend not in ("static", "c10d"):
             return "", ""  # the endpoint is a server of its own, such as etcd
@@ -123,18 +156,18 @@ class UserLauncher:
         port = given.get("master_port") or given.get("main_process_port", "")
         return given.get("master_addr") or given.get("main_process_ip", ""), "" if port == "0" else port
 
-    def _ranks_per_node(self, nodes: int) -> int | None:
+    def _ranks_per_node(self, given: dict[str, str], nodes: int) -> int | None:
         if self.is_server:
             sizes = [self.number(name) or 1 for name in SIZES[self.tool] if name in self.given]
             total = math.prod(sizes) if sizes else None
         else:
-            total = self.number("num_processes")
+            total = _number(given.get("num_processes", ""))
         if total and total % nodes:
             raise InputError(
                 f"{self.name} asks for {total} ranks in all, which {nodes} nodes cannot share evenly"
             )
         if total:
             return total // nodes
-        if self.given.get("gpu_ids", "all") != "all":
-            return len(self.given["gpu_ids"].split(","))
+        if given.get("gpu_ids", "all") != "all":
+            return len(given["gpu_ids"].split(","))
         return self.number("nproc_per_node") or self.number("num_gpus")

@@ -15,6 +15,14 @@ from tests.support.needs import ROOT, cached, need
 
 # On CPUs DeepSpeed would first compile an all-reduce through shared memory, which Gloo does not need.
 NOTHING_COMPILED = "import deepspeed; deepspeed.ops.__compatible_ops__.clear()\n"
+CONFIG = """\
+compute_environment: LOCAL_MACHINE
+distributed_type: DEEPSPEED
+deepspeed_config: {deepspeed_multinode_launcher: pdsh, zero_stage: 1}
+num_machines: 1
+num_processes: 8
+machine_rank: 0
+"""
 # It stands in for a server, which needs GPUs, and only tells what it was given.
 SERVER = """\
 #!/bin/sh
@@ -31,6 +39,14 @@ def nodes(lab, spools):
     return hosts
 
 
+def python_with_launchers():
+    need(
+        cached("launchers/ready").exists(),
+        "the launchers are not installed; scripts/setup-launchers does that",
+    )
+    return cached("launchers/bin/python")
+
+
 def documented(page):
     """Return the first `ringdoctor run` of a page, without its choice of nodes."""
     text = (ROOT / "docs/launchers" / page).read_text()
@@ -41,17 +57,13 @@ def documented(page):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("page", ["accelerate.md", "lightning.md", "deepspeed.md"])
 def test_four_ranks_train_one_model(lab, nodes, tmp_path, page):
-    need(
-        cached("launchers/ready").exists(),
-        "the launchers are not installed; scripts/setup-launchers does that",
-    )
     script = documented(page)[-1]
     (tmp_path / "examples").mkdir()
     write(
         tmp_path, (NOTHING_COMPILED if page == "deepspeed.md" else "") + (ROOT / script).read_text(), script
     )
     (tmp_path / "hosts").write_text("node01 slots=2\nnode02 slots=2\n")
-    where = ["--hostfile", "hosts", "--via", lab.via, "--python", cached("launchers/bin/python")]
+    where = ["--hostfile", "hosts", "--via", lab.via, "--python", python_with_launchers()]
     quick = ["--env", "OMP_NUM_THREADS=1", "--env", "DS_ACCELERATOR=cpu", "--setup", f"HOME={tmp_path}"]
     done = ringdoctor("run", *where, *quick, *documented(page), cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -64,6 +76,17 @@ def test_four_ranks_train_one_model(lab, nodes, tmp_path, page):
         ("node02", "3"),
     ]
     assert len({end[2] for end in ends}) == 1
+
+
+@pytest.mark.slow
+def test_deepspeed_in_accelerates_config_file_needs_no_pdsh(nodes, run, tmp_path):
+    python = python_with_launchers()
+    write(tmp_path, CONFIG, "config.yaml")
+    launch = ["accelerate", "launch", "--config_file", "config.yaml", DDP]
+    done = run("--python", python, "--setup", f"HOME={tmp_path}", "--", *launch)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "--num_machines=2 --num_processes=2" in done.stderr
+    assert "[node02 rank1]" in done.stdout
 
 
 @pytest.mark.slow

@@ -171,6 +171,17 @@ def test_bad_usage(line, why):
         checked(line, nproc_per_node=1)
 
 
+@pytest.mark.parametrize(("machines", "ranks", "master"), [(2, 6, "10.0.0.9"), (1, 4, None)])
+def test_a_config_file_for_these_nodes_is_kept(tmp_path, machines, ranks, master):
+    text = f"num_machines: {machines}\nnum_processes: 6\nmain_process_ip: 10.0.0.9\nmain_process_port: null\n"
+    line = f"accelerate launch --config_file {tmp_path}/c.yaml t.py"
+    (tmp_path / "c.yaml").write_text(text)
+    assert f"--num_processes={ranks}" in planned(line)[0]["argv"]
+    assert checked(line)[1].request.master_addr == master
+    (tmp_path / "c.yaml").write_text(text + "distributed_type: 'NO'")
+    assert "starts one rank on a node" in plans.launcher_obstacle(*checked(line), MASTER)
+
+
 def test_only_a_launcher_is_recognised_and_exec_runs_it_as_given():
     assert JobSpec(["t.py", "-m", "torch.distributed.run"]).launcher is None
     assert JobSpec(["deepspeed", "t.py"], exec=True).launcher is None

@@ -140,4 +140,4 @@ def test_a_journal_holds_what_a_full_disk_refuses(tmp_path):
 @pytest.mark.parametrize(("start", "alive"), [(b"[epoch 1] ...", True), (b"[W1225 05:", False)])
 def test_an_unfinished_line_is_a_sign_of_life_unless_it_is_a_librarys(tmp_path, start, alive):
     rank = JobRank("node01", 0, "rank0", tmp_path)
-    assert rank.shows_life(rank.feed(start, False, 0.0), False) is alive
+    assert rank.shows_progress(rank.feed(start, False, 0.0), False, None) is alive

@@ -11,6 +11,7 @@ from ringdoctor.rules.env.problem import Problem
 _NAME = r"([A-Z][A-Z0-9_]{3,80})"
 _WITHOUT_DOLLAR: dict[str, Severity] = {
     rf"(?<![\\$])\$\({_NAME}\)": "warning",
+    rf"\$\w+ {_NAME} (?:\$|--)": "note",
     rf"\$\(echo {_NAME} *\|": "warning",
     rf"(?<![${{\\@%#])\{{{_NAME}\}}(?!\}})": "note",
     rf"(?<![^\s=<>\"]){_NAME}/[a-z$]": "note",
@@ -61,7 +62,9 @@ def default_without_dash(file: LaunchFile) -> Iterator[Remark]:
         r"(?<!\\)(?:\b\w+=\"?)?(\$\{)(\w+): ?([\w/.\"][^:{}$()\n]{0,200})\}", code.expanded
     ):
         name, offset = match[2], match[3].strip()
-        is_new = name.isdigit() or first[name] >= match.start()
+        is_new = name.isdigit() or (first[name] >= match.start() and not name.startswith(("SLURM", "PBS")))
+        if re.fullmatch(r"\d+ ?[-+] ?\d+", offset):
+            continue  # 0-4 counts from the end
         is_an_index = any(
             first.get(word, match.end()) < match.start(3) for word in re.findall(r"^\D\w*", offset)
         )

@@ -62,7 +62,7 @@ class _Names:
     @cached_property
     def assigned(self) -> dict[str, re.Match[str]]:
         """Return the first assignment of each name that starts a line."""
-        found = re.finditer(r"(?m)^[ \t]*(export +)?([A-Za-z_]\w*)=(.*)", self._code)
+        found = re.finditer(r"(?m)(?<!\\\n)^[ \t]*(export +)?([A-Za-z_]\w*)=(.*)", self._code)
         return {match[2]: match for match in reversed(list(found))}
 
     @cached_property

@@ -64,7 +64,7 @@ _MISTAKES = (
         "Put a space before the #.",
     ),
     _Mistake(
-        r"=\"?(\$\() *\$\{?\w+\}? +[-+*/] +[$\d]",
+        r"(?<!\\)(\$\()(?: *\$\{?\w+\}? +[-+*/] +[$\d][\w{}$ */+-]{0,80}\)|[A-Z_]{2,80} ?[*+] ?\$?\w+\))",
         "$( ) runs its first word as a command, and computes nothing.",
         "Write $(( )).",
         in_quotes=True,
@@ -116,6 +116,18 @@ _MISTAKES = (
         rf"{_TEST}\[ +{_OPERAND} [^\n\]\[(]{{0,80}}(&&|\|\|) [^\n\]\[)]{{1,80}} \]",
         "This ends the test before its ], so the test fails.",
         "Write [ ... ] && [ ... ], or use [[ ]].",
+    ),
+    _Mistake(
+        r"(?<!\\\n)^(?:export +)?[A-Za-z_]\w*(-)[\w-]*=\S*$",
+        "A variable's name cannot have a hyphen, so this sets nothing.",
+        "Write an underscore.",
+        "note",
+    ),
+    _Mistake(
+        r"^[ \t]*\w+=\((?:\"[^\"\n]*\"|'[^'\n]*'|[\w.-]+)(,) +[^\n]*\)",
+        "Spaces separate an array's words, so the comma is a part of this one.",
+        "Remove the commas.",
+        "note",
     ),
     _Mistake(
         r" (2>1|2&>1)(?!\S)",
@@ -196,3 +208,14 @@ def bash_under_sh(file: LaunchFile) -> Iterator[Remark]:
         yield Remark(
             Problem("launch.syntax", "note", summary, "Start it with #!/bin/bash"), 0, (match.end(),)
         )
+
+
+@rule(Subject.FORMAT)
+def quoted_argument(file: LaunchFile) -> Iterator[Remark]:
+    """Note `NAME='$1'`, which holds these two characters."""
+    if not (code := shell_code(file)):
+        return
+    for match in re.finditer(r"(?m)^\w+='\$\d'", file.source.content):
+        if code.bare[match.start()] == match[0][0]:
+            summary = "The shell expands nothing inside single quotes."
+            yield Remark(Problem("launch.syntax", "note", summary, "Use double quotes."), match.start())

@@ -81,7 +81,9 @@ class Interpreter(Shell):
     def _mark_trailing(self) -> None:
         """Mark the variables that are exported after the last program, if that program was the job."""
         last = self.facts.launches[-1:]
-        if not self.programs or any(job.tool not in TOOLS and not job.context.in_srun for job in last):
+        # Any other program that srun starts may only prepare the job, in a script that is sourced.
+        is_job = all(job.tool in TOOLS or (job.context.in_srun and job.tool == "python") for job in last)
+        if not self.programs or not is_job:
             return
         for variable in self.variables.values():
             if variable.setting and variable.exported and variable.programs_before == self.programs:

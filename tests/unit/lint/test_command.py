@@ -236,7 +236,8 @@ def test_a_damaged_file_is_still_read(sample, at, length, noise):
 
 def test_the_projects_own_examples_are_clean():
     examples = [path for path in (ROOT / "examples").rglob("*") if path.is_file() and may_launch(str(path))]
-    report = lint(*examples)
+    assert lint(*examples).findings == []
+    report = lint(*(path for path in examples if path.name != "node-check.sh"))  # which launches no job
     assert (report.verdict, report.findings) == ("healthy", [])
 
 

@@ -35,7 +35,9 @@ def net_ib(fabric, release, settings=None):
 def search(fabric, release, settings=None, cpu=EMERALD_RAPIDS):
     """Return the ports that NCCL chooses on the first host, if its CPUs are of this make."""
     arguments = settings, _symbols(release), *cpu
-    job = fabric.run_ranks("search_rank", need_libnccl(release), *arguments, hosts=fabric.hosts[:1])
+    job = fabric.run_ranks(
+        "search_rank", need_libnccl(release), *arguments, hosts=fabric.hosts[:1], seconds=180
+    )
     assert job.passed, job.output[-3000:]
     names = dict(re.findall(r"Made virtual device \[(\d+)\] name=(\S+)", job.output))
 

@@ -137,6 +137,15 @@ def _choose(machine: Machine) -> _Devices:
     )
 
 
+def _through_host_memory(machine: Machine) -> frozenset[int]:
+    """Return the further devices that NCCL may take without GPUDirect. A short search gets to low speeds."""
+    gpus = len(machine.gpus)
+    if gpus == 1 or (gpus > 3 and machine.nvlink):
+        return frozenset()
+    least = 0 if gpus == 2 else _SLOWEST[0]
+    return frozenset(index for index, device in enumerate(machine.devices) if device.bandwidth >= least)
+
+
 def _search(machine: Machine) -> _Devices:
     routes = Routes(machine)
     direct = frozenset(device for own in routes.best_devices for device in own)
@@ -148,8 +157,7 @@ def _search(machine: Machine) -> _Devices:
     in_time = rings = found[-1]
     if len(machine.gpus) > 1 and rings.speed < found[0].speed / 2:
         in_time = found[-2]
-    trees = [search.trees(graph) for graph in {rings, in_time}]
-    graphs = [rings, in_time, *filter(None, trees)]
+    graphs = [rings, in_time, *filter(None, [search.trees(in_time)])]
     # GPUs that share several best devices divide them up, and may leave one over.
     sure = frozenset(
         device
@@ -161,8 +169,6 @@ def _search(machine: Machine) -> _Devices:
         surely_reached = found[0] if len(machine.gpus) > 1 else rings
         sure |= in_time.candidates.intersection(surely_reached.channels)
     conceivable = direct.union(*(graph.candidates for graph in graphs))
-    # Through host memory, a short search gets down to speeds that any device has.
-    is_short = len(machine.gpus) > 1 and (len(machine.gpus) < 4 or not machine.nvlink)
-    if is_short and not machine.gpudirect:
-        conceivable = every
+    if not machine.gpudirect:
+        conceivable |= _through_host_memory(machine)
     return _Devices(frozenset(in_time.channels), sure, conceivable)

@@ -70,7 +70,7 @@ def test_a_bare_check_in_an_allocation(slurm, tmp_path):
 
 
 def test_bench_in_an_allocation(slurm):
-    assert_benched_both_ways(in_salloc, slurm, "bench")
+    assert_benched_both_ways(in_salloc, slurm, "bench", NO_REAL_GPUS)
 
 
 def test_the_step_takes_each_nodes_whole_share(slurm, tmp_path):
@@ -175,7 +175,9 @@ def test_a_request_leaves_the_queue_when_ringdoctor_is_killed(slurm, tmp_path):
 
 
 def test_long_lines_cross_srun_whole(slurm, tmp_path):
-    done = in_salloc(slurm, "run", "--exec", "sh", "-c", "seq 200000 | tr -d '\\n'", cwd=tmp_path)
+    done = in_salloc(
+        slurm, "run", NO_REAL_GPUS, "--exec", "sh", "-c", "seq 200000 | tr -d '\\n'", cwd=tmp_path
+    )
     line = "".join(map(str, range(1, 200_001)))
     assert sorted(done.stdout.splitlines()) == [f"[node01 rank0] {line}", f"[node02 rank1] {line}"]
 
@@ -277,7 +279,7 @@ def test_gpus_are_counted_whatever_their_type(resources, gpus):
         "JobId=7 ArrayJobId=7\n   JobState=RUNNING Reason=None\n   ReqNodeList=(null) ExcNodeList=g9\n"
         f"   NodeList=g[1-2]\n     Nodes=g[1-2] CPU_IDs=0-63 Mem=0 GRES={resources}\n"
     )
-    assert allocation.parse("7", text) == ("7", {"g1": gpus, "g2": gpus})
+    assert allocation.parse("7", text) == ("7", {"g1": gpus, "g2": gpus}, False)
 
 
 @pytest.mark.slow

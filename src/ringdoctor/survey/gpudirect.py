@@ -8,6 +8,7 @@ from ringdoctor.model.rdma import GdrTrial
 from ringdoctor.model.snapshot import Snapshot
 from ringdoctor.nccl.rdma import gpudirect
 from ringdoctor.nccl.rdma.transport import SOCKET
+from ringdoctor.plan.fallbacks import LEAST_GAIN
 from ringdoctor.survey.ranks import Layout, Work
 from ringdoctor.survey.runner import CollectiveRunner
 from ringdoctor.survey.session import Session
@@ -33,11 +34,17 @@ def level_worth_trying(snapshot: Snapshot) -> str | None:
 
 
 def trial(session: Session, snapshot: Snapshot, layout: Layout, level: str) -> GdrTrial:
+    """Times an all-reduce without and with GPUDirect. A gain is timed again, and the smaller one counts."""
     session.progress("Timing an all-reduce with and without GPUDirect")
     plain = snapshot.attempts[-1].settings
     forced: Settings = {node: {**plain.get(node, {}), "NCCL_NET_GDR_LEVEL": level} for node in layout.gpus}
     before = seconds(session, snapshot, layout, plain)
-    return GdrTrial(level, before, seconds(session, snapshot, layout, forced) if before else None)
+    after = seconds(session, snapshot, layout, forced) if before else None
+    if before and after and before >= LEAST_GAIN * after:  # one timing can be off by that much
+        before = min(before, seconds(session, snapshot, layout, plain) or before)
+        again = seconds(session, snapshot, layout, forced)
+        after = max(after, again) if again else None
+    return GdrTrial(level, before, after)
 
 
 def seconds(session: Session, snapshot: Snapshot, layout: Layout, settings: Settings) -> float | None:

@@ -10,12 +10,13 @@ from tests.support.jobs import Running
 from tests.support.labs import eventually, processes, target
 
 # Every process of an attempt holds that attempt's lock: the rank, which ignores SIGTERM, and its daemon.
-# The kernel thus tells a new rank whether any process of an earlier attempt is alive.
+# The kernel thus tells a new rank whether any process of an earlier attempt is alive. The ranks ask one at
+# a time, since asking takes the lock too.
 JOB = """
 trap '' TERM
 n=$TORCHELASTIC_RESTART_COUNT
 exec 9>>alive.$n; flock -s 9
-for old in alive.*; do [ $old = alive.$n ] || flock -n $old true || echo $old $n >>overlaps; done
+for old in alive.*; do [ $old = alive.$n ] || flock probe flock -n $old true || echo $old $n >>overlaps; done
 (env -i setsid sleep 600 &)
 echo $$ >up.$n.$RANK
 while [ ! -e finish ]; do sleep 0.1; done

@@ -99,7 +99,6 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=["healthy", "faults"])
     options = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = "0"
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     if options.only != "faults":
         against_torchrun(options.hosts, options.runs, on_gpu=bool(shutil.which("nvidia-smi")))
     if options.only != "healthy":

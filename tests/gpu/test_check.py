@@ -93,7 +93,11 @@ def test_one_host_name_on_both(lab, monkeypatch):
 def test_a_failure_that_no_probe_can_see_is_an_error(lab, hosts):
     lab.wire(hosts)
     report = check(lab, "--env", "NCCL_ALGO=NoSuchAlgorithm", collective="auto")
-    assert "job.collective-failed" in [cause for cause, _ in alarms(report)]
+    assert alarms(report) == [("env.bad-value", BOTH)]
+    assert (report["findings"][0]["severity"], "failed in init" in report["findings"][0]["summary"]) == (
+        "error",
+        True,
+    )
     assert report["verified"] is None
 
 

@@ -33,7 +33,7 @@ def test_a_healthy_gpu_raises_nothing_and_can_be_timed(lab, monkeypatch):
         ]
         session.ask(STOP, {"node01": {}}, 30)
         print(abilities)
-        assert (status, set(abilities[gpu.bus_id])) == (0, {"gdr", "dmabuf"})
+        assert (status, set(abilities[gpu.bus_id])) == (0, {"gdr", "dmabuf", "ordinal"})
 
         assert 0 < gpudirect.seconds(session, snapshot, choose_layout(snapshot)[0], {}) < 20
 

@@ -1,4 +1,4 @@
-"""One cause, once: findings that only repeat what an RDMA finding says."""
+"""One cause, once: findings that only repeat what another says."""
 
 from ringdoctor.model.findings import Finding
 from ringdoctor.nccl import environment, nvlink
@@ -30,8 +30,26 @@ def _spared_by_nvlink(context: RuleContext) -> bool:
     return may_do_without and nvlink.carries_all(snapshot, context.settings)
 
 
+def _without_second_refusal(context: RuleContext, findings: list[Finding]) -> list[Finding]:
+    """Fold a collective's failure on a bad value into the finding on the variable that NCCL quotes."""
+    bad_values = [finding for finding in findings if finding.id == "env.bad-value"]
+    failure = next((finding for finding in bad_values if not finding.variables), None)
+    if failure is None or context.attempt is None or context.attempt.passed:
+        return findings
+    warnings = " ".join(line for rank in context.attempt.ranks for line in rank.log if " WARN " in line)
+    env = environment.effective(context.facts[failure.nodes[0]]) if failure.nodes[0] in context.facts else {}
+    for finding in bad_values:
+        if any(name in warnings or f'"{env.get(name)}"' in warnings for name in finding.variables):
+            finding.severity = "error"
+            finding.summary += f" {failure.summary}"
+            finding.evidence += failure.evidence
+            return [other for other in findings if other is not failure]
+    return findings
+
+
 def without_consequences(context: RuleContext, findings: list[Finding]) -> list[Finding]:
     """Return the findings without those on a variable or a path that an RDMA finding accounts for."""
+    findings = _without_second_refusal(context, findings)
     causes = [finding for finding in findings if finding.id.startswith(("rdma.", "plugin."))]
     if not causes:
         return findings

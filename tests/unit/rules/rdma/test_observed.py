@@ -168,3 +168,15 @@ def test_a_known_bugs_workaround_comes_before_tcp(version, first_step):
         attempt(snapshot, step, "Using network IB")
         report = judged(snapshot)
         assert (levels(report), report["verified"]) == ([("nccl.known-bug", "error")], "nccl")
+
+
+def test_a_value_that_nccl_refused_is_one_error():
+    snapshot = cluster(gpus=1, rails=0, env={"NCCL_ALGO": "Rings"})
+    assert levels(judged(snapshot)) == [("env.bad-value", "warning")]
+    refusal = 'WARN Unrecognized element token "Rings" when parsing "Rings"'
+    attempt(snapshot, {}, "Using network Socket", refusal, error="ncclCommInitRank: invalid usage")
+    report = judged(snapshot)
+    assert (levels(report), report["findings"][0]["variables"]) == (
+        [("env.bad-value", "error")],
+        ["NCCL_ALGO"],
+    )

@@ -2,6 +2,7 @@
 
 import ast
 
+from ringdoctor.rules.context import ORDER
 from tests.support.needs import ROOT
 
 PACKAGE = ROOT / "src/ringdoctor"
@@ -37,3 +38,9 @@ def test_only_rules_make_findings():
     }
     assert makers
     assert sorted(path for path in makers if not path.startswith(RULE_PACKAGES)) == []
+
+
+def test_every_rule_of_check_is_in_a_module_that_is_loaded():
+    homes = {path.removesuffix(".py") for path, node in NODES if is_rule(node) and path.startswith("rules/")}
+    modules = {".".join(home.split("/")[1:]) for home in homes}
+    assert [name for name in modules if name not in ORDER and name.partition(".")[0] not in ORDER] == []

@@ -109,12 +109,14 @@ ORDER = (
     "rdma.plugin",
     "rdma",
     "rendezvous",
-    "job",
+    "job.fallbacks",
     "socket",
     "link",
-    "perf",
 )
-"""The order in which rules run, by module or else by package. Reports keep it among equal findings."""
+"""The order in which rules run, by module or else by package. Reports keep it among equal findings.
+
+Only these are loaded. The rest of `job` judges samples, and `perf` runs after them all.
+"""
 
 
 def rule(function: Rule) -> Rule:
@@ -125,8 +127,10 @@ def rule(function: Rule) -> Rule:
 
 def judge(context: RuleContext) -> Iterator[Result]:
     """What every rule in this package says."""
-    for module in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}."):
-        import_module(module.name)
+    for name in ORDER:
+        module = import_module(f"{rules.__name__}.{name}")
+        for member in pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}."):
+            import_module(member.name)
     for function in sorted(RULES, key=_place_in_order):
         yield from function(context)
 

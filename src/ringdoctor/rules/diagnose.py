@@ -19,7 +19,6 @@ from ringdoctor.nccl import devices, environment, nvlink
 from ringdoctor.nccl.rdma import transport
 from ringdoctor.nccl.sockets.selection import Selector
 from ringdoctor.plan import make_plan
-from ringdoctor.rules import perf
 from ringdoctor.rules.choices import offer_choices
 from ringdoctor.rules.claims import caveats, claims, paths_measured
 from ringdoctor.rules.consequences import without_consequences
@@ -55,7 +54,10 @@ def diagnose(snapshot: Snapshot) -> Report:
         report.measured = Stamp(snapshot.taken, snapshot.ringdoctor, snapshot.command)
     if snapshot.expected is not None:
         report.claims.append(degraded.claim(snapshot))
-    perf.extend(report, context)
+    if snapshot.bench or snapshot.soak or snapshot.earlier or snapshot.gpu_tests is not None:
+        from ringdoctor.rules import perf  # a plain check need not load it
+
+        perf.extend(report, context)
     offer_choices(report, context)
     name_machines(report, snapshot)
     report.verified = _verified(snapshot, context.attempt, report)

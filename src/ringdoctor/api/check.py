@@ -16,7 +16,6 @@ from ringdoctor.model.snapshot import Request, Snapshot
 from ringdoctor.options.check import CheckOptions, ClusterOptions, SurveyOptions, request_of
 from ringdoctor.options.declare import Unpack, validate
 from ringdoctor.options.report import IgnoreOptions
-from ringdoctor.rules.diagnose import diagnose
 from ringdoctor.survey.rounds import survey
 from ringdoctor.survey.session import Progress, Session
 
@@ -50,10 +49,16 @@ def examine(
         snapshot = measure(target, request)
         if save is not None:
             storage.save(snapshot, save)
-        return diagnose(snapshot)
+        return _diagnose(snapshot)
 
     report = _reported(Target.of({**options, "hosts": hosts}), request_of(options), work)
     return ignoring(report, options["ignore"])
+
+
+def _diagnose(snapshot: Snapshot) -> Report:
+    from ringdoctor.rules.diagnose import diagnose  # a survey loads it while it waits for the nodes
+
+    return diagnose(snapshot)
 
 
 def _reported(target: Target, request: Request, work: Callable[[Target, Request], Report]) -> Report:
@@ -72,7 +77,7 @@ def load_report(snapshot: str | os.PathLike[str], **options: Unpack[IgnoreOption
         from ringdoctor.api.replay import replay  # slow to import
 
         return ignoring(replay(samples), ignore)
-    return ignoring(diagnose(storage.load(snapshot)), ignore)
+    return ignoring(_diagnose(storage.load(snapshot)), ignore)
 
 
 def measure(

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 
 from msgspec.structs import replace
@@ -125,12 +125,18 @@ def rule(function: Rule) -> Rule:
     return function
 
 
-def judge(context: RuleContext) -> Iterator[Result]:
-    """What every rule in this package says."""
+@cache
+def load_rules() -> None:
+    """Import the modules that `ORDER` lists, whose rules then register themselves."""
     for name in ORDER:
         module = import_module(f"{rules.__name__}.{name}")
         for member in pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}."):
             import_module(member.name)
+
+
+def judge(context: RuleContext) -> Iterator[Result]:
+    """What every rule in this package says."""
+    load_rules()
     for function in sorted(RULES, key=_place_in_order):
         yield from function(context)
 

@@ -15,11 +15,10 @@ from ringdoctor.model.snapshot import Request, Snapshot
 from ringdoctor.model.stamp import stamp_now
 from ringdoctor.model.storage import SCHEMA
 from ringdoctor.nccl.variables import without_unknown_values
-from ringdoctor.survey.network import NetworkSurvey
 from ringdoctor.survey.session import Session
-from ringdoctor.survey.verify import Verifier
-from ringdoctor.survey.writes import WriteSurvey
 
+_SENDING_SECONDS = 0.01
+"""The request follows the agent's source, which may not have fitted into the pipe at once."""
 _RESOLVER_SECONDS = 10
 _DISCOVERY_SECONDS = 5
 
@@ -42,7 +41,15 @@ def survey(session: Session, request: Request, nodes: Sequence[str] | None = Non
     session.progress(f"Reading {count(len(snapshot.nodes), 'node')}")
     args = Collect(names=[request.master_addr] if request.master_addr else [], timeout=request.timeout)
     asked = time.time()
-    replies = session.ask(COLLECT, dict.fromkeys(snapshot.nodes, args), request.timeout + _RESOLVER_SECONDS)
+    call = session.submit(COLLECT, dict.fromkeys(snapshot.nodes, args))
+    session.wait(call, _SENDING_SECONDS)
+    # The probes, the plan and the rules take about as long to load as the nodes take to answer.
+    from ringdoctor.rules.context import load_rules
+    from ringdoctor.survey.paths import measure_paths
+
+    load_rules()
+    results = session.collect(call, request.timeout + _RESOLVER_SECONDS)
+    replies = {node: results[node] for node in snapshot.nodes if node in results}
     answered = time.time()
     snapshot.facts = {node: _facts(reply) for node, reply in replies.items()}
     for node, facts in snapshot.facts.items():
@@ -53,20 +60,7 @@ def survey(session: Session, request: Request, nodes: Sequence[str] | None = Non
         if facts.granted_gpus is None:
             facts.granted_gpus = getattr(session.channel, "granted_gpus", {}).get(node)
     _count_running_ranks(session, snapshot, [node for node in replies if replies[node].get("may_run_ranks")])
-
-    network = NetworkSurvey(session, snapshot)
-    network.listen()
-    verifier = Verifier(session, snapshot)
-    writes = WriteSurvey(session, snapshot)
-
-    def probe() -> None:
-        """Measures whatever the plan rests on and is not yet known. A collective's log can add to that."""
-        writes.run()
-        network.probe()
-
-    probe()
-    verifier.verify(probe, network.probe_for_tcp)
-    network.stop()
+    measure_paths(session, snapshot)
     snapshot.lost = {
         node: without_secrets(why) for node, why in session.lost.items() if node in snapshot.nodes
     }

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from ringdoctor.causes.advice.container import ADD
 from ringdoctor.lint.facts import Container, Launch
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.observations import ContainerVariables, PodInterfaces
@@ -25,6 +24,8 @@ _LACKS = {
 def _remark(container: Container, lack: str, sure: bool) -> Remark:
     # A cluster's admission hooks and runtime may supply what a manifest leaves out.
     severity: Severity = "warning" if sure and container.engine != "Kubernetes" else "note"
+    from ringdoctor.causes.advice.container import ADD  # slow to import, and needed only for a finding
+
     return Remark(
         Problem("launch.container", severity, _LACKS[lack], ADD[container.engine][lack]), container.at
     )

@@ -55,7 +55,6 @@ def app() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # a large snapshot is a million objects, and none is part of a cycle
     streams.prepare()
     remember_command(sys.argv[1:])
     status = _status()

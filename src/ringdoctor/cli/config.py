@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -88,11 +87,13 @@ def _load(*, no_config: bool, config: str | None, cluster_name: str | None) -> "
         if config is not None or cluster_name is not None:
             raise InputError("--no-config goes with neither --config nor --cluster")
         return None
-    path, found = _nearest() if config is None else Path(config).absolute(), None
-    if path:
-        from ringdoctor.options.config_file import load  # slow to import
+    path, found = _nearest() if config is None else config, None
+    if path is not None:
+        from pathlib import Path  # both are slow to import
 
-        found = load(path, cluster_name)
+        from ringdoctor.options.config_file import load
+
+        found = load(Path(path).absolute(), cluster_name)
     if found is None and config is not None:
         raise InputError(f"{config} has no [tool.ringdoctor]")
     if found is None and cluster_name is not None:
@@ -102,25 +103,26 @@ def _load(*, no_config: bool, config: str | None, cluster_name: str | None) -> "
     return found
 
 
-def _nearest() -> Path | None:
+def _nearest() -> str | None:
     """Look in this folder and those above it, as far as the top of a repository."""
     try:
-        here = Path.cwd()
+        folder = os.getcwd()
     except OSError:
         return None
-    for folder in (here, *here.parents):
-        if os.path.lexists(folder / "ringdoctor.toml"):
-            return folder / "ringdoctor.toml"
-        if _has_our_table(folder / "pyproject.toml"):
-            return folder / "pyproject.toml"
-        if os.path.exists(folder / ".git"):
-            break
-    return None
+    while True:
+        own, shared = os.path.join(folder, "ringdoctor.toml"), os.path.join(folder, "pyproject.toml")
+        if os.path.lexists(own):
+            return own
+        if _has_our_table(shared):
+            return shared
+        if os.path.exists(os.path.join(folder, ".git")) or folder == os.path.dirname(folder):
+            return None
+        folder = os.path.dirname(folder)
 
 
-def _has_our_table(path: Path) -> bool:
+def _has_our_table(path: str) -> bool:
     """Tell without a parser, so that other people's pyproject.toml costs no time and causes no error."""
     if os.path.isfile(path):
-        with contextlib.suppress(OSError), path.open("rb") as file:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
             return bool(_TABLE.search(decode(file.read(_SEARCHED_BYTES))))
     return False

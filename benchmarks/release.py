@@ -29,11 +29,12 @@ def seconds(source: Path, arguments: list[str], folder: Path) -> float:
 
 
 def compare(title: str, arguments: list[str], folder: Path, runs: int) -> None:
-    """Prints both medians. The two take turns, and the first round only fills the caches."""
+    """Prints both medians, and the median change within a round. The first round only fills the caches."""
     sources = (folder / "src", ROOT / "src")
     rounds = [[seconds(source, arguments, folder) for source in sources] for _ in range(runs + 1)]
     before, now = (statistics.median(times) for times in zip(*rounds[1:], strict=True))
-    print(f"| {title} | {before:.3f} | {now:.3f} | {now / before - 1:+.0%} |", flush=True)
+    change = statistics.median(new / old - 1 for old, new in rounds[1:])  # a shared machine's speed drifts
+    print(f"| {title} | {before:.3f} | {now:.3f} | {change:+.0%} |", flush=True)
 
 
 def main(commit: str, runs: int) -> None:
@@ -55,6 +56,6 @@ def main(commit: str, runs: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
-    parser.add_argument("--runs", type=int, default=11)
+    parser.add_argument("--runs", type=int, default=31)
     options = parser.parse_args()
     main(options.commit, options.runs)

@@ -1,7 +1,9 @@
 """A real SLURM cluster on lab hosts. Its tools run on those hosts only, where there is no route out."""
 
+import contextlib
 import os
 
+from tests.support.jobs import make_lab
 from tests.support.labs import eventually
 from tests.support.needs import need, need_program
 
@@ -84,3 +86,13 @@ class Slurm:
     def queue(self):
         """Each job's state by its id."""
         return dict(line.split() for line in self.run("squeue", "-ho", "%i %T").stdout.splitlines())
+
+
+@contextlib.contextmanager
+def one_node_cluster():
+    """A SLURM of one node and a login host, in a lab of its own."""
+    with make_lab() as lab:
+        nodes, login = lab.add_hosts(1), lab.add_host("login")
+        lab.wire([*nodes, login])
+        lab.ready()
+        yield Slurm(lab, nodes, login)

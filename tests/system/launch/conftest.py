@@ -14,14 +14,23 @@ def spools(tmp_path, monkeypatch):
     return tmp_path / "tmp $$ dir"
 
 
-@pytest.fixture
-def pair(lab, spools):
-    """Two healthy nodes, on which nothing may be left afterwards."""
-    hosts = lab.add_hosts(2)
+def _healthy_nodes(lab, spools, count):
+    """Yields healthy nodes, on which nothing may be left afterwards."""
+    hosts = lab.add_hosts(count)
     lab.wire(hosts)
     yield hosts
     assert eventually(lambda: not any(map(processes, hosts))), list(map(processes, hosts))
     assert not list(spools.glob("ringdoctor-job-*"))
+
+
+@pytest.fixture
+def pair(lab, spools):
+    yield from _healthy_nodes(lab, spools, 2)
+
+
+@pytest.fixture
+def trio(lab, spools):
+    yield from _healthy_nodes(lab, spools, 3)
 
 
 @pytest.fixture

@@ -7,20 +7,11 @@ import pytest
 
 from tests.support.cli import report_of, ringdoctor
 from tests.support.jobs import Running
-from tests.support.labs import eventually, processes, target
+from tests.support.labs import eventually, target
 from tests.support.restarts import history, placements, replacements
 
 FIRST, ON_THE_SPARE = ["node01", "node02"], ["node01", "node03"]
 slow = pytest.mark.slow
-
-
-@pytest.fixture
-def trio(lab, spools):
-    hosts = lab.add_hosts(3)
-    lab.wire(hosts)
-    yield hosts
-    assert eventually(lambda: not any(map(processes, hosts))), list(map(processes, hosts))
-    assert not list(spools.glob("ringdoctor-job-*"))
 
 
 def shell(script):

@@ -3,19 +3,15 @@
 import pytest
 
 from tests.support.cli import COMMAND, alarms, report_of, without_crash
-from tests.support.jobs import make_lab
 from tests.support.labs import eventually
 from tests.support.logs.writing import trained
-from tests.support.slurm import Slurm
+from tests.support.slurm import one_node_cluster
 
 
 @pytest.fixture(scope="module")
 def slurm():
-    with make_lab() as lab:
-        nodes, login = lab.add_hosts(1), lab.add_host("login")
-        lab.wire([*nodes, login])
-        lab.ready()
-        yield Slurm(lab, nodes, login)
+    with one_node_cluster() as cluster:
+        yield cluster
 
 
 def explained(slurm, job):

@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.support.jobs import make_lab
 from tests.support.lint import found
-from tests.support.slurm import Slurm
+from tests.support.slurm import one_node_cluster
 
 pytestmark = pytest.mark.slow
 
@@ -25,11 +24,8 @@ IGNORED = ["  #SBATCH --time=7", "#sbatch --time=7", "#SBTACH --time=7", "set -e
 
 @pytest.fixture(scope="module")
 def slurm():
-    with make_lab() as lab:
-        nodes, login = lab.add_hosts(1), lab.add_host("login")
-        lab.wire([*nodes, login])
-        lab.ready()
-        yield Slurm(lab, nodes, login)
+    with one_node_cluster() as cluster:
+        yield cluster
 
 
 def alarms(script):

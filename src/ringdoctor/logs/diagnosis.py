@@ -43,6 +43,8 @@ _STATED = (
     transport.faults,
     collectives.stated,
 )
+_RATES = (Kind.TOKENS, Kind.FLOPS, Kind.UTILISATION)
+_SPEED = Claim("its speed", "Its speed was not judged.")
 
 
 def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
@@ -54,7 +56,8 @@ def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
     signs = ending.trouble(job)
     causes = {found.id for found in findings}
     slow = _slowdowns(job, causes, failed_without_cause=bool(signs) and not causes)
-    skipped = list(inputs.skipped)
+    skipped = [*inputs.skipped]
+    skipped += [NotChecked(path, "this file of stderr was not named") for path in inputs.stderr_left_out[:3]]
     if baseline:
         scaling = speed.scaling(job, LoggedJob(baseline.log))
         if isinstance(scaling, Finding):
@@ -69,22 +72,15 @@ def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
     findings += slow
     stuck = any(dump.stuck for dump in inputs.dumps)
     went_well = not signs and not stuck and ending.ended_well(job)
-    asked = inputs.several_nodes if went_well and script.ran_alone(job) else None
     compared = baseline is not None and not isinstance(scaling, NotChecked)
-    unjudged = speed.unjudged(job) if went_well and not compared else None
-    claims = [Claim("the job's normal end")] if went_well else []
-    if asked:
-        claims.append(Claim("its size", "The log shows one rank, and the script asks for several nodes."))
-    if unjudged:
-        claims.append(Claim("its speed", "Its speed was not judged."))
-    elif went_well and baseline is None and job.log.has(Kind.TOKENS, Kind.FLOPS, Kind.UTILISATION):
+    doubts = dict(_doubts(job, inputs, compared=compared)) if went_well else {}
+    claims = [Claim("the job's normal end"), *doubts] if went_well else []
+    if went_well and baseline is None and _SPEED not in doubts and job.log.has(*_RATES):
         details.append("Its speed was not judged. --baseline compares it with the same job on one node.")
     verdict = verdict_of(findings, claims)
     stopped_short = bool(job.hosts) and not job.worked and not causes
-    if asked and verdict == "unknown":
-        findings.insert(0, undecided.alone(job, asked))
-    elif unjudged and verdict == "unknown":
-        findings.insert(0, undecided.unjudged_speed(job, *unjudged))
+    if doubts and verdict == "unknown":
+        findings.insert(0, next(iter(doubts.values())))
     elif verdict == "unknown" or stopped_short:
         findings.insert(0, undecided.explain(job, signs, stuck=stuck))
     script.link(job, inputs.script, findings)
@@ -103,6 +99,18 @@ def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
     if baseline:  # its hosts are redacted too, but are no choice for this job
         report.nodes = overview.names(LoggedJob(baseline.log)) | report.nodes
     return report
+
+
+def _doubts(job: LoggedJob, inputs: Inputs, *, compared: bool) -> Iterator[tuple[Claim, Finding]]:
+    """Yield what keeps a job that ended well from a pass, each with the note that says so."""
+    if inputs.several_nodes and script.ran_alone(job):
+        size = Claim("its size", "The log shows one rank, and the script asks for several nodes.")
+        yield size, undecided.alone(job, inputs.several_nodes)
+    if inputs.stderr_left_out and not job.log.has(Kind.FINISHED):
+        stderr = Claim("its stderr", "The job's stderr was not among the files.")
+        yield stderr, undecided.without_stderr(job, inputs.stderr_left_out)
+    if not compared and (unjudged := speed.unjudged(job)):
+        yield _SPEED, undecided.unjudged_speed(job, *unjudged)
 
 
 def _details(job: LoggedJob, inputs: Inputs, causes: list[Finding]) -> list[str]:
@@ -174,6 +182,8 @@ def _gaps(job: LoggedJob, earlier_ends: list[Event], *, went_well: bool) -> Iter
     for end in earlier_ends[:3]:
         what = f"Earlier runs in {end.file}, up to line {end.line}"
         yield NotChecked(what, f"only the last run is judged; the one before it ended with: {end.text[:200]}")
+    if others := len(earlier_ends[3:]):
+        yield NotChecked(f"Earlier runs in {count(others, 'other file')}", "only the last run is judged")
     if went_well and not ending.shows_ranks(job):
         yield NotChecked("Whether several ranks took part", "the log shows the work of one process only")
     if job.log.files and not any(host.network for host in job.hosts.values()):

@@ -65,6 +65,8 @@ class Log(Struct):
     """The number of lines in each."""
     endings: dict[str, list[tuple[int, bytes]]] = {}
     """The last lines of each as they stand, with their numbers."""
+    grave: dict[str, list[tuple[int, bytes]]] = {}
+    """Above those, the latest lines at an error's level, one of each wording."""
     names: dict[str, None] = {}
     """Every host name met, in order."""
     sampled: bool = False

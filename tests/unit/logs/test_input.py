@@ -12,6 +12,7 @@ from ringdoctor import messages
 from ringdoctor.api.explain import explain
 from ringdoctor.logs import events
 from ringdoctor.logs.read import scan, sources
+from ringdoctor.logs.read.blocks import LONGEST_QUOTE
 from ringdoctor.model import storage
 from ringdoctor.model.errors import InputError
 from tests.support.cli import alarms, report_of, ringdoctor
@@ -119,7 +120,7 @@ def test_a_long_line_keeps_its_start_its_end_and_its_number(tmp_path):
     filler = "y" * 3 * sources.BLOCK
     for line in (f"{FAULT} {filler}", f"{filler} {FAULT}"):
         (quote,) = explained(tmp_path, ["bar 1\rbar 2\rbar 3", line]).findings[0].evidence
-        assert (quote.line, len(quote.text) <= scan.LONGEST_QUOTE) == (2, True)
+        assert (quote.line, len(quote.text) <= LONGEST_QUOTE) == (2, True)
 
 
 def test_a_late_host_and_a_late_fault_are_found_behind_repetitions(tmp_path):

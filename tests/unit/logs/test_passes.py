@@ -1,5 +1,8 @@
 """What `healthy` needs: work at the end, from however few ranks, and no word of a failure after it."""
 
+import json
+import shlex
+
 import pytest
 
 from ringdoctor import messages
@@ -9,6 +12,7 @@ from tests.support.logs.writing import (
     connected,
     exited,
     explained,
+    info,
     init,
     raised,
     table,
@@ -111,22 +115,22 @@ def test_an_exception_counts_in_a_program_that_trains(tmp_path):
     assert answer(explained(tmp_path, failure("/lib/flask/app.py"))) == "unknown"
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "[ERROR] the shard has no index",
-        "2026-03-01 10:20:30 | CRITICAL | giving up",
-        "[rank1]:[E301 10:2",
-        "E0301 10:20:30.000 701 agent.py:90] something new",
-        "E20260301 10:20:30 701 agent.py:90] something new",
-        'level=error msg="something new"',
-        "[rank0]: Traceback (mo",
-        "    raise ValueError(",
-        "frame #3: main + 0x80",
-        "slurmstepd: error: something new",
-        "the main process got SIGTERM",
-    ],
-)
+GRAVE = [
+    "[ERROR] the shard has no index",
+    "2026-03-01 10:20:30 | CRITICAL | giving up",
+    "[rank1]:[E301 10:2",
+    "E0301 10:20:30.000 701 agent.py:90] something new",
+    "E20260301 10:20:30 701 agent.py:90] something new",
+    'level=error msg="something new"',
+    "[rank0]: Traceback (mo",
+    "    raise ValueError(",
+    "frame #3: main + 0x80",
+    "slurmstepd: error: something new",
+    "the main process got SIGTERM",
+]
+
+
+@pytest.mark.parametrize("line", GRAVE)
 @pytest.mark.parametrize("before", [[], [ENDED]], ids=["at work", "finished"])
 @pytest.mark.parametrize("after", [[], SUMMARY], ids=["last", "above a summary"])
 def test_a_failure_in_any_words_counts_after_the_work_only(tmp_path, line, before, after):
@@ -282,3 +286,54 @@ def test_a_missed_heartbeat_that_the_job_outlived_does_not_excuse_a_later_except
     missed = "The node 'node01_1_0' has failed to send a keep-alive heartbeat to the rendezvous 'job1'"
     assert answer(explained(tmp_path, [missed, *losses(), *CRASH])) == "job.rank-failed"
     assert answer(explained(tmp_path, [*losses(), missed, *CRASH])) != "job.rank-failed"
+
+
+@pytest.mark.parametrize("lines", [300, 40_000], ids=["in one block", "blocks later"])
+@pytest.mark.parametrize(
+    "filler", ["summary item {}: fine", info(1, "closing part {}")], ids=["own", "NCCL's"]
+)
+@pytest.mark.parametrize("line", GRAVE)
+def test_a_failure_counts_however_much_follows_it(tmp_path, line, filler, lines):
+    rest = [filler.format(number) for number in range(lines)]
+    assert explained(tmp_path, [*losses(), line, *rest]).verdict == "unknown"
+    assert explained(tmp_path, [line, *losses(), *rest]).verdict == "healthy"
+
+
+def records(lines, **fields):
+    return [json.dumps({**fields, "message": line}) for line in lines]
+
+
+@pytest.mark.parametrize("level", [{"level": "error"}, {"levelname": "CRITICAL"}, {"severity": "ERROR"}])
+def test_the_level_of_a_json_record_counts(tmp_path, level):
+    work, last = records(losses(), level="info"), ["the shard has no index"]
+    assert explained(tmp_path, work + records(last, **level)).verdict == "unknown"
+    assert explained(tmp_path, work + records(last, level="info")).verdict == "healthy"
+    assert explained(tmp_path, work + records(last, **level, logger="task.stderr")).verdict == "healthy"
+    assert explained(tmp_path, records(losses() + last, **level)).verdict == "healthy"
+
+
+def test_the_traceback_in_a_json_record_names_the_error(tmp_path):
+    traceback = (
+        "Traceback (most recent call last):\n  File \"/srv/fit.py\", line 9, in run\nKeyError: 'labels'"
+    )
+    report = explained(tmp_path, records(losses()) + records(["giving up"], exc_info=traceback))
+    assert (answer(report), "KeyError: 'labels'" in report.findings[0].summary) == ("job.rank-failed", True)
+
+
+@pytest.mark.parametrize(
+    ("stdout", "stderr"),
+    [("my job-7.out", "my job-7.err"), ("stdout.log", "stderr.log"), ("train.o71", "train.e71")],
+)
+def test_stdout_does_not_pass_while_its_stderr_lies_unread(tmp_path, stdout, stderr):
+    out, err = tmp_path / stdout, tmp_path / stderr
+    out.write_text("\n".join(losses()))
+    err.write_text("")
+    assert explain(out).verdict == "healthy"
+    err.write_text("\n".join(CRASH))
+    report = explain(out)
+    assert (report.verdict, report.not_checked[0].what) == ("unknown", str(err))
+    assert answer(explain(shlex.split(report.findings[0].fix.splitlines()[-1])[2:])) == "job.rank-failed"
+    err.write_text(LAUNCHED)
+    assert explain(out, err).verdict == "healthy"
+    out.write_text("\n".join([*losses(), ENDED]))
+    assert explain(out).verdict == "healthy"

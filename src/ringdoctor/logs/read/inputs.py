@@ -10,7 +10,7 @@ from msgspec import Struct
 from ringdoctor.logs.events import Event, Log
 from ringdoctor.logs.read.prefixes import is_record
 from ringdoctor.logs.read.scan import Scanner
-from ringdoctor.logs.read.sources import BLOCK, Source, Stream, find, opened
+from ringdoctor.logs.read.sources import BLOCK, Source, Stream, find, opened, stderr_left_out
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.findings import Evidence, NotChecked
@@ -41,6 +41,7 @@ class Inputs(Struct):
     dumps: "list[Dump]" = []
     statuses: "list[RasStatus]" = []
     skipped: list[NotChecked] = []
+    stderr_left_out: list[str] = []
     script: list[ScriptSetting] = []
     several_nodes: Evidence | None = None
     """The line of the launch script that asks for more than one node."""
@@ -67,9 +68,10 @@ def read(
     given = list(paths)
     bytes(16 * BLOCK)  # after freeing this, glibc keeps each block's memory for the next one
     scanner = Scanner()
-    inputs = Inputs(scanner.log)
+    sources = find(given)
+    inputs = Inputs(scanner.log, stderr_left_out=stderr_left_out(sources))
     refused: list[NotChecked] = []
-    for source in find(given):
+    for source in sources:
         if not source.named and others and os.path.realpath(source.name) in others:
             continue
         try:

@@ -52,7 +52,9 @@ _PROCESS = re.compile(r":(\d{1,8}):\d{1,8} \[-?\d{1,3}\] ")
 _HOST_BEFORE = re.compile(r"[A-Za-z0-9_-]{0,64}")
 _DOTTED = re.compile(r"[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
 _LAST_WORDS = re.compile("COMPLETE|START|GDRDMA|CUMEM")
-_RECORD_KEYS = ("log", "event", "message", "msg", "MESSAGE", "textPayload")
+_RECORD_KEYS = ("log", "event", "message", "msg", "MESSAGE", "textPayload", "text")
+_LEVEL_KEYS = ("level", "levelname", "severity", "log.level")
+_TRACEBACK_KEYS = ("exc_info", "exc_text", "exception")
 
 
 class Line(NamedTuple):
@@ -91,15 +93,25 @@ def _plain(text: str) -> str:
 
 
 def _record(raw: str) -> list[str] | None:
-    """Return the lines in a JSON record of Docker, journald, Airflow or torch elastic, or None."""
+    """Return the lines in a JSON record of a log collector, a logger or torch elastic, or None."""
     try:
         record: Any = json.loads(raw)
         body = next(record[key] for key in _RECORD_KEYS if key in record)
         texts = [body["message"] if isinstance(body, dict) else body]
+        level = next((str(record[key]).upper() for key in _LEVEL_KEYS if key in record), "")
+        # A collector may call all of stderr an error.
+        if level in ("ERROR", "CRITICAL", "FATAL") and not _is_stderr(record):
+            texts[0] = f"ERROR {texts[0]}"
+        texts += [record[key] for key in _TRACEBACK_KEYS if isinstance(record.get(key), str)]
         texts += [f"{error['exc_type']}: {error['exc_value']}" for error in record.get("error_detail", ())]
         return [line for text in texts for line in text.splitlines()]
     except (ValueError, TypeError, KeyError, AttributeError, StopIteration, RecursionError):
         return None
+
+
+def _is_stderr(record: dict[str, Any]) -> bool:
+    """Return whether a collector, such as Airflow's, made the record from a line of stderr."""
+    return any(str(record.get(key)).endswith("stderr") for key in ("stream", "chan", "logger", "logName"))
 
 
 def peel(text: str, hosts: Mapping[int, str] | None = None) -> list[Line]:

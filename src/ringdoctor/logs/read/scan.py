@@ -7,12 +7,13 @@ telling news.
 """
 
 import re
-from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, compress, count, islice
+from itertools import compress, count, islice
 
 from ringdoctor import messages
 from ringdoctor.logs.events import Event, Log
+from ringdoctor.logs.read.blocks import LONGEST_QUOTE, TAIL, decoded, last_places, lines_from, split
+from ringdoctor.logs.read.endings import Ending, is_grave
 from ringdoctor.logs.read.prefixes import Line, peel, unwrap
 from ringdoctor.logs.read.series import SHORTEST_SERIES, last_report
 from ringdoctor.logs.read.sources import shorten
@@ -21,7 +22,6 @@ from ringdoctor.messages.details import says
 from ringdoctor.messages.kinds import Kind
 from ringdoctor.messages.table import Message
 
-LONGEST_QUOTE = 400
 MOST_OF_A_SHAPE = 10_000
 """Lines of one shape that are read from a file. Of the rest, the last is."""
 _PATIENCE = 400
@@ -33,10 +33,6 @@ _BARREN_COST = 100
 _PASTED = 1 << 17
 """A file of fewer bytes may have been copied from a terminal."""
 
-_TAIL = 100
-"""Lines at a block's end in which the program's own last words are sought."""
-_ENDING = 200
-"""Lines at a file's end that are kept as they stand."""
 LAST_WORDS = 12
 """Lines of the program's own that are kept from a block's end."""
 _MOST_ENDINGS = 32
@@ -45,9 +41,6 @@ _MOST_TRACEBACKS = 20
 """Tracebacks that are followed to their exception, and below, the lines that one may have."""
 _LONGEST_TRACEBACK = 200
 
-_NOT_OF_THE_SHAPE = b"0123456789abcdef :[]/-<>.,NCLIFO"
-"""Without their signs, lists of numbers have one shape. Without `NCCL INFO`, shapes are quick to hash."""
-_REDRAWN = b"\x01"
 _CACHE_BYTES = 32 << 20
 _ROUTINE = {Kind.PROGRESS, Kind.DISTRIBUTED, Kind.FRAMEWORK, Kind.NOT_BEGUN, Kind.NOT_A_NUMBER}
 _TIME = re.compile(r"(?:\b[EWIF]|\d{4}-| )(\d\d?)-?(\d\d)[T _](\d\d:\d\d:\d\d)")
@@ -112,46 +105,35 @@ class Scanner:
         self._dull: set[bytes] = set()
         self._ours: set[bytes] = set()
         """The shapes of NCCL's lines and of recognised ones. Others may be the program's last words."""
+        self._grave: set[bytes] = set()
+        """The shapes of lines at an error's level, whatever they say."""
         self._shapes: dict[bytes, _Shape] = {}
         self._hosts: dict[int, str] = {}
         self._cached = 0
         self._file = ""
         self._speaker: str | None = None
-        self._recent: deque[tuple[bytes, Sequence[int]]] = deque(maxlen=2)
-        """The last blocks with their lines' numbers. Only a file's very last are cut into lines."""
         self._endings_left = _MOST_ENDINGS
         self._tracebacks_left = _MOST_TRACEBACKS
 
     def read(self, name: str, blocks: Iterable[bytes]) -> None:
         """Read one file, given as blocks of whole lines."""
         self._file, self._speaker = name, None
-        lines = 0
+        lines, ending = 0, Ending()
         for block in blocks:
             may_be_pasted = not lines and len(block) < _PASTED
-            lines = self._block(rejoin(block) if may_be_pasted else block, lines)
+            lines = self._block(rejoin(block) if may_be_pasted else block, lines, ending)
             if self._cached > _CACHE_BYTES:
                 self._catch_up()
                 self._dull.clear()
                 self._ours.clear()
+                self._grave.clear()
                 self._cached = 0
         self._catch_up()
-        ending = self._take_ending()
-        self.log.endings[name] = [
-            (at, raw[:LONGEST_QUOTE]) for at, raw in ending if b" NCCL INFO " not in raw
-        ]
-        self._own_progress(ending)
+        last = ending.last_lines()
+        self.log.endings[name] = [(at, raw[:LONGEST_QUOTE]) for at, raw in last if b" NCCL INFO " not in raw]
+        self.log.grave[name] = ending.grave_above(last[0][0] if last else 0)
+        self._own_progress(last)
         self.log.files[name] = lines
-
-    def _take_ending(self) -> list[tuple[int, bytes]]:
-        """Return the file's last lines with their numbers, and forget its blocks."""
-        ending: list[tuple[int, bytes]] = []
-        while self._recent and (wanted := _ENDING - len(ending)):
-            block, numbers = self._recent.pop()
-            size = len(numbers) - 1
-            tail = slice(max(0, size - wanted), size)
-            ending[:0] = zip(numbers[tail], _from(block, size, tail.start)[tail], strict=True)
-        self._recent.clear()
-        return ending
 
     def _own_progress(self, ending: list[tuple[int, bytes]]) -> None:
         """Note progress at the file's end that the table has no words for."""
@@ -179,12 +161,12 @@ class Scanner:
         self.log.sampled |= any(shape.matters and shape.left <= 0 for shape in self._shapes.values())
         self._shapes.clear()
 
-    def _block(self, block: bytes, before: int) -> int:
+    def _block(self, block: bytes, before: int, ending: Ending) -> int:
         """Read a block that follows `before` lines, and return the number of its last line."""
-        block, shapes, numbers = _split(block, before)
+        block, shapes, numbers = split(block, before)
         present = set(shapes)
-        last = _last_places(shapes, present - self._dull)
-        lines = _from(block, len(shapes), min([len(shapes) - _TAIL, *last.values()]))
+        last = last_places(shapes, present - self._dull)
+        lines = lines_from(block, len(shapes), min([len(shapes) - TAIL, *last.values()]))
         for key in last.keys() - self._shapes.keys():
             self._judge(key, lines[last[key]])
         known = {key: self._shapes[key] for key in last if key in self._shapes}
@@ -193,7 +175,7 @@ class Scanner:
             if shape.repeats > _PATIENCE and _gist(shape.unread[1]) not in shape.told:
                 shape.repeats = 0
         if awake := {key for key, shape in known.items() if shape.awake}:
-            lines = _from(block, len(shapes), 0)
+            lines = lines_from(block, len(shapes), 0)
             for at in compress(count(), map(awake.__contains__, shapes)):
                 shape = known[shapes[at]]
                 if shape.is_news(lines[at]):
@@ -211,12 +193,12 @@ class Scanner:
                     awake.discard(shapes[at])
         if not present <= self._ours:
             self._last_words(shapes, lines, numbers)
-        self._recent.append((block, numbers))
+        ending.add(block, shapes, numbers, present & self._grave)
         return numbers[-1] - 1
 
     def _last_words(self, shapes: list[bytes], lines: list[bytes], numbers: Sequence[int]) -> None:
         """Note the program's own last words, which show that it outlived NCCL's start, and how it ended."""
-        tail = reversed(range(max(0, len(shapes) - _TAIL), len(shapes)))
+        tail = reversed(range(max(0, len(shapes) - TAIL), len(shapes)))
         texts = ((_text(lines[at]), numbers[at]) for at in tail if shapes[at] not in self._ours)
         words = (pair for pair in texts if any(map(str.isalpha, pair[0])) and not pair[0].startswith("#"))
         for text, number in reversed(list(islice(words, LAST_WORDS))):
@@ -226,7 +208,9 @@ class Scanner:
         """Decide from one line whether its shape can mean anything. Candidates go by words alone."""
         if b"CCL" in raw:
             self._ours.add(key)
-        if any(map(messages.candidates, unwrap(_decode(raw)))):
+        if is_grave(raw):
+            self._grave.add(key)
+        if any(map(messages.candidates, unwrap(decoded(raw)))):
             self._shapes[key] = _Shape()
             self._cached += 600 + len(raw)
         else:
@@ -254,7 +238,7 @@ class Scanner:
     def _line(self, raw: bytes, number: int) -> set[Kind]:
         """Add a line's events to the log, and return their kinds."""
         kinds = set()
-        for printed in unwrap(_decode(raw)):
+        for printed in unwrap(decoded(raw)):
             for line in peel(printed, self._hosts):
                 self.log.has_workers |= line.from_worker
                 if line.host and line.pid:
@@ -286,56 +270,10 @@ class Scanner:
         return event
 
 
-def ending_of(log: Log, file: str) -> list[Event]:
-    """Return a file's last lines with their prefixes, which may hold a level such as ERROR."""
-    return [
-        Event(Kind.OUTPUT, {}, text.strip(), file, number)
-        for number, raw in log.endings.get(file, ())
-        for text in unwrap(_decode(raw))
-        if text.strip()
-    ]
-
-
-def _split(block: bytes, before: int) -> tuple[bytes, list[bytes], Sequence[int]]:
-    """The block with one kind of line end, its lines' shapes, and their numbers and the next line's.
-
-    A line that a carriage return redraws keeps its number.
-    """
-    redrawn = False
-    if b"\r" in block:
-        block = block.replace(b"\r\n", b"\n")
-        if redrawn := b"\r" in block:
-            block = block.replace(_REDRAWN, b"").replace(b"\r", _REDRAWN + b"\n")
-    shapes = block.translate(None, _NOT_OF_THE_SHAPE).split(b"\n")
-    shapes.pop()
-    if not redrawn:
-        return block, shapes, range(before + 1, before + len(shapes) + 2)
-    ends = (not shape.endswith(_REDRAWN) for shape in shapes)
-    return block, shapes, list(accumulate(ends, initial=before + 1))
-
-
-def _last_places(shapes: list[bytes], wanted: set[bytes]) -> dict[bytes, int]:
-    """Where each wanted shape stands last. In a log that repeats itself, the block's end has them all."""
-    start = max(0, len(shapes) - _TAIL)
-    places = dict(zip(shapes[start:], count(start), strict=False))
-    if not wanted <= places.keys():
-        places = dict(zip(shapes, count(), strict=False))
-    return {key: places[key] for key in wanted}
-
-
-def _from(block: bytes, size: int, first: int) -> list[bytes]:
-    """The block's lines by index. Those before `first` are not worth cutting out, and are not valid."""
-    return [b""] * (first - 1) + block.rsplit(b"\n", size - max(first, 0) + 1)
-
-
 def _first_line(raw: bytes) -> Line:
     """Return the first line that these bytes hold, without its prefixes."""
-    return peel(unwrap(_decode(raw))[0])[0]
+    return peel(unwrap(decoded(raw))[0])[0]
 
 
 def _text(raw: bytes) -> str:
-    return " ".join(line.text for printed in unwrap(_decode(raw)) for line in peel(printed))
-
-
-def _decode(raw: bytes) -> str:
-    return shorten(raw).decode(errors="replace")
+    return " ".join(line.text for printed in unwrap(decoded(raw)) for line in peel(printed))

@@ -26,6 +26,12 @@ _NOT_LOGS = re.compile(
     r"\.(?:py[ci]?|ipynb|sh|bash|sbatch|slurm|ya?ml|toml|c|cc|cpp|cu|h|so|html|xml|md|rst|csv|patch|diff"
     r"|pt|pth|ckpt|distcp|safetensors|bin|np[yz]|parquet|arrow|png|jpe?g|pdf|zip|whl)$|tfevents"
 )
+_STREAMS = (
+    (r"\.out(?=(?:\.(?:log|txt|gz))?$)", ".err"),
+    (r"stdout(?=[^/]*$)", "stderr"),
+    (r"\.o(?=\d+$)", ".e"),
+)
+"""How a job's two files differ in name under SLURM, torchrun and PBS."""
 
 
 class Source(Struct):
@@ -99,6 +105,20 @@ def find(paths: Iterable[str | os.PathLike[str]]) -> list[Source]:
         else:
             found[os.path.realpath(given)] = Source(given, given)
     return list(found.values())
+
+
+def stderr_left_out(sources: list[Source]) -> list[str]:
+    """Return the unread files of stderr, with text, that lie beside a named file of stdout."""
+    given = {os.path.realpath(source.path) for source in sources if source.path}
+    beside = (
+        twin
+        for source in sources
+        if source.path and source.named
+        for stdout, stderr in _STREAMS
+        if (twin := re.sub(stdout, stderr, source.path)) != source.path
+    )
+    unread = (path for path in beside if os.path.realpath(path) not in given)
+    return [path for path in unread if os.path.isfile(path) and os.path.getsize(path)]
 
 
 def _walk(folder: str) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
-from ringdoctor.logs.read.scan import ending_of
+from ringdoctor.logs.read.endings import ending_of
 from ringdoctor.logs.rules.exits import is_distributed, not_ignored
 from ringdoctor.logs.rules.last_words import complaints
 from ringdoctor.logs.rules.sockets import failed_connections

@@ -4,8 +4,9 @@ from collections import deque
 
 from ringdoctor.logs.events import Event
 from ringdoctor.logs.job import WORK, LoggedJob
+from ringdoctor.logs.read.endings import ending_of, grave_above_ending
 from ringdoctor.logs.read.prefixes import peel
-from ringdoctor.logs.read.scan import LAST_WORDS, ending_of
+from ringdoctor.logs.read.scan import LAST_WORDS
 from ringdoctor.messages.details import says
 from ringdoctor.messages.kinds import Kind
 
@@ -55,14 +56,15 @@ def _ominous(job: LoggedJob) -> list[Event]:
 
 
 def _grave(job: LoggedJob) -> list[Event]:
-    """Return the lines of a file's end with an error's level, or a piece of a traceback."""
+    """Return the lines below the work with an error's level, or a piece of a traceback."""
     dated = job.log.last_lines(*WORK)
     endings = {file: ending_of(job.log, file) for file in job.log.files}
     # Some wrappers log all that a program prints as an error, its steps too.
     wrapped = any(len(endings[file]) > 1 and all(e.says("grave") for e in endings[file]) for file in dated)
     found = []
     for file, ending in endings.items():
-        after = [event for event in ending if event.line >= dated.get(file, 0)]
+        above = grave_above_ending(job.log, file) if file in dated else []
+        after = [event for event in above + ending if event.line >= dated.get(file, 0)]
         for event in after if file in dated else after[-_FOOTER:]:
             if says(peel(event.text)[-1].text if wrapped else event.text, "grave"):
                 found.append(event)

@@ -75,6 +75,14 @@ def alone(job: LoggedJob, asked: Evidence) -> Finding:
     return found
 
 
+def without_stderr(job: LoggedJob, unread: list[str]) -> Finding:
+    """Report a job that was at work where its stdout ends, and whose stderr lies beside that unread."""
+    summary = f"The job was at work where its stdout ends, but a crash would show only in {unread[0]}."
+    files = " ".join(map(word, [*job.log.files, *unread])) if len(job.log.files) == 1 else "FOLDER"
+    step = f"Name the files of stderr too:\n  ringdoctor explain {files}"
+    return finding("job.undetermined", job.progress[-1:], summary, step, severity="note", nodes=())
+
+
 def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:
     log = job.log
     check = "Test the network as the job sees it:\n" + check_command(job.members)

@@ -11,12 +11,13 @@ from pathlib import Path
 from ringdoctor.lint import registry
 from ringdoctor.lint.facts import Facts
 from ringdoctor.lint.limits import LARGEST_FILE, MOST_NEIGHBOURS, Refused, limit_tokens
-from ringdoctor.lint.text.placed import DEFAULTED, UNKNOWN, Text
+from ringdoctor.lint.text.placed import MARKER, UNKNOWN, Text
 from ringdoctor.lint.text.source import Source
 from ringdoctor.model.errors import InputError
 from ringdoctor.model.text import decode
 
 STDIN = "-"
+_DEEPEST_END = 6
 _NOT_THE_USERS = {"node_modules", "site-packages", "dist-packages", "__pycache__"}
 _RELEVANT = re.compile(
     r"(?i:NCC?LL?_|NCC_)|GLOO_|CUDA_LAUNCH|TORCH_(?:FR|DIST)|torchrun|torch\.distributed\.(?:run|launch)"
@@ -86,17 +87,10 @@ class Neighbours:
 
     def read(self, written: str, *, is_listed: bool = True) -> Text | None:
         """Return the text of the file at a path as the script has it, or None if there is none to read."""
-        path = written.removeprefix(f"{UNKNOWN}/") if self._knows_its_folder else written
-        if (
-            not path
-            or len(path) > 1000
-            or UNKNOWN in path
-            or DEFAULTED in path
-            or (len(self.paths) if is_listed else self._unlisted) >= MOST_NEIGHBOURS
-        ):
+        if len(written) > 1000 or (len(self.paths) if is_listed else self._unlisted) >= MOST_NEIGHBOURS:
             return None
-        for folder in self._folders:
-            target = os.path.realpath(folder / path)
+        for place in self._places(written):
+            target = os.path.realpath(place)
             if os.path.isfile(target) and self._folders[-1] in Path(target).parents:
                 try:
                     source = load(target)
@@ -109,6 +103,22 @@ class Neighbours:
                     self._unlisted += 1
                 return source.text
         return None
+
+    def _places(self, written: str) -> Iterator[Path]:
+        """Yield where the file may lie: at its path, or else at that path's end with at least one folder.
+
+        Scripts name their project's files from its root, by a variable or by its path on the cluster.
+        """
+        path = written.removeprefix(f"{UNKNOWN}/") if self._knows_its_folder else written
+        if path and not MARKER.search(path):
+            yield from (folder / path for folder in self._folders)
+        *folders, name = MARKER.split(written)[-1].split("/")
+        is_anchored = written.startswith("/") or bool(MARKER.search(written))
+        folders = folders[is_anchored:][-_DEEPEST_END:]
+        if folders[-1:] == [self._folders[0].name]:
+            yield self._folders[0] / name
+        for start in range(len(folders)) if is_anchored else ():
+            yield from (Path(folder, *folders[start:], name) for folder in self._folders)
 
 
 def replace(source: Source, data: bytes) -> None:

@@ -42,3 +42,16 @@ def test_lint_objects_to_what_accelerate_refuses(tmp_path):
     refused = json.loads(said.splitlines()[-1])
     assert set(refused) == {True, False}
     assert [bool(found(path.read_text(), path.name)) for path in paths] == refused
+
+
+@pytest.mark.parametrize(
+    "line", ["mixed_precision: no", "mixed_precision: 'no'", "dynamo_backend: no", "downcast_bf16: no"]
+)
+def test_lint_objects_to_a_no_at_which_the_launch_stops(tmp_path, line):
+    need(cached("launchers/ready").exists(), "accelerate is not installed; scripts/setup-launchers does that")
+    text = f"compute_environment: LOCAL_MACHINE\nnum_processes: 1\ndistributed_type: 'NO'\n{line}\n"
+    (tmp_path / "config.yaml").write_text(text)
+    (tmp_path / "t.py").touch()
+    launch = [cached("launchers/bin/python"), "-m", "accelerate.commands.launch", "--config_file=config.yaml"]
+    done = subprocess.run([*launch, "t.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert bool(found(text, "config.yaml")) == ("'bool' object" in done.stderr) == bool(done.returncode)

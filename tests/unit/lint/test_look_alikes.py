@@ -46,6 +46,10 @@ from tests.support.slips import JOB, ONE, SEVERAL, sides
         "if true; then\nP=$(shuf -n 1 -i 2000-3000); N=1\nelse\nP=$1; N=$2\nfi\n"
         "torchrun --nnodes $N --node-rank $3 --master-addr $4 --master-port $P t.py",
         "python t.py --model /cache/models--org--name",
+        'echo "set MODEL_PATH=/a:MODEL_PATH, or NNODES={NNODES:-1}"\necho "expr a * b" >&2\ntorchrun t.py',
+        "python t.py $(( 2>1 )) ${1+2*3} --stop '---END'",
+        "MODEL=a\npython t.py $MODEL $(echo MODEL | tr A-Z a-z)",
+        "accelerate --version\nsingularity3 exec --nv a.sif python t.py",
         "python t.py \\\n  --a 1 \\\n  2>&1 | tee log\n  touch done.txt",
         "srun \\\n  -N 1 \\\npython t.py",
         "torchrun t.py &\nwait\ntorchrun u.py",
@@ -110,6 +114,13 @@ def test_a_bad_value_is_a_note_in_a_test_of_such_values():
     [
         "torchrun t.py\n«exit 0|»\ntorchrun --nnodes 2 --node-rank 2 --master-addr h t.py",
         f"{ONE}#SBATCH --gres=gpu:8\n«vllm serve m &|»\ntorchrun --standalone --nproc-per-node 4 t.py",
+        f"{ONE}#SBATCH --gres=gpu:8\ntorchrun --standalone --nproc-per-node 4 t.py« --gpus-per-proc 2|»",
+        f"{ONE}#SBATCH --gres=gpu:1\ntorchrun --standalone --nproc-per-node 4 t.py« --out gloo|»",
+        f"{JOB}#SBATCH --ntasks-per-node=4\nexport MASTER_ADDR=h\n"
+        "srun --ntasks-per-node 32 python u.py\n«srun python t.py|»",
+        f"{ONE}#SBATCH «EXTRA_DIRECTIVES|nodes»\ntorchrun t.py",
+        "docker run --gpus all «-e NCCL_SHM_DISABLE=1 |»image torchrun --nproc-per-node 8 t.py",
+        f"{ONE}srun python «%(script)s|(script)»",
         f"{JOB}export RANK=$SLURM_PROCID\nsrun bash -c '«source ranks.sh; |»python t.py'",
         f"{JOB}#SBATCH --ntasks-per-node=4\nsrun bash -c '«[ $SLURM_LOCALID = 0 ] PIPEPIPE exit 0|»\n"
         f"{SEVERAL} --rdzv-backend c10d --nproc-per-node 4 t.py'",

@@ -14,6 +14,7 @@ JOB = "#!/bin/bash\n#SBATCH --nodes=1\n#SBATCH --gres=gpu:4\n"
 READS = 'import os\nprint(os.environ.get("STAGE"))\n'
 LIGHTNING = "import lightning as L\nL.Trainer(devices=-1).fit(model)\n"
 PARSER = "import argparse\nparser = argparse.ArgumentParser()\nargs = parser.parse_args()\n"
+TASK_AS_RANK = 'import os\ndist.init_process_group(rank=int(os.environ["SLURM_PROCID"]))\n'
 OLD = "python -m torch.distributed.launch --nproc_per_node 2"
 
 UNEXPORTED = [
@@ -31,6 +32,8 @@ OTHERS = [
         "launch.shape",
     ),
     ("#!/bin/bash\n#SBATCH -N 2\n«|srun »bash t.sh", "t.sh", "python t.py", "launch.missing-srun"),
+    (f"{JOB}#SBATCH --ntasks-per-node=«1|4»\nsrun python t.py", "t.py", TASK_AS_RANK, "launch.shape"),
+    (f"{JOB}«srun|bash» t.sh", "t.sh", "srun python t.py", "launch.shape"),
     (f"{OLD} «|--use_env »t.py", "t.py", PARSER, "launch.option"),
     ("#PBS -l select=1\n«|cd $PBS_O_WORKDIR»\npython t.py", "t.py", "", "launch.option"),
 ]
@@ -72,6 +75,7 @@ def test_only_the_exported_variable_reaches_the_real_script(tmp_path, job, name,
         ("WORLD_SIZE=2\ntorchrun t.py", "t.py", 'import os\nos.environ["WORLD_SIZE"]'),
         (f"{JOB}#SBATCH --ntasks=1\nsrun python t.py --devices 1", "t.py", LIGHTNING),
         (f"{JOB}#SBATCH --ntasks=1\nunset SLURM_NTASKS\npython t.py", "t.py", LIGHTNING),
+        (f"{JOB}#SBATCH --ntasks=1\nsrun python t.py", "t.py", f"{TASK_AS_RANK}mp.spawn(main)"),
         ("#!/bin/bash\n#SBATCH -N 2\nbash t.sh", "t.sh", "srun python t.py"),
         (f"{OLD} t.py", "t.py", PARSER.replace("args =", "add_options(parser)\nargs =")),
         (f"{OLD} t.py", "t.py", PARSER.replace("parse_args", "parse_known_args")),
@@ -92,3 +96,24 @@ def test_a_script_outside_the_folder_is_not_read(tmp_path):
     (tmp_path / "t.py").write_text(READS)
     (folder := tmp_path / "job").mkdir()
     assert ids(folder, "STAGE=2\npython ../t.py\n", "other.py", "") == []
+
+
+@pytest.mark.parametrize(
+    ("written", "is_read"),
+    [
+        ("jobs/env.sh", True),
+        ("$PROJECT/jobs/env.sh", True),
+        ("/home/me/project/jobs/env.sh", True),
+        ("${PROJECT:-/srv}/jobs/site/env.sh", False),
+        ("$PROJECT/site/limits.sh", True),
+        ("$PROJECT/env.sh", False),
+        ("other/env.sh", False),
+        ("$PROJECT/site/../../outside.sh", False),
+    ],
+)
+def test_a_file_is_found_by_the_end_of_its_path_and_only_within_the_folder(tmp_path, written, is_read):
+    (tmp_path / "jobs/site").mkdir(parents=True)
+    for name in ("jobs/env.sh", "jobs/site/limits.sh", "outside.sh"):
+        (tmp_path / name).write_text("export NCCL_SOCKET_IFNAME='eth*'\n")
+    job = f"source {written}\ntorchrun t.py\n"
+    assert ids(tmp_path / "jobs", job, "t.py", "") == [("warning", "env.bad-value")] * is_read

@@ -28,7 +28,7 @@ def malformed_argument(file: LaunchFile) -> Iterator[Remark]:
         for word, following in pairwise([*launch.words, Text()]):
             is_option = re.fullmatch(_OPTION, word.s)
             written = content[word.start : word.start + 200] if word.s else ""
-            if re.match(f"-{_OPTION}", word.s):
+            if re.match(f"-{_OPTION}", word.s) and content[word.start - 1] not in "\"'":
                 yield _remark("warning", "This option has three hyphens.", "Write two.", word)
             elif (is_option and following.s == "=") or re.match(
                 rf"{_OPTION}= +(?![\w.]+=|\S+\.py\s)[\w$]", written

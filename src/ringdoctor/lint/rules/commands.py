@@ -23,7 +23,7 @@ _COMMON = (
     *("export", "source", "module", "singularity", "apptainer", "docker", "conda", "mkdir", "echo", "srun"),
 )
 _ALSO_REAL = re.compile(
-    r"[iwc]?python[\d.w]*|cython|[dq]batch|batch|[a-z]{0,2}run|sruns?|ompirun|exports?|mkdirs?|dockerd|mpirun\d|echo\d"
+    r"[iwc]?python[\d.w]*|cython|[dq]batch|batch|[a-z]{0,2}run|sruns?|ompirun|exports?|mkdirs?|dockerd|[a-z]+\d"
 )
 _LAUNCHER_MODULES = ("torch.distributed.launch", "torch.distributed.run")
 _NO_COMMAND = re.compile(
@@ -197,7 +197,9 @@ def no_program(file: LaunchFile) -> Iterator[Remark]:
             yield _remark("warning", f"{name.s} takes this for the program.", "Put it first.", word)
         elif name.s in ("bash", "sh", "source") and word.s.endswith(".py"):
             yield _remark("warning", f"{name.s} reads this as a shell script.", "Start it with python.", word)
-        elif name.s == "accelerate" and re.fullmatch(r"--(?!help).*|.*\.py|la[un]+ch(?<!launch)", word.s):
+        elif name.s == "accelerate" and re.fullmatch(
+            r"--(?!help|version).*|.*\.py|la[un]+ch(?<!launch)", word.s
+        ):
             yield _remark(
                 "warning", "accelerate needs its subcommand here.", "Write accelerate launch.", word
             )

@@ -1,5 +1,6 @@
 """Keys and values that accelerate refuses in its configuration, or SkyPilot in a task."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -54,3 +55,13 @@ def unknown_value(file: LaunchFile) -> Iterator[Remark]:
                 near = [one for one in choices if one.startswith(value.s.upper()) or is_near(value.s, one)]
                 fix = f"Did you mean {near[0]}?" if near else f"It takes {listing(choices)}."
                 yield _remark("warning", "accelerate knows no such value for this key.", fix, value)
+
+
+@rule(Subject.OPTIONS)
+def no_without_quotes(file: LaunchFile) -> Iterator[Remark]:
+    """Report `mixed_precision: no`, which YAML reads as false where accelerate needs a word."""
+    is_accelerates = any(name == "accelerate-config" for name, _ in file.facts.observed(ConfigKeys))
+    pattern = r"(?m)^ *(?:mixed_precision|dynamo_backend): +(no|No|NO) *(?:#.*)?$"
+    for match in re.finditer(pattern, file.source.content) if is_accelerates else ():
+        summary = "YAML reads this as false, at which accelerate launch stops unless an option replaces it."
+        yield _remark("warning", summary, f"Write '{match[1]}'.", match.start(1))

@@ -52,8 +52,9 @@ def container_lacks(file: LaunchFile) -> Iterator[Remark]:
     for container, variables in containers:
         inside = [launch for launch in launchers if launch.context.container == container]
         ranks, nodes = _most(inside, "nproc_per_node", "num_processes"), _most(inside, "nnodes")
+        needs_memory = variables.get("NCCL_SHM_DISABLE", Text()).s != "1"
         if not container.shared_memory and max(ranks, container.gpus or 0) > 1:
-            yield _remark(container, "shared memory", sure=ranks > 1)
+            yield _remark(container, "shared memory", sure=ranks > 1 and needs_memory)
         # Several containers of one file may be a rehearsal on one machine.
         if container.bridged and nodes > 1 and len(containers) == 1:
             yield _remark(container, "network", sure=not any(launch.context.looped for launch in inside))

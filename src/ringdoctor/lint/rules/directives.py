@@ -59,7 +59,10 @@ def stray_words(file: LaunchFile) -> Iterator[Remark]:
             ):
                 summary = "This word is no option, so sbatch refuses the script: Invalid directive found."
                 fix = "Write --option=value, without spaces. A comment starts with #."
-                yield Remark(Problem("launch.option", "error", summary, fix), word.start)
+                is_for_sed = re.fullmatch(r"#SBATCH +[A-Z]+(?:_[A-Z]+)+\s*", line)
+                yield Remark(
+                    Problem("launch.option", "note" if is_for_sed else "error", summary, fix), word.start
+                )
 
 
 @rule(Subject.FORMAT)

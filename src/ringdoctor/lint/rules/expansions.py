@@ -14,7 +14,7 @@ _WITHOUT_DOLLAR: dict[str, Severity] = {
     rf"(?<![\\$])\$\({_NAME}\)": "warning",
     r"\bfor (?!\w*(?:var|name))\w+ in (\w{3,80}) *(?:;|\n)": "note",
     r"(?<![\\$])\$\(([a-z]+_\w{1,80})\)": "note",
-    rf"\$\(echo {_NAME} *\|": "warning",
+    rf"\$\(echo {_NAME} *\|(?! *tr \W?[A-Z])": "warning",
     r"(?<![${\\@%#])\{(\w{3,80})\}(?!\})": "note",
     rf"(?<![^\s=<>\"]){_NAME}/[a-z$]": "note",
     rf"\[ \"?{_NAME}\"? +(?:[=!]=?|-eq|-ne|-gt|-lt|-ge|-le) (?![^\n]{{0,80}}\]\])": "note",
@@ -144,7 +144,8 @@ def default_without_dash(file: LaunchFile) -> Iterator[Remark]:
         return
     first = first_mentions(code.expanded)
     for match in re.finditer(
-        r"(?<!\\)(?:\b\w+=\"?)?(\$\{)(\w+): ?([\w/.][^:{}$()\n]{0,200}|\"[^\"\n]{0,200}\")\}", code.expanded
+        r"(?<!\\)(?:\b\w+=\"?)?(\$\{)(\w+): ?([\w/.][^:{}$()\n]{0,200}|[\"'][^\"\n]{0,200}[\"'])\}",
+        code.expanded,
     ):
         name, offset = match[2], match[3].strip()
         is_new = name.isdigit() or (first[name] >= match.start() and not name.startswith(("SLURM", "PBS")))

@@ -17,6 +17,7 @@ _REACHES_OTHER_NODES = re.compile(
     r"|\beval \"?\$|\bparallel\b"
 )
 _FOR_SEVERAL_RANKS = re.compile(r"--(?:deepspeed(?:_config)?|fsdp|ddp_backend)(?:=.*)?")
+_TO_MEET = {"rdzv_endpoint", "master_addr"}
 _BINDS_ONE_GPU = re.compile(r"--gpu-bind[ =]\"?(?:verbose,)?(?:single|per_task)")
 _PICKS_BY_RANK = re.compile(r"(?i)LOCAL_RANK=\W*SLURM_LOCALID|set_device\([^\n]{0,40}(?:local_?rank|localid)")
 
@@ -31,6 +32,7 @@ def nothing_leaves_the_first_node(file: LaunchFile) -> Iterator[Remark]:
         return
     started = facts.observed(StartedScript)
     lines = {line for code in (file.names.code, *(one.code for one in started)) for line in code.split("\n")}
+    lines = {line for line in lines if not re.search(r"\$\(srun [^|;]{0,200}\bhostname\b", line)}
     if any(_REACHES_OTHER_NODES.search(line.strip()[:2000]) for line in lines):
         return
     are_read = {script.launch.at for script in started}
@@ -46,6 +48,22 @@ def nothing_leaves_the_first_node(file: LaunchFile) -> Iterator[Remark]:
         job = launch.context.allocation
         if job and job.nodes and job.nodes.value > 1 and job.scheduler in ("sbatch", "PBS"):
             yield only_on_the_first_node("python" if launch.tool == "python" else "this", launch, job.nodes)
+
+
+@rule(Subject.ENDPOINT)
+def counts_nodes_without_srun(file: LaunchFile) -> Iterator[Remark]:
+    """Note torchrun that is told of SLURM's nodes, where the directives do not say that there are several."""
+    is_spread = any(launch.context.step for launch in file.facts.launches)
+    for launch in [] if is_spread or "srun" in file.names.code else file.facts.launches:
+        job, nodes = launch.context.allocation, launch.options.get("nnodes")
+        is_slurms = nodes and re.match(
+            r"\$\{?SLURM_(?:NNODES|JOB_NUM)", file.source.content[nodes.start :][:20]
+        )
+        is_for_one = job and (not job.nodes or job.nodes.value == 1) and launch.options.keys() & _TO_MEET
+        if launch.tool == "torchrun" and is_slurms and is_for_one and not launch.context.conditional:
+            summary = "Without srun this starts on the first node only, and hangs once the job has more."
+            fix = "Start it with srun --ntasks-per-node=1."
+            yield remark("launch.missing-srun", "note", summary, fix, launch.at)
 
 
 @rule(Subject.ENDPOINT)

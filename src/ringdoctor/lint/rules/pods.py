@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from ringdoctor.lint.observations import PodContainer, PodTemplate, Workload
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, remark, rule
+from ringdoctor.lint.text.names import MOST_NAMES, is_near
 from ringdoctor.lint.text.placed import Text
 from ringdoctor.lint.text.templates import has_fields, is_placeholder
 
@@ -18,7 +20,11 @@ _FIELDS = re.compile(
 _OF_METADATA = ("labels", "annotations")
 _OF_A_POD = ("volumes", "tolerations", "nodeSelector", "affinity", "hostNetwork", "hostIPC", "restartPolicy")
 _OF_A_CONTAINER = ("env", "command", "args", "image", "volumeMounts", "ports", "imagePullPolicy")
-_QUANTITY = re.compile(r"[\d.]+(?:[KMGTPE]i|[mkMGTPE]|e\d+)?")
+_FROM_OPERATORS = (
+    *("LWS_GROUP_SIZE", "LWS_LEADER_ADDRESS", "LWS_WORKER_INDEX", "JOB_COMPLETION_INDEX"),
+    *("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE"),
+)
+_QUANTITY = re.compile(r"[\d.]+(?:[KMGTPE]i|[mkMGTPE]|[eE]\d+)?")
 _STARTS_NO_SHELL = re.compile(r"(?:\S*/)?(?:python[\d.]*|torchrun|accelerate|deepspeed|vllm)")
 _remark = partial(remark, "launch.container")
 
@@ -100,9 +106,24 @@ def written_for_a_shell(file: LaunchFile) -> Iterator[Remark]:
                     yield _remark("note", summary, "Write $(NAME) for a variable, or start bash -c.", word)
         elif len(words) > 3 and re.fullmatch(r"(?:\S*/)?(?:ba)?sh -\w*c", f"{words[0].s} {words[1].s}"):
             takes_arguments = words[2].s == "--" or re.search(r"\$\{?[\d@*]", words[2].s)
-            if not takes_arguments and words[3].s != "--" and not has_fields(file.source.content):
+            names_the_shell = len(words) == 4 and " " in words[2].s and words[3].s.isalpha()
+            is_meant = takes_arguments or names_the_shell or words[3].s == "--"
+            if not is_meant and not has_fields(file.source.content):
                 summary = "After -c only one word is the script, so the shell ignores the words from here on."
                 yield _remark("warning", summary, "Join them into one string.", words[3])
+
+
+@rule(Subject.FORMAT)
+def misspelt_reference(file: LaunchFile) -> Iterator[Remark]:
+    """Note `$(NAME)` in a container's command that is a slip away from one of its variables."""
+    for container in file.facts.observed(PodContainer):
+        known = sorted({*container.variables, *_FROM_OPERATORS})[:MOST_NAMES]
+        line = Text.join(container.command, " ")
+        for match in islice(re.finditer(r"\$\(([A-Z]\w{3,80})\)", line.s), MOST_NAMES):
+            meant = next((name for name in known if is_near(match[1], name)), None)
+            if meant and match[1] not in known:
+                summary = f"The container has no variable {match[1]}, so Kubernetes leaves this as it stands."
+                yield remark("launch.unset", "note", summary, f"Did you mean $({meant})?", line.group(match))
 
 
 @rule(Subject.FORMAT)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from ringdoctor.lint.facts import Launch
 from ringdoctor.lint.rules.arguments import programs
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, remark, rule
-from ringdoctor.lint.rules.roles import torchruns
 from ringdoctor.lint.text.placed import DEFAULTED, UNKNOWN, Text
 
 _HIGHEST_PORT = 65535
@@ -80,7 +79,7 @@ def port_of_a_shared_node(file: LaunchFile) -> Iterator[Remark]:
 def drawn_on_each_node(file: LaunchFile) -> Iterator[Remark]:
     """Note a random port or id of the rendezvous, in a script that each of several nodes runs."""
     drawn: dict[int, str] = {}
-    for launch in torchruns(file):
+    for launch in (one for one in programs(file) if one.tool == "torchrun" and file.format == "shell"):
         nodes, rank = launch.options.get("nnodes", Text()), launch.options.get("node_rank", Text())
         has_others = nodes.likely not in (None, "", "1") or (nodes.likely is None and rank.likely is None)
         if launch.context.step or launch.context.allocation or not has_others:

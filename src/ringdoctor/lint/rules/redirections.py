@@ -7,7 +7,7 @@ from ringdoctor.lint.rules.shell_code import Mistake, find
 
 _MISTAKES = (
     Mistake(
-        r" (2>1|2&>1|1>2)(?!\S)",
+        r" (2>1|2&>1|1>2)(?!\S| +\)\))",
         "This writes to a file whose name is the digit.",
         "Write 2>&1.",
     ),

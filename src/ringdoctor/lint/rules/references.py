@@ -19,6 +19,7 @@ _SET_BY_CUSTOM = re.compile(
 _FROM_A_PLATFORM = re.compile(r"(?:NODE_)?RANK|MASTER_(?:ADDR|PORT)|WORLD_SIZE")
 _BARE_EXPANSION = re.compile(r"(?<![\\$])(?<!-[zn] )(?<!-[zn] \")\$\{?#?([A-Za-z_]\w*)\b(?!:?[-=?+][^\n]*\})")
 _COMMANDS = ("pwd", "hostname", "nproc", "date", "whoami")
+_COUNTS = ("nnodes", "nproc_per_node", "num_processes")
 _MANY_SETTINGS = 10
 _MOST_FROM_THE_CALLER = 3
 """A script that expands more variables than this without setting them takes its settings from its caller."""
@@ -103,9 +104,12 @@ def never_set(file: LaunchFile) -> Iterator[Remark]:
     names, uses = file.names, _first_uses(file)
     expected = names.tested | names.compared | {name for name, at in uses.items() if _is_printed(at, file)}
     has_settings = len(names.assigned) > 1 or bool(re.search(r"(?m)^\w+=\"?\$\{?1\b", names.code))
-    is_self_contained = len(uses.keys() - expected) <= _MOST_FROM_THE_CALLER and has_settings
+    expects_few = len(uses.keys() - expected) <= _MOST_FROM_THE_CALLER
+    counts = _unset_counts(file) if file.facts.allocations else set()
     for name, at in uses.items():
         meant = names.intended(name) or names.similar(name)
+        meant = meant or (names.left_over(name) if expects_few and name not in expected else None)
+        is_self_contained = expects_few and (has_settings or name in counts)
         starts = [name[: end.start()] for end in re.finditer("_", name)]
         start = next((start for start in reversed(starts) if start in names.defined), None)
         if name in _COMMANDS and name not in expected:
@@ -120,6 +124,12 @@ def never_set(file: LaunchFile) -> Iterator[Remark]:
             yield _never_set("note", name, meant, at)
         elif is_self_contained and not (meant or name in expected or _is_the_callers(name, at, file)):
             yield _never_set("note", name, None, at)
+
+
+def _unset_counts(file: LaunchFile) -> set[str]:
+    """Return the variables without a value from which launchers take their counts."""
+    values = [one.options.get(count, Text()) for one in file.facts.launches for count in _COUNTS]
+    return set(_unset_in(values, file).values())
 
 
 def _is_the_callers(name: str, at: int, file: LaunchFile) -> bool:

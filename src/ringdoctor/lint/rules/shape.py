@@ -15,6 +15,8 @@ from ringdoctor.model.findings import Severity
 from ringdoctor.model.names import count
 from ringdoctor.rules.env.problem import Problem
 
+_SEVERAL_GPUS_A_RANK = re.compile(r"(?i)(?:gpus?|devices).per.(?!node)|device.map|model.parallel(?!.size)")
+
 
 @rule(Subject.ALLOCATION)
 def contradictory_request(file: LaunchFile) -> Iterator[Remark]:
@@ -120,6 +122,7 @@ class _Shapes:
         ]
         self._one_launcher = len({launch.at for launch in facts.launches if launch.tool in TOOLS}) == 1
         self._spreads = bool(spread)
+        self._last_spread = spread[-1] if spread else None
         self._has_a_companion = any(
             launch.context.background and (launch.tool == "python" or launch.program in SERVERS)
             for launch in facts.launches
@@ -144,7 +147,10 @@ class _Shapes:
                 *self._gpus(launch),
             ]
         else:
-            remarks = [*self._python_without_srun(launch), *_tasks(launch)]
+            remarks = [
+                *self._python_without_srun(launch),
+                *_tasks(launch, is_last=launch is self._last_spread),
+            ]
         for remark in remarks:
             if launch.context.conditional:
                 # The branch may be for other counts than the directives', which sbatch's options override.
@@ -230,7 +236,8 @@ class _Shapes:
         gpus, ranks = job.gpus_per_node if job else None, _ranks_per_node(launch)
         visible = launch.environment.get("CUDA_VISIBLE_DEVICES", Text())
         listed = visible_gpus(launch.environment)
-        if not ranks or any(re.fullmatch(r"(?:--[\w.-]*backend=)?gloo", word.s) for word in launch.arguments):
+        arguments = " ".join(word.s for word in launch.arguments)
+        if not ranks or re.search(r"backend[ =]gloo(?!\S)", arguments):
             return
         each = f"{launch.tool} starts {count(ranks.value, 'rank')} a node"
         fix = "Make the two agree. torchrun counts the GPUs itself with --nproc-per-node=gpu."
@@ -243,9 +250,8 @@ class _Shapes:
                     each = f"{copies} copies of {launch.tool} start {copies * ranks.value} ranks a node"
                     fix = "Start one launcher a node: --ntasks-per-node=1 and --nnodes=$SLURM_NNODES."
                 summary = f"{each}, but {how} {count(limit.value, 'GPU')}. NCCL needs one for each rank."
-                yield Remark(
-                    Problem("launch.shape", "warning", summary, fix), ranks.at, (limit.at, launch.at)
-                )
+                severity: Severity = "note" if "gloo" in arguments else "warning"
+                yield Remark(Problem("launch.shape", severity, summary, fix), ranks.at, (limit.at, launch.at))
                 return
         one_task_a_node = (
             not job or not job.task_count or not job.nodes or job.task_count.value == job.nodes.value
@@ -265,8 +271,8 @@ class _Shapes:
                 f"{each}, but a node gets {gpus.value} GPUs, so the rest are idle unless a rank uses several."
             )
             likely_unmeant = self._one_launcher and ranks.value > 1 and gpus.value % ranks.value == 0
-            likely_unmeant &= not self._has_a_companion
-            severity: Severity = "warning" if likely_unmeant else "note"
+            likely_unmeant &= not (self._has_a_companion or _SEVERAL_GPUS_A_RANK.search(arguments))
+            severity = "warning" if likely_unmeant else "note"
             yield Remark(Problem("launch.shape", severity, summary, fix), ranks.at, (gpus.at, launch.at))
 
 
@@ -316,7 +322,7 @@ def _beyond_the_job(launch: Launch) -> Iterator[Remark]:
         yield Remark(problem, wanted.at, (tasks.at, launch.at))
 
 
-def _tasks(launch: Launch) -> Iterator[Remark]:
+def _tasks(launch: Launch, *, is_last: bool) -> Iterator[Remark]:
     """A program that srun starts once for each rank."""
     step = launch.context.step
     if launch.tool != "python" or not launch.context.in_srun:
@@ -334,7 +340,9 @@ def _tasks(launch: Launch) -> Iterator[Remark]:
         summary = (
             f"srun starts {tasks.value} tasks on {count(every_gpu, 'GPU')}. NCCL needs one for each rank."
         )
-        problem = Problem("launch.shape", "warning", summary, "Ask for one task for each GPU.")
+        # An earlier step with tasks of its own may prepare the data on the CPUs.
+        severity: Severity = "note" if is_a_part and not is_last else "warning"
+        problem = Problem("launch.shape", severity, summary, "Ask for one task for each GPU.")
         yield Remark(problem, tasks.at, (gpus.at, launch.at))
     # A task may start a rank for each GPU, and some programs count nodes in WORLD_SIZE.
     elif every_gpu and world.number not in (None, tasks.value, step.nodes.value, every_gpu):

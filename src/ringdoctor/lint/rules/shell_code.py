@@ -61,5 +61,17 @@ def find(mistakes: Iterable[Mistake], file: LaunchFile, cause: str = "launch.syn
         for code in (code for code in scripts if sign in code.expanded):
             text = code.expanded if in_quotes else code.bare
             for match in _compiled(pattern).finditer(text):
-                at = code.text.at[match.start(match.lastindex or 0)]
-                yield Remark(Problem(cause, severity, summary, fix), at)
+                place = match.start(match.lastindex or 0)
+                if not (in_quotes and _is_a_message(match, place, code)):
+                    yield Remark(Problem(cause, severity, summary, fix), code.text.at[place])
+
+
+def _is_a_message(match: re.Match[str], place: int, code: Views) -> bool:
+    """Tell whether the match is quoted text that is only printed, and in which the shell expands nothing."""
+    start = code.bare.rfind("\n", 0, place) + 1
+    is_quoted = code.bare[place : place + 1] != code.expanded[place : place + 1]
+    is_printed = re.match(
+        r"[ \t]*(?:echo|printf) [^\n|>]*(?:>&2[ \t]*)?(?:\n|$)", code.bare[start : place + 400]
+    )
+    before = code.expanded[max(start, place - 400) : place]
+    return bool(is_quoted and is_printed) and "$" not in match[0] and not re.search(r"\$\(|`", before)

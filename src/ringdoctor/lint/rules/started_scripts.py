@@ -13,8 +13,10 @@ from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, remark, rule
 from ringdoctor.lint.rules.shell_code import shell_code
 from ringdoctor.lint.rules.tasks import ignores_slurm, tasks_per_node
 from ringdoctor.lint.text.names import MOST_NAMES, Names
+from ringdoctor.model.names import count
 
 _ONE_DEVICE = re.compile(r"(?:devices|gpus)[ =](?:1|\[\d\])(?!\S)")
+_USES_SEVERAL = re.compile(r"spawn|Process\(|(?<!Distributed)DataParallel\(|device_map|cuda:[1-9]")
 _FROM_A_LAUNCHER = re.compile(r"MASTER_(?:ADDR|PORT)|(?:LOCAL_|NODE_)?RANK|(?:LOCAL_)?WORLD_SIZE")
 
 
@@ -88,6 +90,38 @@ def launcher_in_every_task(file: LaunchFile) -> Iterator[Remark]:
         if step and (each := tasks_per_node(step)) and each > 1 and starts_ranks and not picks_one:
             summary = f"srun starts this {each} times a node, and each copy starts the ranks of a whole node."
             yield remark("launch.shape", "note", summary, "Ask for --ntasks-per-node=1.", script.path)
+
+
+@rule(Subject.SHAPE)
+def fewer_tasks_than_gpus(file: LaunchFile) -> Iterator[Remark]:
+    """Note a script that takes each task for a rank with one GPU, where a node has more GPUs than tasks."""
+    for script in file.facts.observed(StartedScript):
+        launch = script.launch
+        step = launch.context.step if launch.context.in_srun and launch.tool == "python" else None
+        if not step or not (gpus := step.gpus_per_node) or launch.context.background:
+            continue
+        is_a_rank = "SLURM_PROCID" in _expected(script) and "init_process_group" in script.code
+        if (
+            is_a_rank
+            and (each := tasks_per_node(step))
+            and each < gpus.value
+            and not _USES_SEVERAL.search(script.code)
+        ):
+            summary = (
+                f"Each task is one rank here, and a node has {count(each, 'task')} for {gpus.value} GPUs."
+            )
+            fix = f"Ask for --ntasks-per-node={gpus.value}."
+            yield remark("launch.shape", "note", summary, fix, script.path, gpus.at)
+
+
+@rule(Subject.SHAPE)
+def step_inside_a_step(file: LaunchFile) -> Iterator[Remark]:
+    """Note srun before a script that calls srun itself."""
+    for script in file.facts.observed(StartedScript):
+        calls_srun = not script.is_python and re.search(r"(?m)^srun (?![^\n]*--overlap)", script.code)
+        if calls_srun and script.launch.context.in_srun:
+            summary = "This script calls srun itself, so each task asks for a whole step of its own."
+            yield remark("launch.shape", "note", summary, "Start it without srun.", script.path)
 
 
 @rule(Subject.OPTIONS)

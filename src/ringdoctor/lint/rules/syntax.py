@@ -12,7 +12,7 @@ from ringdoctor.lint.observations import (
     UnclosedDocument,
 )
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
-from ringdoctor.lint.rules.shell_code import shell_code
+from ringdoctor.lint.rules.shell_code import ASSIGNS, shell_code
 from ringdoctor.lint.text.templates import asks_for_removal, has_fields, is_template
 from ringdoctor.rules.env.problem import Problem
 
@@ -33,9 +33,8 @@ def _refusal(file: LaunchFile) -> BashRefuses | None:
     if file.format != "shell" or not for_bash or is_template(name):
         return None
     refusal = next(iter(file.facts.observed(BashRefuses)), None)
-    if refusal and asks_for_removal(file.source.lines[file.source.place(refusal.at)[0] - 1]):
-        return None
-    return refusal
+    line = file.source.lines[file.source.place(refusal.at)[0] - 1] if refusal else ""
+    return None if asks_for_removal(line) or re.search(r"%\(\w+\)[sd]", line) else refusal
 
 
 @rule(Subject.FORMAT)
@@ -64,6 +63,15 @@ def unparsed(file: LaunchFile) -> Iterator[Remark]:
         )
         fix = "If the file is a template or is valid as it stands, nothing needs to change."
         yield Remark(Problem("launch.syntax", "note", summary, fix), failure.at)
+
+
+@rule(Subject.FORMAT)
+def placeholder_left(file: LaunchFile) -> Iterator[Remark]:
+    """Note the first `NAME=<your value>`, at which the shell stops until someone fills it in."""
+    code = shell_code(file) if not is_template(file.source.name) else None
+    if code and (match := re.search(rf"(?m){ASSIGNS} ?(<)[A-Za-z][^<>\n]{{0,80}}>[ \t]*$", code.bare)):
+        summary = "This placeholder is not filled in, and the shell stops at it."
+        yield Remark(Problem("launch.syntax", "note", summary, "Write the value."), match.start(1))
 
 
 @rule(Subject.FORMAT)

@@ -19,7 +19,8 @@ _PARALLEL_SIZE = r"--(tensor-model|pipeline-model|context)-parallel-size[ =](\d{
 def _trainer(launch: Launch, key: str) -> Count | None:
     """Return a count of Lightning's Trainer, in the form of LightningCLI or of Hydra."""
     line = Text.join(launch.arguments, " ")
-    found = list(re.finditer(rf"(?<!\S)(?:--trainer\.{key}[ =]|\+*trainer\.{key}=)(\S+)", line.s))
+    prefix = r"(?:trainer\.)?" if re.search(r"(?i)lightning[^\s/]*\.py\b", line.s) else r"trainer\."
+    found = list(re.finditer(rf"(?<!\S)(?:--{prefix}{key}[ =]|\+*trainer\.{key}=)(\S+)", line.s))
     value = line.group(found[-1], 1) if found else Text()
     return Count(value.number, value.start) if value.number else None
 

@@ -13,7 +13,7 @@ from ringdoctor.lint.shell.scope import Variable
 from ringdoctor.lint.shell.state import Shell
 from ringdoctor.lint.shell.views import inner_scripts, views
 from ringdoctor.lint.text.placed import Text
-from ringdoctor.lint.text.templates import unfilled
+from ringdoctor.lint.text.templates import is_placeholder, unfilled
 
 _COST_OF_BASH = 50_000
 
@@ -43,10 +43,20 @@ def read_file(text: Text, facts: Facts, context: Context) -> None:
         facts.code = views(text)
         facts.observations += filter(None, [heredocs.unclosed(facts.code)])
         facts.inner_code += map(views, inner_scripts(text))
-    if facts.parse_failure is not earlier_failure and text.is_the_file and unfilled(text).s == text.s:
-        from ringdoctor.lint.shell import bash  # subprocess is slow to import
+    if facts.parse_failure is not earlier_failure and text.is_the_file and "{%" not in text.s:
+        _ask_bash(text, facts)
 
-        facts.observations += filter(None, [bash.refusal(text)])
+
+def _ask_bash(text: Text, facts: Facts) -> None:
+    """Record where bash refuses the script both as it stands and with its placeholders filled in."""
+    from ringdoctor.lint.shell import bash  # subprocess is slow to import
+
+    filled = unfilled(text)
+    refusal = bash.refusal(filled)
+    if refusal and filled.s != text.s:
+        line = text.s[refusal.at :].partition("\n")[0]
+        refusal = refusal if not is_placeholder(line.replace("$", "")) and bash.refusal(text) else None
+    facts.observations += filter(None, [refusal])
 
 
 def _ask_bash_about_inner(script: Text, facts: Facts) -> None:

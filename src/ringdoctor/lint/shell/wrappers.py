@@ -51,6 +51,8 @@ _UTILITIES = re.compile(
     r"|nvidia-smi|rocm-smi|ibstat|ip|ifconfig|getent|nslookup|scontrol|squeue|make|cmake|trap|alias|man|for|case"
 )
 _COMMON_IN_WRAPPERS = {"echo", "hostname", "nvidia-smi", "mkdir", "pkill", "pip", "grep", "install"}
+_SRUN_COUNTS = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE")
+"""srun takes its tasks from these, so a script that sets one no longer goes by its directives."""
 _FOR_PYTHON = r"-[a-zA-Z]*$|-[WXm]|\S*\.py\b|[\ue000-\ue00a]"
 _TAKES_A_NAME = {
     *("--name", "-n", "--entrypoint", "--job-name", "-J", "--user", "-w", "--workdir"),
@@ -128,6 +130,8 @@ def _slurm(shell: Shell, name: str, words: list[Text]) -> list[Text]:
     shell.facts.observations.append(Invocation(name, words[0].start, given, rest, shell.context, {}))
     options = schedulers.by_name(given)
     if name == "srun":
+        if any(map(shell.variables.get, _SRUN_COUNTS)) and not options.keys() & {"ntasks", "ntasks-per-node"}:
+            options["ntasks"] = Text.made(UNKNOWN, words[0].start)
         step = schedulers.step(options, words[0].start, shell.context.allocation)
         forwarding.through_srun(shell, step, options)
         shell.context = replace(shell.context, step=step, direct=True, shells=0)

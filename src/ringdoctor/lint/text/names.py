@@ -14,6 +14,7 @@ _PROVIDED = re.compile(
     r"|(?:BASH|PBS|LSB|LSF|SGE|PJM|COBALT|OMPI|PMIX?|PET|CUDA|CONDA|SKYPILOT|LWS|SM|AZ|AWS|ARNOLD|MLP|MA|VC|HF"
     r"|WANDB|CI|GITHUB|BEAKER|NVIDIA|XDG)_\w+"
 )
+_PLACE = re.compile(r"(?i)_(?:dir|root|path|folder|file|home)$")
 _DECLARED = re.compile(
     r"\b(?:for|select|read|readarray|mapfile|getopts|export|local|declare|typeset|readonly|setenv|unset|let"
     r"|printf -v)\b((?:[ \t]+(?!in\b)(?:[-\w:]{1,80}|\"[^\"\n]{0,200}\"|'[^'\n]{0,200}')){1,40})"
@@ -129,6 +130,16 @@ class Names:
             if is_near(name, other) or (is_local and (is_renamed or is_shortened(name, other))):
                 return other
         return self._by_stem.get(_stem(name))
+
+    def left_over(self, name: str) -> str | None:
+        """Return a variable that is set in vain and of this one's kind: a list too, or a folder too."""
+        is_a_list = f"${{{name}[" in self.code
+        for other in self.unused:
+            exported, value = self.assigned[other][1], self.assigned[other][3]
+            is_a_synonym = _PLACE.sub("", name) == _PLACE.sub("", other)
+            if not exported and (is_a_synonym or (is_a_list and value.startswith("("))):
+                return other
+        return None
 
     def similar(self, name: str) -> str | None:
         """Return any variable of the file whose name is a slip away from this one."""

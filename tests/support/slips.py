@@ -190,7 +190,7 @@ IN_BASH = [
 OTHERS = [
     ("source $SETUP\nDATA_DIR=a\nls $DATA_«ROOT|DIR»", "note launch.unset"),
     ("source $SETUP\nSEEDS=(1 2)\nls ${«STEPS|SEEDS»[$1]}", "note launch.unset"),
-    (f"{ONE}#SBATCH --gres=gpu:8\n«|N=8»\ntorchrun --standalone --nproc-per-node $N t.py", "note launch.unset"),
+    (f"{ONE}#SBATCH --gres=gpu:8\n«|N=8»\ntorchrun --nproc-per-node $N t.py", "note launch.unset"),
     (f"{ONE}«|srun »torchrun --nnodes $SLURM_NNODES --rdzv-backend c10d --rdzv-endpoint h:1 t.py",
      "note launch.missing-srun"),
     (f"{JOB}H=$(srun -N 1 -n 1 hostname)\n«|srun »python t.py $H", "note launch.missing-srun"),

@@ -38,10 +38,10 @@ def misspelt_command(file: LaunchFile) -> Iterator[Remark]:
     """Report a command that is a slip away from a launcher or a common command."""
     commands = file.facts.commands if shell_code(file) and not file.facts.parse_failure else []
     for word in {one.words[0].s: one.words[0] for one in commands if len(one.words) > 1}.values():
-        is_own = word.s.isidentifier() and re.search(rf"\b{word.s} ?[(={{]", file.names.code)
-        if word.s in _COMMON or not word.s.isalnum() or is_own or _ALSO_REAL.fullmatch(word.s):
+        if word.s in _COMMON or not word.s.isalnum() or _ALSO_REAL.fullmatch(word.s):
             continue
-        if meant := next((real for real in _COMMON if typo_distance(word.s.lower(), real, 1) <= 1), None):
+        meant = next((real for real in _COMMON if typo_distance(word.s.lower(), real, 1) <= 1), None)
+        if meant and not re.search(rf"\b{word.s} ?[(={{]", file.names.code):
             may_be_another_program = len(meant) < 8 and meant != "export"
             severity: Severity = "note" if may_be_another_program else "warning"
             problem = Problem(

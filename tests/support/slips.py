@@ -31,6 +31,10 @@ IN_BASH = [
     ("«|export »OMP_NUM_THREADS=1\npython t.py", "note env.not-forwarded"),
     ("MODE=a« &&|» python t.py", "note env.not-forwarded"),
     ("export PYTHON«|UN»BUFFERED=1\npython t.py", "note env.unknown"),
+    ('if [[ $1 =~ «"^a.*"|^a.*» ]]; then python t.py; fi', "note launch.syntax"),
+    ("export PYTHONPATH=a«|:»${PYTHONPATH}\npython t.py", "note launch.syntax"),
+    ('bash -c "python t.py $«@|*»"', "note launch.syntax"),
+    ("LOG=«'logs/${RUN}_a'|logs/a»\npython t.py $LOG", "note launch.syntax"),
     ("for «$|»N in 1 2; do python t.py $N; done", "warning launch.syntax"),
     ("A=${A:«|-»'a.b'}\npython t.py $A", "warning launch.unset"),
     ("B=«$A:-1|${A:-1}»\npython t.py $B", "note launch.syntax"),
@@ -188,6 +192,12 @@ IN_BASH = [
     ("true; exit«=| »0\npython t.py", "note launch.syntax"),
 ]  # fmt: skip
 OTHERS = [
+    ("#!/bin/«bath|bash»\ntorchrun t.py", "note launch.syntax"),
+    ("mpirun --npernode $«NODE_NUM|GPUS_PER_NODE» python t.py", "note launch.shape"),
+    ("docker run --rm«| »--runtime=nvidia image", "note launch.container"),
+    ("A=1\nB=2\n«# |»declare -g OUT=a\npython t.py $A $B $OUT", "note launch.unset"),
+    ("CUDA_VISIBLE_DEVICES=«0|0,1» coverage run -a -m torch.distributed.run --nproc-per-node 2 t.py",
+     "warning launch.shape"),
     ("source $SETUP\nDATA_DIR=a\nls $DATA_«ROOT|DIR»", "note launch.unset"),
     ("source $SETUP\nSEEDS=(1 2)\nls ${«STEPS|SEEDS»[$1]}", "note launch.unset"),
     (f"{ONE}#SBATCH --gres=gpu:8\n«|N=8»\ntorchrun --nproc-per-node $N t.py", "note launch.unset"),

@@ -15,6 +15,7 @@ from ringdoctor.lint.observations import (
     PodContainer,
     PodTemplate,
     RepeatedKey,
+    SetInTheSameEnv,
     StartedScript,
     Workload,
 )
@@ -34,6 +35,7 @@ _OF_ANY_FILE = (
     PodContainer,
     PodTemplate,
     RepeatedKey,
+    SetInTheSameEnv,
     StartedScript,
     Workload,
 )

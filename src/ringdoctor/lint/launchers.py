@@ -78,8 +78,12 @@ def _take_options(launch: Launch, options: list[Given], rest: list[Text]) -> Non
     launch.has_hidden_options |= launch.tool != "torchrun" or cut_short
 
 
+def module_flag(words: list[Text]) -> int | None:
+    """Return where `-m MODULE` stands among the words, if MODULE is a launcher."""
+    pairs = enumerate(pairwise(words))
+    return next((at for at, (flag, word) in pairs if flag.s == "-m" and word.s in MODULES), None)
+
+
 def runs_module(words: list[Text]) -> bool:
     """Tell whether this is `$PYTHON -u -m MODULE`, where MODULE is a launcher."""
-    return words[0].opaque and any(
-        flag.s == "-m" and word.s in MODULES for flag, word in pairwise(words[1:4])
-    )
+    return words[0].opaque and module_flag(words[1:4]) is not None

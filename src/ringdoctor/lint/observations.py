@@ -143,6 +143,12 @@ class ExportInEnv(NamedTuple):
     at: int
 
 
+class SetInTheSameEnv(NamedTuple):
+    """Records a variable that a Dockerfile's `ENV` expands, and that only the same instruction sets."""
+
+    name: Text
+
+
 class PodInterfaces(NamedTuple):
     """Holds the names that Multus gives to a pod's further network interfaces."""
 

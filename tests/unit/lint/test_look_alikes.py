@@ -46,6 +46,7 @@ from tests.support.slips import JOB, ONE, SEVERAL, sides
         "if true; then\nP=$(shuf -n 1 -i 2000-3000); N=1\nelse\nP=$1; N=$2\nfi\n"
         "torchrun --nnodes $N --node-rank $3 --master-addr $4 --master-port $P t.py",
         "python t.py --model /cache/models--org--name",
+        "if [ n == y ] || [ full = full ]; then python t.py; fi",
         'echo "set MODEL_PATH=/a:MODEL_PATH, or NNODES={NNODES:-1}"\necho "expr a * b" >&2\ntorchrun t.py',
         "python t.py $(( 2>1 )) ${1+2*3} --stop '---END'",
         "MODEL=a\npython t.py $MODEL $(echo MODEL | tr A-Z a-z)",
@@ -121,6 +122,7 @@ def test_a_bad_value_is_a_note_in_a_test_of_such_values():
         f"{ONE}#SBATCH «EXTRA_DIRECTIVES|nodes»\ntorchrun t.py",
         "docker run --gpus all «-e NCCL_SHM_DISABLE=1 |»image torchrun --nproc-per-node 8 t.py",
         f"{ONE}srun python «%(script)s|(script)»",
+        f"{JOB}export RANK=$SLURM_PROCID\nsrun «with_ranks.sh |»python t.py",
         f"{JOB}export RANK=$SLURM_PROCID\nsrun bash -c '«source ranks.sh; |»python t.py'",
         f"{JOB}#SBATCH --ntasks-per-node=4\nsrun bash -c '«[ $SLURM_LOCALID = 0 ] PIPEPIPE exit 0|»\n"
         f"{SEVERAL} --rdzv-backend c10d --nproc-per-node 4 t.py'",

@@ -59,6 +59,8 @@ def test_a_misspelt_key_is_found_in_a_file_that_is_indented_with_tabs():
     [
         ("«export|ENV» NCCL_DEBUG=INFO", "warning"),
         ("RUN make «|\\»\n  && make install", "warning"),
+        ("RUN pip install «torch>=2.1|'torch>=2.1'»", "warning"),
+        ("ENV LD_LIBRARY_PATH=/lib:«|$»LD_LIBRARY_PATH", "warning"),
         ("RUN if true; then \\\n  make«|;» \\\n  fi", "note"),
     ],
 )
@@ -87,3 +89,8 @@ def test_an_error_below_an_exit_stays_one_if_bash_gets_there(above, below, is_re
     ran = subprocess.run([need_program("bash"), "-c", stand_in + script], capture_output=True, text=True)
     assert ("reached" in ran.stdout) == is_reached
     assert ("launch.shape", "error" if is_reached else "note") in found(script)
+
+
+def test_an_env_that_expands_what_it_sets():
+    wrong, right = sides("FROM a\nENV MPI=/opt/mpi« \\\n  |\nENV »PATH=$MPI/bin:$PATH")
+    assert (found(wrong, "Dockerfile"), found(right, "Dockerfile")) == ([("launch.unset", "note")], [])

@@ -5,11 +5,12 @@ from collections import ChainMap
 from collections.abc import Iterator
 
 from ringdoctor.lint.facts import Context, Facts, Loss, LostBy
-from ringdoctor.lint.observations import ExportInEnv, NoInstruction
+from ringdoctor.lint.observations import ExportInEnv, NoInstruction, SetInTheSameEnv
 from ringdoctor.lint.shell import commands, expansion
 from ringdoctor.lint.shell.interpreter import Interpreter
 from ringdoctor.lint.shell.scope import Variable, defaulted
 from ringdoctor.lint.shell.state import Shell
+from ringdoctor.lint.shell.views import views
 from ringdoctor.lint.shell.words import ASSIGNMENT, Command
 from ringdoctor.lint.text.placed import Text
 from ringdoctor.lint.text.templates import unfilled
@@ -84,6 +85,9 @@ def _variables(shell: Shell, keyword: str, body: Text) -> None:
 
 
 def _assignments(shell: Shell, keyword: str, body: Text) -> None:
+    if keyword == "ENV":
+        shell.facts.inner_code.append(views(body))
+        _record_early_uses(shell, body)
     lexer = expansion.lexer(shell, body)
     for command in iter(lexer.command, None):
         for assignment in command.assignments:
@@ -93,10 +97,23 @@ def _assignments(shell: Shell, keyword: str, body: Text) -> None:
                 shell.variables[assignment.name.s] = Variable([defaulted(Text.join(assignment.values), 0)])
 
 
+def _record_early_uses(shell: Shell, body: Text) -> None:
+    """Record a variable that one ENV sets for the first time and then expands."""
+    new: set[str] = set()
+    latest = ""
+    for match in re.finditer(r"(?<!\S)(\w+)=|\$\{?(\w+)", body.s):
+        if match[1]:
+            new.add(latest)
+            latest = match[1]
+        elif match[2] in new and match[2] not in shell.variables and not match[2].endswith("PATH"):
+            shell.facts.observations.append(SetInTheSameEnv(body.group(match, 2)))
+
+
 def _build_step(shell: Shell, body: Text) -> None:
     """Follow a RUN. What it exports is lost, unless the same step starts a program."""
     options = re.split(r"(?<!\S)(?!--)(?=\S)", body.s, maxsplit=1)[0]  # such as --mount
     programs = shell.programs
+    shell.facts.inner_code.append(views(body[len(options) :]))
     with shell.within(shell.context) as changes:
         shell.script(body[len(options) :], is_inner=not body.s.startswith("[") and "<<" not in body.s)
     if shell.programs == programs:

@@ -78,8 +78,8 @@ _MISTAKES = (
         sign="[",
     ),
     Mistake(
-        rf"{_TEST}\[\[? +\"?(?!__|(?i:on|off|yes|no|true|false)\b)[A-Za-z_]\w*\"? +([=!]?=) +"
-        r"\"?[\w./-]+\"? +\]",
+        rf"{_TEST}\[\[? +\"?(?!__|(?i:on|off|y|n|yes|no|true|false)\b)([A-Za-z_]\w*)\"? +([=!]?=) +"
+        r"\"?(?!\1\b)[\w./-]+\"? +\]",
         "Without a $ this compares two fixed words.",
         "Put a $ before the variable's name.",
         in_quotes=True,
@@ -105,6 +105,14 @@ _MISTAKES = (
         "note",
         in_quotes=True,
         sign="[[",
+    ),
+    Mistake(
+        r" =~ +(\")(?:\^[^\"\n]{0,80}|[^\"\n$]{0,80}(?:\.[*+]|\[0-9\])[^\"\n]{0,80})\" +\]\]",
+        "Inside quotes, this is plain text and no pattern.",
+        "Remove the quotes.",
+        "note",
+        in_quotes=True,
+        sign="=~",
     ),
     Mistake(
         r"^[ \t]*(?:if|elif) +\"?\$\{?\w+\}?\"? +([=!]?=|-eq|-ne|-[gl][te]) ",

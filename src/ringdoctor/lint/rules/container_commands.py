@@ -65,6 +65,14 @@ def option_behind_the_image(file: LaunchFile) -> Iterator[Remark]:
                 yield _remark(summary, "Move it before the image.", word)
 
 
+@rule(Subject.OPTIONS)
+def glued_options(file: LaunchFile) -> Iterator[Remark]:
+    """Note an engine's flag that no space parts from the next option."""
+    for word in (word for words in _runs(file) for word in words):
+        if re.match(r"--(?:rm|privileged|init|nv|rocm|cleanenv)--[a-z]", word.s):
+            yield _remark("No space stands before the next option.", "Put a space between them.", word)
+
+
 @rule(Subject.ALLOCATION)
 def terminal_in_a_batch_job(file: LaunchFile) -> Iterator[Remark]:
     """Note `docker run -it` in a batch job, which has no terminal."""

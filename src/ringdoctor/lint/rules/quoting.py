@@ -61,7 +61,8 @@ def needless_single_quotes(file: LaunchFile) -> Iterator[Remark]:
             continue
         variable = re.search(r"\$\{?(\w+)|\$\(", match[1])
         is_own = variable and (variable[1] in (None, "HOME", "PWD") or variable[1] in file.names.assigned)
-        if re.fullmatch(r"'\$\d'", match[1]) or (is_own and not is_read_again):
+        is_in_a_path = re.fullmatch(r"'[\w./-]*/[\w.-]*\$\{\w+\}[\w./-]*'", match[1])
+        if re.fullmatch(r"'\$\d'", match[1]) or ((is_own or is_in_a_path) and not is_read_again):
             yield _remark(
                 "note",
                 "The shell expands nothing inside single quotes.",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ringdoctor.lint.facts import Count, Facts, Launch, Resources
+from ringdoctor.lint.invocations import Invocation
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.placed import EARLY_RANK, LOCAL_RANK, UNKNOWN, Text
@@ -77,6 +78,14 @@ def _early_node_rank(launch: Launch, step: Resources, facts: Facts) -> Remark:
     return Remark(problem, at, (rank.at[-1], launch.at, step.at), edits)
 
 
+def _is_behind_a_script(launch: Launch, step: Resources, facts: Facts) -> bool:
+    """Tell whether srun starts a shell script, which gets the launch command as its arguments."""
+    srun = next((one for one in facts.observed(Invocation) if one.at == step.at), None)
+    return bool(
+        srun and any(word.s.endswith(".sh") and word.start < launch.at for word in srun.arguments[:2])
+    )
+
+
 def _early_in_program(launch: Launch, step: Resources, facts: Facts) -> Iterator[Remark]:
     """Report a rank that is expanded early into the program's own arguments or variables."""
     severity: Severity
@@ -88,7 +97,8 @@ def _early_in_program(launch: Launch, step: Resources, facts: Facts) -> Iterator
     for name in _RANK_VARIABLES:
         if (at := launch.environment.get(name, Text()).where(EARLY_RANK)) is not None:
             # A launcher sets these afresh, and another script may.
-            may_be_set_again = launch.context.shells and (facts.sources_unseen or facts.sourced)
+            is_sourced = launch.context.shells and (facts.sources_unseen or facts.sourced)
+            may_be_set_again = is_sourced or _is_behind_a_script(launch, step, facts)
             severity = (
                 "warning" if launch.tool == "python" and step.nodes and not may_be_set_again else "note"
             )

@@ -7,6 +7,7 @@ from functools import partial
 from ringdoctor.lint.facts import Launch
 from ringdoctor.lint.invocations import Invocation
 from ringdoctor.lint.launchers import TOOLS
+from ringdoctor.lint.observations import SetInTheSameEnv
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, remark, rule
 from ringdoctor.lint.rules.shell_code import shell_code
 from ringdoctor.lint.text.names import MOST_NAMES, Names, is_near, is_provided
@@ -161,6 +162,14 @@ def set_too_late(file: LaunchFile) -> Iterator[Remark]:
             is_extended = name in assignment[3] and (assignment[1] or name.endswith("PATH"))
             if not is_extended and not is_provided(name) and not re.search(rf"\b{name}\b", names.code[:at]):
                 yield _set_too_late("note", name, at)
+
+
+@rule(Subject.VARIABLES)
+def set_in_the_same_env(file: LaunchFile) -> Iterator[Remark]:
+    """Note `ENV A=1 B=$A`, in which Docker expands the value from before the instruction."""
+    for (name,) in file.facts.observed(SetInTheSameEnv):
+        summary = f"Docker expands {name.s} before this ENV sets it, so it is empty unless the image has it."
+        yield _remark("note", summary, "Set it in an ENV of its own, above.", name)
 
 
 @rule(Subject.OPTIONS)

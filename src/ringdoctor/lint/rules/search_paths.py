@@ -33,6 +33,14 @@ _MISTAKES = (
         in_quotes=True,
     ),
     Mistake(
+        rf"{_PATH}=\S{{0,400}}[\w/](\$)\{{?\1\b(?!:?\+)",
+        "No colon stands before the old value, so two folders run together.",
+        "Write a colon here.",
+        "note",
+        in_quotes=True,
+        sign="PATH=",
+    ),
+    Mistake(
         r"^[ \t]*(?:export +)?(PATH)=(?![^\n]*(?:PATH|/usr/bin|:/bin|\$\(|`))\"?[$/.~]\S*[ \t]*$",
         "This replaces the folders in which the shell looks for commands.",
         "Add :$PATH, or give the variable another name.",

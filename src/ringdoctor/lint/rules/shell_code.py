@@ -42,8 +42,8 @@ def shell_code(file: LaunchFile) -> Views | None:
 
 
 def all_shell_code(file: LaunchFile) -> list[Views]:
-    """Return the code of the script and of the scripts inside it, or of those in a manifest."""
-    if file.format not in ("shell", "yaml") or not _is_for_bash(file):
+    """Return the code of the script and of the scripts inside it, or those of a manifest or Dockerfile."""
+    if file.format not in ("shell", "yaml", "dockerfile") or not _is_for_bash(file):
         return []
     return [*filter(None, [shell_code(file)]), *file.facts.inner_code]
 

@@ -177,6 +177,14 @@ _MISTAKES = (
         sign="*",
     ),
     Mistake(
+        r"\b(?:ba)?sh -l?c (?:'\.*')?\"[^\"]{1,2000}(?<![\\\"])(\$)\{?@",
+        "The quoted script ends after the first of these arguments, and the shell ignores the others.",
+        "Write $*.",
+        "note",
+        in_quotes=True,
+        sign="@",
+    ),
+    Mistake(
         r"^(?:export +)?(\w+)=\$\{\1:-([\w.]+)\}\n(?:export +)?(?!\1=)\w+=\$\{(\1):-(?!\2\})",
         "The line above has set this variable, so the default here never counts.",
         "Name this line's own variable.",

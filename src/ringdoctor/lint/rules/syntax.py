@@ -104,7 +104,8 @@ def first_line(file: LaunchFile) -> Iterator[Remark]:
         summary = "Linux hands env the shell's name and its options as one word, which is no program."
         yield Remark(Problem("launch.syntax", "note", summary, "Give the options to set, below."), 0)
     elif re.match(
-        r"(?:!#?|#\uff01|\uff03!) ?/(?:usr/)?bin/|#! ?(?:bin/|usr/|/bash|/(?:usr/)?bin/(?:bash\w|bahs|env/))",
+        r"(?:!#?|#\uff01|\uff03!) ?/(?:usr/)?bin/"
+        r"|#! ?(?:bin/|usr/|/bash|/(?:usr/)?bin/(?:bash\w|ba[^s]h|bahs|bsah|bas\b|env/))",
         content,
     ):
         may_get_a_shell = content.startswith("#") and not is_batch  # as in: bash FILE

@@ -95,6 +95,9 @@ def execute(shell: Shell, words: list[Text], stdin: Text | None) -> None:
         elif name in launchers.STARTERS or launchers.PYTHON.fullmatch(name) or launchers.runs_module(words):
             _launch(shell, name, words, stdin)
             return
+        elif name == "coverage" and (at := launchers.module_flag(words)):
+            _launch(shell, "python", [words[0], *words[at:]])
+            return
         else:
             words = _wrapper(shell, name, words, stdin)
 

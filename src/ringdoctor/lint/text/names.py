@@ -113,7 +113,10 @@ class Names:
     @cached_property
     def documented(self) -> set[str]:
         """Return the names that a comment or a usage message speaks of. Code in a comment is neither."""
-        prose = re.findall(r"(?m)(?<!\S)#(?! *(?:\w+=\S*$|-))(.*)|(?i:usage|export)\b(.*)", self._text)
+        prose = re.findall(
+            r"(?m)(?<!\S)#(?! *(?:(?:declare -\w+ |local )?\w+=\S*$|-))(.*)|(?i:usage|export)\b(.*)",
+            self._text,
+        )
         return set(re.findall(r"(?<![\w$-])(?<!\$\{)\w*[A-Z_]\w*", " ".join(map("".join, prose))))
 
     @cached_property

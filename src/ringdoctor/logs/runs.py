@@ -1,40 +1,86 @@
 """Tells apart the runs that were appended to one file, so that an earlier failure is not the last run's."""
 
+import re
+
 from ringdoctor.logs.events import Event, Log
 from ringdoctor.logs.job import BUFFERED_LINES, WORK
 from ringdoctor.messages.kinds import COMMUNICATION, DESCRIPTIVE, ENDED, Kind
 
 _OF_A_START = (Kind.LAUNCH, Kind.AGENTS_MET, Kind.MEMBER, Kind.BOOTSTRAP, Kind.WORLD, Kind.DISTRIBUTED)
 _MOST_FILES = 64
+_LATE_PEER_S = 30
+"""A launcher that starts within so long of another's end may be a slow node of the same run."""
+_WAITING_PEER_S = 1800
+"""The same for a launcher that then loses contact, as it would if it were such a node."""
 
 
 def drop_earlier_runs(log: Log) -> list[Event]:
-    """Remove the runs that ended badly above one that got to work, and return the line that ended each."""
-    work = log.last_lines(*WORK)
+    """Remove the runs that ended badly above a later one, and return the line that ended each."""
     ends = [event for event in log(*ENDED, Kind.EXCEPTION, Kind.GPU_MEMORY) if event["code"] != "0"]
-    ends = [event for event in ends if event.line < work.get(event.file, 0)]
-    last = {event.file: event for event in sorted(ends, key=lambda event: event.line)}
-    dropped = []
-    for end in list(last.values())[:_MOST_FILES]:
-        if start := _next_start(log, end, work[end.file]):
-            _drop(log, end, start)
-            dropped.append(end)
-    return dropped
+    by_file: dict[str, list[Event]] = {}
+    for end in sorted(ends, key=lambda event: event.line):
+        by_file.setdefault(end.file, []).append(end)
+    work = log.last_lines(*WORK)
+    files = list(by_file)[:_MOST_FILES]
+    cuts = {file: _cut(log, by_file[file], work.get(file, 0)) for file in files}
+    # Only rank 0 may print steps. The other ranks' files then show that they ended alike, and started again.
+    dropped = {cut[0].wording for cut in cuts.values() if cut}
+    for file in files:
+        end = by_file[file][-1]
+        if not cuts[file] and file not in work and end.wording in dropped and (start := _restart(log, end)):
+            cuts[file] = end, start
+    for end, start in filter(None, cuts.values()):
+        _drop(log, end, start)
+    return [cut[0] for cut in cuts.values() if cut]
 
 
-def _next_start(log: Log, end: Event, last_work: int) -> int | None:
-    """Return the line at which a run that got to work starts below this end, by repeating a first line.
+def _cut(log: Log, ends: list[Event], last_work: int) -> tuple[Event, int] | None:
+    """Return the end of a file's last run but one, and the line at which its last run starts."""
+    cuts = [_by_the_clock(log, ends)]
+    if above := [end for end in ends if end.line < last_work]:
+        start = _start_of_work(log, above[-1], last_work)
+        cuts.append((above[-1], start) if start else None)
+    return max(filter(None, cuts), key=lambda cut: cut[1], default=None)
+
+
+def _restart(log: Log, end: Event) -> int | None:
+    """Return the line below this end at which a first line of the file comes again."""
+    signs = [event for event in log(*_OF_A_START) if event.file == end.file]
+    earlier = {event.wording for event in signs if event.line < end.line}
+    repeated = {event.wording: event.line for event in signs if event.follows(end)}
+    return min((line for wording, line in repeated.items() if wording in earlier), default=None)
+
+
+def _start_of_work(log: Log, end: Event, last_work: int) -> int | None:
+    """Return the line at which a run that got to work starts below this end.
 
     The logs of several nodes, one below the other, look alike. But the peer of a rank that died neither
     finishes nor works on for long, and it loses contact.
     """
-    signs = [event for event in log(*_OF_A_START) if event.file == end.file]
-    earlier = {event.wording for event in signs if event.line < end.line}
-    repeated = {event.wording: event.line for event in signs if event.follows(end)}
-    start = min((line for wording, line in repeated.items() if wording in earlier), default=last_work)
+    start = _restart(log, end) or last_work
     finished = log.last_lines(Kind.FINISHED, Kind.FAREWELL).get(end.file, 0) >= last_work
     got_on = last_work - start > (0 if finished else BUFFERED_LINES)
     return start if got_on and log.last_lines(*COMMUNICATION).get(end.file, 0) < start else None
+
+
+def _by_the_clock(log: Log, ends: list[Event]) -> tuple[Event, int] | None:
+    """Return the last end after whose time a launcher started, and that launcher's line."""
+    file = ends[0].file
+    lost_contact = log.last_lines(*COMMUNICATION).get(file, 0)
+    timed = [end for end in ends if end.time]
+    cut = None
+    for launch in [event for event in log(Kind.LAUNCH) if event.file == file and event.time][-_MOST_FILES:]:
+        end = next((end for end in reversed(timed) if launch.follows(end)), None)
+        least = _WAITING_PEER_S if lost_contact > launch.line else _LATE_PEER_S
+        if end and (not cut or cut[0] is not end) and _seconds(launch) - _seconds(end) >= least:
+            cut = end, launch.line
+    return cut
+
+
+def _seconds(event: Event) -> int:
+    """Return an event's time within its year, as if every month had 31 days."""
+    month, day, hour, minute, second = map(int, re.findall(r"\d+", event.time or ""))
+    return (((month * 31 + day) * 24 + hour) * 60 + minute) * 60 + second
 
 
 def _drop(log: Log, end: Event, start: int) -> None:
@@ -44,3 +90,5 @@ def _drop(log: Log, end: Event, start: int) -> None:
         if kind not in DESCRIPTIVE or kind in WORK or has_own:
             first = end.line + 1 if kind in DESCRIPTIVE else start
             events[:] = [event for event in events if event.file != end.file or event.line >= first]
+    for lines in (log.endings[end.file], log.grave[end.file]):
+        lines[:] = [line for line in lines if line[0] >= start]

@@ -58,6 +58,14 @@ PAIRS = {
         [LAUNCHED, "WARNING: destroy_process_group() was not called before program exit"],
         ["WARNING: destroy_process_group() was not called before program exit"],
     ),
+    "a loss in quotes": (
+        [f'{{"loss": "{n}.5"}}' for n in (3, 2, 1)],
+        [*(f'{{"loss": "{n}.5"}}' for n in (3, 2, 1)), '{"loss": "nan"}'],
+    ),
+    "torchtitan 0.1 closes its group after a crash too": (
+        ["[rank0]: Process group destroyed"],
+        ["[rank0]: Process group destroyed."],
+    ),
     "the loss recovers": ([*losses(), "loss: nan", "loss: 1.25"], [*losses(), "loss: nan", "loss: nan"]),
     "only the gradient overflows": (
         [*losses(), "{'loss': 1.25, 'grad_norm': nan}"],
@@ -337,3 +345,41 @@ def test_stdout_does_not_pass_while_its_stderr_lies_unread(tmp_path, stdout, std
     assert explain(out, err).verdict == "healthy"
     out.write_text("\n".join([*losses(), ENDED]))
     assert explain(out).verdict == "healthy"
+
+
+def test_a_port_that_ras_cannot_take_is_harmless_wherever_its_line_lands(tmp_path):
+    def bind(source):
+        return warn(1, "Call to bind failed: Address already in use", source)
+
+    assert answer(explained(tmp_path, [*trained(1), bind("ras/client_support.cc:160")])) == "healthy"
+    assert answer(explained(tmp_path, [bind("ras/client_support.cc:160"), *CRASH])) == "job.rank-failed"
+    assert answer(explained(tmp_path, [bind("misc/socket.cc:380")])) == "rendezvous.port-in-use"
+
+
+@pytest.mark.parametrize(
+    ("time", "last_run", "cause"),
+    [
+        ("0301 10:25:00", raised(0, "OSError: [Errno 28] No space left on device"), "host.disk-full"),
+        ("0301 10:25:00", raised(0, "ValueError: no such split"), "ValueError"),
+        ("0301 10:20:50", raised(0, "ValueError: no such split"), "KeyError"),
+        ("0301 10:19:00", raised(0, "ValueError: no such split"), "KeyError"),
+        ("0301 10:25:00", [timeout(0)], "KeyError"),
+        ("0302 09:00:00", [timeout(0)], "job.undetermined"),
+    ],
+    ids=["stated", "own", "a slow node", "another node's log", "a node that waited", "the next day"],
+)
+def test_the_clock_tells_a_later_run_from_another_node(tmp_path, time, last_run, cause):
+    lines = [f"W0301 10:19:00.000 700 run.py:9] {LAUNCHED}", *CRASH, f"W{time}.000 900 run.py:9] {LAUNCHED}"]
+    first = explained(tmp_path, lines + last_run).findings[0]
+    assert cause in f"{first.id} {first.summary}"
+
+
+def test_a_rank_that_prints_no_steps_follows_rank_0_into_the_last_run(tmp_path):
+    failure = [LAUNCHED, *raised(0, "KeyError: 'labels'")]
+    first = [*failure, LAUNCHED, *losses(400)]
+    assert answer(explained(tmp_path, first, [*failure, LAUNCHED])) == "healthy"
+    assert answer(explained(tmp_path, first, failure)) == "job.rank-failed"
+    assert (
+        answer(explained(tmp_path, first, [*failure, LAUNCHED, *raised(1, "OSError: 5")]))
+        == "job.rank-failed"
+    )

@@ -82,7 +82,7 @@ def diagnose(inputs: Inputs, baseline: Inputs | None = None) -> Report:
     if doubts and verdict == "unknown":
         findings.insert(0, next(iter(doubts.values())))
     elif verdict == "unknown" or stopped_short:
-        findings.insert(0, undecided.explain(job, signs, stuck=stuck))
+        findings.insert(0, undecided.explain(job, signs, stuck=stuck, unread=inputs.stderr_left_out))
     script.link(job, inputs.script, findings)
     findings += harmless(job, findings)
     report = Report(

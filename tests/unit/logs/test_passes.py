@@ -63,8 +63,8 @@ PAIRS = {
         [*(f'{{"loss": "{n}.5"}}' for n in (3, 2, 1)), '{"loss": "nan"}'],
     ),
     "torchtitan 0.1 closes its group after a crash too": (
-        ["[rank0]: Process group destroyed"],
-        ["[rank0]: Process group destroyed."],
+        [LAUNCHED, "[rank0]: Process group destroyed"],
+        [LAUNCHED, "[rank0]: Process group destroyed."],
     ),
     "the loss recovers": ([*losses(), "loss: nan", "loss: 1.25"], [*losses(), "loss: nan", "loss: nan"]),
     "only the gradient overflows": (
@@ -383,3 +383,10 @@ def test_a_rank_that_prints_no_steps_follows_rank_0_into_the_last_run(tmp_path):
         answer(explained(tmp_path, first, [*failure, LAUNCHED, *raised(1, "OSError: 5")]))
         == "job.rank-failed"
     )
+
+
+def test_stdout_without_a_cause_points_to_its_unread_stderr(tmp_path):
+    (tmp_path / "job.out").write_text("\n".join(connected(1)))
+    (tmp_path / "job.err").write_text("\n".join(CRASH))
+    step = explain(tmp_path / "job.out").findings[0].fix.splitlines()[1]
+    assert answer(explain(shlex.split(step)[2:])) == "job.rank-failed"

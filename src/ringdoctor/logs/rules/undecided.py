@@ -32,10 +32,11 @@ class Doubt(NamedTuple):
     step: str
 
 
-def explain(job: LoggedJob, signs: list[Event], *, stuck: bool) -> Finding:
+def explain(job: LoggedJob, signs: list[Event], *, stuck: bool, unread: list[str]) -> Finding:
     """Report what a log without a cause shows, the likely causes, and how to tell them apart.
 
-    `stuck` says that Flight Recorder dumps agree, and show a collective that never ended.
+    `stuck` says that Flight Recorder dumps agree, and show a collective that never ended. `unread` is the
+    job's stderr, where it was left out.
     """
     foreign = not is_training(job) and all(event.kind in (Kind.TRACEBACK, Kind.EXCEPTION) for event in signs)
     doubt = _failure(job, signs) if signs and not foreign else _silence(job)
@@ -45,6 +46,8 @@ def explain(job: LoggedJob, signs: list[Event], *, stuck: bool) -> Finding:
         doubt = Doubt(
             seen, likely, doubt.events, "Test the network and the GPUs:\n" + check_command(job.members)
         )
+    if unread:
+        doubt = doubt._replace(step=f"{_with_stderr(job, unread)}\n{doubt.step}".rstrip())
     ranking = f" Likely causes, in order: {', '.join(doubt.likely)}." if doubt.likely else ""
     return finding(
         "job.undetermined", doubt.events, doubt.seen + ranking, doubt.step, severity="note", nodes=()
@@ -78,9 +81,13 @@ def alone(job: LoggedJob, asked: Evidence) -> Finding:
 def without_stderr(job: LoggedJob, unread: list[str]) -> Finding:
     """Report a job that was at work where its stdout ends, and whose stderr lies beside that unread."""
     summary = f"The job was at work where its stdout ends, but a crash would show only in {unread[0]}."
-    files = " ".join(map(word, [*job.log.files, *unread])) if len(job.log.files) == 1 else "FOLDER"
-    step = f"Name the files of stderr too:\n  ringdoctor explain {files}"
+    step = _with_stderr(job, unread)
     return finding("job.undetermined", job.progress[-1:], summary, step, severity="note", nodes=())
+
+
+def _with_stderr(job: LoggedJob, unread: list[str]) -> str:
+    files = " ".join(map(word, [*job.log.files, *unread])) if len(job.log.files) == 1 else "FOLDER"
+    return f"Name the files of stderr too:\n  ringdoctor explain {files}"
 
 
 def _failure(job: LoggedJob, signs: list[Event]) -> Doubt:

@@ -21,6 +21,7 @@ from ringdoctor.logs.rules import (
     rdma,
     rendezvous,
     script,
+    settings,
     sockets,
     speed,
     table,
@@ -161,7 +162,7 @@ def _inferences(job: LoggedJob, inputs: Inputs) -> Iterator[Finding]:
         for status in inputs.statuses:
             yield from ras.analyse(status, collectives.addresses(job))
     yield from chain(collectives.inferred(job), rendezvous.absentees(job), sockets.silent_choice(job))
-    yield from sockets.masked(job)
+    yield from chain(sockets.masked(job), settings.differences(job))
     yield from exits.departures(job)
 
 

@@ -16,8 +16,10 @@ from tests.support.logs.writing import (
     explained,
     info,
     raised,
+    started,
     steps,
     table,
+    timeout,
     trained,
     verbs,
     warn,
@@ -221,3 +223,17 @@ def test_ranks_of_one_host_do_not_need_libibverbs(tmp_path):
     lines = [warn(1, "Failed to open libibverbs.so[.1]"), info(1, "Using network Socket")]
     neighbour = [line.replace(":701:", ":702:") for line in lines]
     assert answer(explained(tmp_path, lines + neighbour)) == "unknown"
+
+
+def test_a_variable_that_differs_explains_a_first_collective_that_hangs(tmp_path):
+    def node(number, protocol, rest=()):
+        said = [f"NCCL_PROTO set by environment to {protocol}"] * bool(protocol)
+        return [*started(number, says=said), *rest, timeout(number - 1, number=1)]
+
+    for second in ("Simple", None):
+        found = explained(tmp_path, node(2, second), node(1, "LL")).findings[0]
+        assert (found.id, "NCCL_PROTO" in found.summary) == ("env.differs", True)
+    assert found.nodes == ["node01"]
+    assert answer(explained(tmp_path, node(1, "LL"), node(2, "ll"))) == "unknown"
+    assert answer(explained(tmp_path, node(1, "LL"), node(2, None)[-3:])) == "unknown"
+    assert answer(explained(tmp_path, node(1, "LL", steps()), node(2, None, steps()))) == "unknown"

@@ -23,6 +23,8 @@ from tests.support.logs.writing import (
 
 LAUNCHED = "Setting OMP_NUM_THREADS environment variable for each process to be 1 in default"
 STORE_GONE = "[W301 10:20:30.000 TCPStore.cpp:125] [c10d] recvValue failed on SocketImpl(fd=9)"
+NO_NAME = warn(1, "Net : error encountered when getting address info : Name or service not known")
+LEFT_OPEN = "WARNING: destroy_process_group() was not called before program exit"
 TEST = "# nThread 1 nGpus 1 minBytes 8 maxBytes 1073741824"
 ENDED = "{'train_runtime': 9.5}"
 LETTERS = "ghjkmnpqrstuvwxyz"
@@ -55,8 +57,8 @@ PAIRS = {
         [LAUNCHED, bar("Epoch 1:", 20, 40) + "\r" + bar("Epoch 2:")],
     ),
     "the ranks leave under their launcher": (
-        [LAUNCHED, "WARNING: destroy_process_group() was not called before program exit"],
-        ["WARNING: destroy_process_group() was not called before program exit"],
+        [LAUNCHED, LEFT_OPEN],
+        [LEFT_OPEN],
     ),
     "a loss in quotes": (
         [f'{{"loss": "{n}.5"}}' for n in (3, 2, 1)],
@@ -65,6 +67,18 @@ PAIRS = {
     "torchtitan 0.1 closes its group after a crash too": (
         [LAUNCHED, "[rank0]: Process group destroyed"],
         [LAUNCHED, "[rank0]: Process group destroyed."],
+    ),
+    "torch only informs": (
+        [*losses(), "[I301 10:20:30.000 TCPStoreLibUvBackend.cpp:100] [c10d] closing the loop failed"],
+        [*losses(), "[E301 10:20:30.000 TCPStoreLibUvBackend.cpp:100] [c10d] closing the loop failed"],
+    ),
+    "NCCL's start lands below the steps": (
+        [*losses(), NO_NAME, *connected(1), init(1, "COMPLETE").replace("Init C", "Destroy C")],
+        [*connected(1), *losses(), NO_NAME],
+    ),
+    "a rank leaves long after its last report": (
+        ["[rank1]: loss: 0.5", *SUMMARY, LEFT_OPEN],
+        ["[rank1]: loss: 0.5", *SUMMARY],
     ),
     "the loss recovers": ([*losses(), "loss: nan", "loss: 1.25"], [*losses(), "loss: nan", "loss: nan"]),
     "only the gradient overflows": (
@@ -75,7 +89,7 @@ PAIRS = {
     "a launcher's buffered greeting": ([*losses(), LAUNCHED], [LAUNCHED, *losses(), LAUNCHED]),
     "verl takes one step": (["step:1 - actor/entropy:0.5", "Final validation metrics: None"], ["step:1"]),
     "the store closes as the ranks leave": (
-        [*losses(), "WARNING: destroy_process_group() was not called before program exit", STORE_GONE],
+        [*losses(), LEFT_OPEN, STORE_GONE],
         [*losses(), STORE_GONE],
     ),
     "a second test starts": ([TEST, *table(180.5), TEST, *table(180.5)], [TEST, *table(180.5), TEST]),

@@ -58,6 +58,9 @@ def _after_the_work(job: LoggedJob) -> list[Event]:
     """Return what a start-up may outlive, but has no place below the last step, even if NCCL then closes."""
     dated = job.log.last_lines(*WORK)
     events = not_ignored(job, job.log(*_OF_A_START, Kind.TRACEBACK))
+    # NCCL's whole start can land below the steps, when stdout is buffered and stderr is not.
+    connected = job.log.last_lines(Kind.CONNECTED)
+    events = [event for event in events if not (event.pid and event.line < connected.get(event.file, 0))]
     return [event for event in events if event.line > dated.get(event.file, event.line)]
 
 
@@ -72,7 +75,10 @@ def ended_well(job: LoggedJob) -> bool:
     lately = any(log.files[event.file] - event.line <= _NEAR_THE_END for event in job.progress)
     if shows_ranks(job):
         measured = log.has(*WORK[1:]) or any(map(_is_a_rate, job.progress))
-        return lately or measured or said_goodbye or job.ended_in_order
+        # torch warns of a group that is left open on stderr, where an exception would stand too.
+        left = log.not_followed_by(log(Kind.PYTHON_EXIT), Kind.PROGRESS) and not log.has(Kind.TRACEBACK)
+        left_after_results = bool(left) and any(event["reading"] for event in job.progress)
+        return lately or measured or said_goodbye or job.ended_in_order or left_after_results
     return log.has(Kind.TOKENS, Kind.FLOPS, Kind.FINISHED) or (lately and job.drew_a_bar)
 
 

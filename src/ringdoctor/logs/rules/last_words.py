@@ -24,7 +24,8 @@ def complaints(job: LoggedJob) -> list[Event]:
     excused = _excused(job)
     said = (*_alarming(job), *_ominous(job), *_grave(job))
     found = [event for event in said if (event.file, event.line) not in excused]
-    return log.not_followed_by([event for event in found if not event.says("tracker")], *WORK)
+    found = [event for event in found if not (event.says("tracker") or event.says("informs"))]
+    return log.not_followed_by(found, *WORK)
 
 
 def _alarming(job: LoggedJob) -> list[Event]:

@@ -121,5 +121,7 @@ def test_what_a_job_survives_is_no_fault(lab, tmp_path, before):
 @pytest.mark.parametrize(("before", "causes"), FATAL.values(), ids=FATAL)
 def test_what_ends_a_job_is_named(lab, tmp_path, before, causes):
     passed, outputs = run(lab, tmp_path, before)
-    found = answer(explained(tmp_path / "printed", outputs))
-    assert (passed, found in causes) == (False, True), found
+    report = explained(tmp_path / "printed", outputs)
+    assert (passed, answer(report) in causes) == (False, True), answer(report)
+    if "AT_STEP_3" in before or before.startswith(ONLY_NODE02):
+        assert "node01" not in report.findings[0].nodes, report.findings[0].summary

@@ -252,8 +252,13 @@ class LoggedJob:
 
         When a job dies, its buffered output lands after the error, so a little later progress is excused.
         """
-        slack = BUFFERED_LINES if self.failed else 0
+        slack = BUFFERED_LINES if self.failed or self._ends_without_a_peer else 0
         return self.log.not_followed_by(events, *WORK, slack_lines=slack)
+
+    @cached_property
+    def _ends_without_a_peer(self) -> bool:
+        """Whether a rank lost its peer after all the work. Without a launcher, nothing else shows a death."""
+        return bool(self.log.not_followed_by(self.log(Kind.GLOO_CLOSED), *WORK))
 
     @cached_property
     def gdr(self) -> bool | None:

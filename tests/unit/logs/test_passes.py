@@ -404,3 +404,10 @@ def test_stdout_without_a_cause_points_to_its_unread_stderr(tmp_path):
     (tmp_path / "job.err").write_text("\n".join(CRASH))
     step = explain(tmp_path / "job.out").findings[0].fix.splitlines()[1]
     assert answer(explain(shlex.split(step)[2:])) == "job.rank-failed"
+
+
+def test_a_bar_that_lands_after_an_exception_does_not_outlive_it_if_the_peer_is_gone(tmp_path):
+    lines = [*raised(1, "KeyError: 'labels'"), "Epoch 0/1  5/10 train_loss: 0.056"]
+    gone = "RuntimeError: [gloo/transport/tcp/pair.cc:100] Connection closed by peer [10.0.0.2]:4000"
+    assert "KeyError" in explained(tmp_path, lines + raised(0, gone)).findings[0].summary
+    assert answer(explained(tmp_path, lines + losses())) == "healthy"

@@ -88,3 +88,30 @@ def test_a_port_that_is_taken(tmp_path):
             tmp_path, "", {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
         )
     assert (answer(report), port in report.findings[0].fix) == ("rendezvous.port-in-use", True)
+
+
+def launched(folder, script, *launcher):
+    need_module("torch")
+    (folder / "job.py").write_text(script)
+    command, env = [sys.executable, *launcher, "job.py"], os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    with (folder / "job.log").open("w") as log:
+        assert subprocess.run(command, cwd=folder, env=env, stdout=log, stderr=log, timeout=200).returncode
+    return explain(folder / "job.log").findings[0]
+
+
+@pytest.mark.slow
+def test_a_rank_is_not_blamed_for_a_peer_that_left_with_status_0(tmp_path):
+    script = f"{START}\nif rank == 1: os._exit(0)\ndist.all_reduce(torch.ones(4))"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    found = launched(
+        tmp_path, script, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"
+    )
+    assert (found.id, "went away" in found.summary, found.nodes) == ("job.rank-failed", True, [])
+
+
+@pytest.mark.slow
+def test_a_spawned_rank_that_exits(tmp_path):
+    script = "import os, torch\ndef main(rank): os._exit(3 * rank)\n"
+    script += "if __name__ == '__main__': torch.multiprocessing.spawn(main, nprocs=2)"
+    assert launched(tmp_path, script).summary == "Local rank 1 ended first, with status 3."

@@ -148,11 +148,12 @@ def departures(job: LoggedJob) -> Iterator[Finding]:
     exits = [event for event in exits if event["code"] != "0"]
     exits = _unprovoked(job.fatal(exits), log(*COMMUNICATION, Kind.CANCELLED, Kind.CUDA_ERROR))
     fix = "Its own error is not in these logs. Add the output of every node, with stderr, and ask again."
-    if (
-        exits
-        and is_distributed(job)
-        and (log.has(*CLOSED) or not log.has(Kind.TRACEBACK) or log.has(Kind.FAILURE_RANK))
-    ):
+    is_named = log.has(*CLOSED, Kind.FAILURE_RANK) or any(event["local"] for event in exits[:1])
+    # A launcher names the first rank with a bad status, which may have lost a peer that left with status 0.
+    echoed = {str(event.rank) for event in log(Kind.GLOO_CLOSED)}
+    if exits and _rank_and_host(job, exits[0])[0] in echoed:
+        exits = []
+    if exits and is_distributed(job) and (is_named or not log.has(Kind.TRACEBACK)):
         name, host = _culprit(job, exits)
         how = signal_of(exits[0]) or f"status {exits[0]['code'] or 'other than 0'}"
         yield finding(
@@ -233,15 +234,20 @@ def _earliest(events: list[Event]) -> Event:
     return own_failures(Suspect(event, position=position(event)) for event in events)[0]
 
 
-def _culprit(job: LoggedJob, events: list[Event]) -> tuple[str, str | None]:
-    """Who ended, and on which host. torchrun's summary names both, a few lines above the exit code."""
-    event = events[0]
-    host, rank = event.host, event["failed"]
+def _rank_and_host(job: LoggedJob, end: Event) -> tuple[str, str | None]:
+    """Return whose end this is. torchrun's summary names both, a few lines above the exit code."""
+    host, rank = end.host, end["failed"]
     for title in job.log(Kind.FIRST_FAILURE)[:1000]:
-        if title.file == event.file and not rank:
+        if title.file == end.file and not rank:
             below = [e for e in job.log(Kind.FAILURE_HOST, Kind.FAILURE_RANK) if e.follows(title)]
             host, rank = host or first(below, "name") or None, first(below, "failed")
-    host = job.host_of.get(int(rank), host) if rank else host
+    return rank, job.host_of.get(int(rank), host) if rank else host
+
+
+def _culprit(job: LoggedJob, events: list[Event]) -> tuple[str, str | None]:
+    """Return who ended first, in words, and on which host."""
+    event = events[0]
+    rank, host = _rank_and_host(job, event)
     if rank:
         name = f"rank {rank}"
     elif event["local"]:

@@ -6,7 +6,16 @@ from ringdoctor.logs.events import Event, Log
 from ringdoctor.logs.job import BUFFERED_LINES, WORK
 from ringdoctor.messages.kinds import COMMUNICATION, DESCRIPTIVE, ENDED, Kind
 
-_OF_A_START = (Kind.LAUNCH, Kind.AGENTS_MET, Kind.MEMBER, Kind.BOOTSTRAP, Kind.WORLD, Kind.DISTRIBUTED)
+_OF_A_START = (
+    Kind.LAUNCH,
+    Kind.AGENTS_MET,
+    Kind.MET,
+    Kind.MEMBER,
+    Kind.BOOTSTRAP,
+    Kind.WORLD,
+    Kind.DISTRIBUTED,
+)
+_ENDS = (*ENDED, Kind.EXCEPTION, Kind.GPU_MEMORY, Kind.ORDINAL, Kind.NO_GPU)
 _MOST_FILES = 64
 _LATE_PEER_S = 30
 """A launcher that starts within so long of another's end may be a slow node of the same run."""
@@ -16,7 +25,7 @@ _WAITING_PEER_S = 1800
 
 def drop_earlier_runs(log: Log) -> list[Event]:
     """Remove the runs that ended badly above a later one, and return the line that ended each."""
-    ends = [event for event in log(*ENDED, Kind.EXCEPTION, Kind.GPU_MEMORY) if event["code"] != "0"]
+    ends = [event for event in log(*_ENDS) if event["code"] != "0"]
     by_file: dict[str, list[Event]] = {}
     for end in sorted(ends, key=lambda event: event.line):
         by_file.setdefault(end.file, []).append(end)
@@ -38,7 +47,7 @@ def _cut(log: Log, ends: list[Event], last_work: int) -> tuple[Event, int] | Non
     """Return the end of a file's last run but one, and the line at which its last run starts."""
     cuts = [_by_the_clock(log, ends)]
     if above := [end for end in ends if end.line < last_work]:
-        start = _start_of_work(log, above[-1], last_work)
+        start = _start_of_work(log, above, last_work)
         cuts.append((above[-1], start) if start else None)
     return max(filter(None, cuts), key=lambda cut: cut[1], default=None)
 
@@ -51,15 +60,19 @@ def _restart(log: Log, end: Event) -> int | None:
     return min((line for wording, line in repeated.items() if wording in earlier), default=None)
 
 
-def _start_of_work(log: Log, end: Event, last_work: int) -> int | None:
-    """Return the line at which a run that got to work starts below this end.
+def _start_of_work(log: Log, ends: list[Event], last_work: int) -> int | None:
+    """Return the line at which a run that got to work starts below these ends.
 
     The logs of several nodes, one below the other, look alike. But the peer of a rank that died neither
-    finishes nor works on for long, and it loses contact.
+    finishes nor works on for long, it did not start after that death, and it loses contact.
     """
+    end = ends[-1]
     start = _restart(log, end) or last_work
     finished = log.last_lines(Kind.FINISHED, Kind.FAREWELL).get(end.file, 0) >= last_work
-    got_on = last_work - start > (0 if finished else BUFFERED_LINES)
+    ended = max((_seconds(event) for event in ends if event.time), default=None)
+    starts = [e for e in log(*_OF_A_START) if e.file == end.file and start <= e.line < last_work and e.time]
+    started_later = ended is not None and bool(starts) and min(map(_seconds, starts)) > ended
+    got_on = last_work - start > (0 if finished or started_later else BUFFERED_LINES)
     return start if got_on and log.last_lines(*COMMUNICATION).get(end.file, 0) < start else None
 
 

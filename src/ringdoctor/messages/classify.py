@@ -13,6 +13,7 @@ _PRECEDENCE = (
     "gpu.hardware",
     "gpu.driver-mismatch",
     "gpu.duplicate",
+    "gpu.missing",
     "gpu.invalid-ordinal",
     "gpu.out-of-memory",
     "host.",

@@ -46,6 +46,7 @@ from tests.support.slips import JOB, ONE, SEVERAL, sides
         "if true; then\nP=$(shuf -n 1 -i 2000-3000); N=1\nelse\nP=$1; N=$2\nfi\n"
         "torchrun --nnodes $N --node-rank $3 --master-addr $4 --master-port $P t.py",
         "python t.py --model /cache/models--org--name",
+        "export master_addr=${MASTER_ADDR}\ntorchrun t.py",
         "if [ n == y ] || [ full = full ]; then python t.py; fi",
         'echo "set MODEL_PATH=/a:MODEL_PATH, or NNODES={NNODES:-1}"\necho "expr a * b" >&2\ntorchrun t.py',
         "python t.py $(( 2>1 )) ${1+2*3} --stop '---END'",
@@ -119,6 +120,7 @@ def test_a_bad_value_is_a_note_in_a_test_of_such_values():
         f"{ONE}#SBATCH --gres=gpu:1\ntorchrun --standalone --nproc-per-node 4 t.py« --out gloo|»",
         f"{JOB}#SBATCH --ntasks-per-node=4\nexport MASTER_ADDR=h\n"
         "srun --ntasks-per-node 32 python u.py\n«srun python t.py|»",
+        "export DGXNNODES=«1|2»\nexport NCCL_SOCKET_IFNAME=^eno",
         f"{ONE}#SBATCH «EXTRA_DIRECTIVES|nodes»\ntorchrun t.py",
         "docker run --gpus all «-e NCCL_SHM_DISABLE=1 |»image torchrun --nproc-per-node 8 t.py",
         f"{ONE}srun python «%(script)s|(script)»",

@@ -237,3 +237,23 @@ def test_a_variable_that_differs_explains_a_first_collective_that_hangs(tmp_path
     assert answer(explained(tmp_path, node(1, "LL"), node(2, "ll"))) == "unknown"
     assert answer(explained(tmp_path, node(1, "LL"), node(2, None)[-3:])) == "unknown"
     assert answer(explained(tmp_path, node(1, "LL", steps()), node(2, None, steps()))) == "unknown"
+
+
+def test_a_node_that_ray_lost_gets_no_command_of_slurm(tmp_path):
+    lost = "The node with node name: node02 has been marked dead because the detector has missed heartbeats"
+    assert "raylet" in explained(tmp_path, [lost]).findings[0].fix
+    assert "sinfo" in explained(tmp_path, ["srun: error: Node failure on node02"]).findings[0].fix
+
+
+def test_a_rank_without_any_gpu_and_a_logger_that_is_no_host(tmp_path):
+    logged = (
+        "[2026-03-01 10:20:30,000][torch.distributed.distributed_c10d][INFO] - Completed store-based barrier"
+    )
+    found = explained(tmp_path, [logged, *raised(0, "RuntimeError: No CUDA GPUs are available")]).findings[0]
+    assert (found.id, found.nodes) == ("gpu.missing", [])
+
+
+def test_an_adapter_that_one_quiet_host_cannot_open_does_not_show_tcp_between_nodes(tmp_path):
+    first, second = (warn(node, "NET/IB : Unable to open device mlx5_9") for node in (1, 2))
+    assert answer(explained(tmp_path, [first, *steps()])) == "healthy"
+    assert answer(explained(tmp_path, [first, second, *steps()])) == "rdma.no-device"

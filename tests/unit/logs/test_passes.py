@@ -411,3 +411,18 @@ def test_a_bar_that_lands_after_an_exception_does_not_outlive_it_if_the_peer_is_
     gone = "RuntimeError: [gloo/transport/tcp/pair.cc:100] Connection closed by peer [10.0.0.2]:4000"
     assert "KeyError" in explained(tmp_path, lines + raised(0, gone)).findings[0].summary
     assert answer(explained(tmp_path, lines + losses())) == "healthy"
+
+
+@pytest.mark.parametrize(("time", "verdict"), [("10:20:43", "healthy"), ("10:19:00", "faulty")])
+def test_a_run_that_starts_after_a_failure_needs_only_a_few_steps(tmp_path, time, verdict):
+    first, again = (
+        f"[2026-03-01 {at},000] Initializing TorchBackend in DeepSpeed" for at in ("10:19:00", time)
+    )
+    assert explained(tmp_path, [first, *CRASH, again, *losses()]).verdict == verdict
+
+
+def test_echoes_below_a_known_end_are_those_of_ranks_that_leave(tmp_path):
+    echo = warn(1, "[Service thread] Could not receive type from localRank 0, res=3, closed=0")
+    assert explained(tmp_path, [*trained(1), ENDED, echo]).verdict == "healthy"
+    assert explained(tmp_path, [*trained(1), echo]).verdict == "unknown"
+    assert explained(tmp_path, [*trained(1), ENDED, echo, exited(1)]).verdict != "healthy"

@@ -19,6 +19,9 @@ TRY_SETUP = "Run the --setup commands on the node by hand, and correct them."
 MAY_FAIL = "Put `|| true` after one that may fail."
 PASS_STDIN = "Check that --via passes stdin on, and that --setup does not exit."
 RAISE_TIMEOUT = "If it is only slow, raise --timeout."
+LOST_BY_RAY = (
+    "Submit the job again. The node's raylet.out in Ray's logs, or its kernel log, says why it left."
+)
 LOST_BY_SCHEDULER = "Submit the job again. To see why the node left:\n  sinfo --list-reasons"
 LOST_MEMBER = "Read the end of its log. It may have been killed for lack of memory, or lost the store."
 

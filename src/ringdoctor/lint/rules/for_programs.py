@@ -53,6 +53,8 @@ def misspelt_name(file: LaunchFile) -> Iterator[Remark]:
         at = file.source.content.find(name)
         if not meant or meant in exported or name in file.names.expanded or at < 0:
             continue
+        if re.match(rf"{name}=\"?\$\{{?{meant}\b", file.source.content[at : at + 200]):
+            continue  # a copy of the real one, for the job's own code
         if meant in _READ_BY_TORCH:
             summary = f"Neither CUDA nor PyTorch reads {name}, so it has no effect."
             yield Remark(Problem("env.unknown", "warning", summary, f"Did you mean {meant}?"), at)

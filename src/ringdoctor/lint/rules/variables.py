@@ -146,6 +146,8 @@ class _Surroundings:
         self._likely_one_node = hints_at_one_node and not self._several_nodes
         all_explicit = all("standalone" in launch.options or launch.count("nnodes") for launch in launchers)
         says_one_node = set(counts) == {1} and (all_explicit or set(asked) == {1})
+        told = set(re.findall(r"(?m)^(?:export +)?\w*NNODES=(\S*)", code))  # in a file of settings
+        says_one_node |= told == {"1"} and not launchers
         self._surely_one_node = says_one_node and not self._several_nodes
         self._other_fabric = bool(_OTHER_FABRIC.search(code))
         self._without_rdma = bool(_NO_RDMA.search(f"{PurePath(source.name).stem} {source.content}"))

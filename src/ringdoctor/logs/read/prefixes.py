@@ -38,7 +38,7 @@ _BARE = re.compile(r"[\w-]{1,64}:\d{1,8}:\d{1,8} \[\d{1,3}\] ")
 """NCCL's own header at the start of a line, which then has no prefix."""
 _NOT_A_HOST = re.compile(
     r"(?:rank|step|epoch|iter|gpu|cuda|device|layer|stage|loss|top|acc|python|c10d|mlx|[dpt]p|[ewi]\d{3})"
-    r"[\d_.-]*$|[\d.]+$|.*(?:error|exception|warning|\.(?:py|cc?|cpp|cu|h|so|sh))$",
+    r"[\d_.-]*$|[\d.]+$|torch\..*|.*(?:error|exception|warning|\.(?:py|cc?|cpp|cu|h|so|sh))$",
     re.IGNORECASE,
 )
 _IPV4 = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")

@@ -262,11 +262,11 @@ class Scanner:
         event = Event(
             kind, values, text, self._file, number, host, line.rank, line.task, line.pid, message=message
         )
-        if kind not in messages.DESCRIPTIVE or kind == Kind.LAUNCH:
-            if time := _TIME.search(printed, 0, 200):
-                event.time = f"{time[1]:0>2}-{time[2]} {time[3]}"
-            if event.rank is None and (rank := _RANK.search(line.text)):
-                event.rank = int(rank[1] or rank[2])
+        is_trouble = kind not in messages.DESCRIPTIVE
+        if (is_trouble or not line.pid) and (time := _TIME.search(printed, 0, 200)):
+            event.time = f"{time[1]:0>2}-{time[2]} {time[3]}"
+        if is_trouble and event.rank is None and (rank := _RANK.search(line.text)):
+            event.rank = int(rank[1] or rank[2])
         return event
 
 

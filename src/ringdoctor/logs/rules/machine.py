@@ -105,7 +105,7 @@ def _placement(job: LoggedJob) -> Iterator[Finding]:
         Kind.DRIVER, Kind.FABRIC_MANAGER, Kind.HARDWARE
     ):
         yield finding(
-            "gpu.invalid-ordinal",
+            "gpu.missing",
             events,
             f"{sentence(who(events))} sees no GPU at all.",
             advice.gpu.REQUEST_GPUS,

@@ -56,7 +56,8 @@ def faults(job: LoggedJob) -> Iterator[Finding]:
             nodes=(),
         )
     if events := log(Kind.NODE_FAILED):
-        fix = advice.host.LOST_BY_SCHEDULER
+        is_rays = events[0].message and events[0].message.source == "Ray"
+        fix = advice.host.LOST_BY_RAY if is_rays else advice.host.LOST_BY_SCHEDULER
         lost = [event["host"] for event in events]  # a node that printed such a line was alive
         yield finding(
             "node.unreachable", events, "The scheduler lost one of the job's nodes.", fix, nodes=lost

@@ -177,7 +177,10 @@ def _fallback(job: LoggedJob, tcp: list[Host]) -> Iterator[Finding]:
             severity="warning",
         )
     elif hardware:
-        yield _no_rdma(job, lines, outcome, "warning")
+        may_be_alone = job.worked and not job.spread and not tcp and len(log.names) == 1
+        if may_be_alone:
+            outcome = "That matters only if the job has other nodes, and the log shows none."
+        yield _no_rdma(job, lines, outcome, "note" if may_be_alone else "warning")
     elif log.has(Kind.NO_VERBS, Kind.NO_ADAPTER) and (job.spread or excerpt):
         yield _no_rdma(job, lines, outcome + _unless(False), "warning" if excerpt else "note")
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from ringdoctor.lint.facts import Count, Facts, Launch, Resources
-from ringdoctor.lint.invocations import Invocation
 from ringdoctor.lint.launchers import TOOLS
 from ringdoctor.lint.rules.base import LaunchFile, Remark, Subject, rule
 from ringdoctor.lint.text.placed import EARLY_RANK, LOCAL_RANK, UNKNOWN, Text
@@ -24,16 +23,16 @@ _RANK_VARIABLES = ("RANK", "NODE_RANK", "LOCAL_RANK", "GROUP_RANK", "MACHINE_RAN
 def node_ranks(file: LaunchFile) -> Iterator[Remark]:
     """Report node ranks that are expanded before srun, are the same on every node, or are out of range."""
     for launch in file.facts.launches:
-        yield from _check(launch, file.facts)
+        yield from _check(launch, file.facts, file.source.content)
 
 
-def _check(launch: Launch, facts: Facts) -> Iterator[Remark]:
+def _check(launch: Launch, facts: Facts, content: str) -> Iterator[Remark]:
     step = launch.context.step
     if launch.context.in_srun and step and not (step.task_count and step.task_count.value == 1):
         if EARLY_RANK in launch.options.get("node_rank", Text()).s:
             yield _early_node_rank(launch, step, facts)
         else:
-            yield from _early_in_program(launch, step, facts)
+            yield from _early_in_program(launch, step, facts, content)
         yield from _early_device(launch, step)
         yield from _same_everywhere(launch)
     elif launch.context.role and step and launch.tool in TOOLS and launch.static:
@@ -78,15 +77,13 @@ def _early_node_rank(launch: Launch, step: Resources, facts: Facts) -> Remark:
     return Remark(problem, at, (rank.at[-1], launch.at, step.at), edits)
 
 
-def _is_behind_a_script(launch: Launch, step: Resources, facts: Facts) -> bool:
+def _is_behind_a_script(launch: Launch, step: Resources, content: str) -> bool:
     """Tell whether srun starts a shell script, which gets the launch command as its arguments."""
-    srun = next((one for one in facts.observed(Invocation) if one.at == step.at), None)
-    return bool(
-        srun and any(word.s.endswith(".sh") and word.start < launch.at for word in srun.arguments[:2])
-    )
+    between = content[max(step.at, launch.at - 400) : launch.at]
+    return not launch.context.shells and bool(re.search(r"\.sh[\"']?\s", between))
 
 
-def _early_in_program(launch: Launch, step: Resources, facts: Facts) -> Iterator[Remark]:
+def _early_in_program(launch: Launch, step: Resources, facts: Facts, content: str) -> Iterator[Remark]:
     """Report a rank that is expanded early into the program's own arguments or variables."""
     severity: Severity
     for before, word in zip([Text(), *launch.arguments], launch.arguments, strict=False):
@@ -98,7 +95,7 @@ def _early_in_program(launch: Launch, step: Resources, facts: Facts) -> Iterator
         if (at := launch.environment.get(name, Text()).where(EARLY_RANK)) is not None:
             # A launcher sets these afresh, and another script may.
             is_sourced = launch.context.shells and (facts.sources_unseen or facts.sourced)
-            may_be_set_again = is_sourced or _is_behind_a_script(launch, step, facts)
+            may_be_set_again = is_sourced or _is_behind_a_script(launch, step, content)
             severity = (
                 "warning" if launch.tool == "python" and step.nodes and not may_be_set_again else "note"
             )

@@ -68,10 +68,10 @@ def find(mistakes: Iterable[Mistake], file: LaunchFile, cause: str = "launch.syn
 
 def _is_a_message(match: re.Match[str], place: int, code: Views) -> bool:
     """Tell whether the match is quoted text that is only printed, and in which the shell expands nothing."""
-    start = code.bare.rfind("\n", 0, place) + 1
+    start = max(code.bare.rfind("\n", max(place - 400, 0), place) + 1, place - 400)
     is_quoted = code.bare[place : place + 1] != code.expanded[place : place + 1]
     is_printed = re.match(
         r"[ \t]*(?:echo|printf) [^\n|>]*(?:>&2[ \t]*)?(?:\n|$)", code.bare[start : place + 400]
     )
-    before = code.expanded[max(start, place - 400) : place]
+    before = code.expanded[start:place]
     return bool(is_quoted and is_printed) and "$" not in match[0] and not re.search(r"\$\(|`", before)

@@ -105,6 +105,7 @@ class LoggedJob:
     def __init__(self, log: Log) -> None:
         self.log = log
         _mend_names(log)
+        _drop_held_back_steps(log)
         self.ranks = _world_size(log)
         self.world = [event for event in log(Kind.INIT) if int(event["ranks"]) == self.ranks]
         """The steps of the widest communicator, whose ranks are the job's."""
@@ -295,6 +296,15 @@ class LoggedJob:
             network=fabrics.most_common(1)[0][0] if fabrics else None,
             gdr=self.gdr,
         )
+
+
+def _drop_held_back_steps(log: Log) -> None:
+    """Drop the steps below a file's last traceback that Ray held back. It prints them as the job ends."""
+    tracebacks = log.last_lines(Kind.TRACEBACK)
+    for kind in WORK if tracebacks and log.has_workers else ():
+        log.kinds[kind] = [
+            e for e in log(kind) if e.line < tracebacks.get(e.file, e.line + 1) or not e.says("held-back")
+        ]
 
 
 def _world_size(log: Log) -> int | None:

@@ -60,6 +60,16 @@ def _restart(log: Log, end: Event) -> int | None:
     return min((line for wording, line in repeated.items() if wording in earlier), default=None)
 
 
+def _resumed(log: Log, end: Event) -> int | None:
+    """Return the line below a launcher's report of a death, if the work below that has a later time.
+
+    torchrun restarts its ranks without a word.
+    """
+    work = [event for event in log(*WORK) if event.follows(end) and event.message]
+    is_timed = end.kind == Kind.EXIT and end["local"] and end.time and all(event.time for event in work)
+    return end.line + 1 if is_timed and work and min(map(_seconds, work)) > _seconds(end) else None
+
+
 def _start_of_work(log: Log, ends: list[Event], last_work: int) -> int | None:
     """Return the line at which a run that got to work starts below these ends.
 
@@ -67,7 +77,7 @@ def _start_of_work(log: Log, ends: list[Event], last_work: int) -> int | None:
     finishes nor works on for long, it did not start after that death, and it loses contact.
     """
     end = ends[-1]
-    start = _restart(log, end) or last_work
+    start = _resumed(log, end) or _restart(log, end) or last_work
     finished = log.last_lines(Kind.FINISHED, Kind.FAREWELL).get(end.file, 0) >= last_work
     ended = max((_seconds(event) for event in ends if event.time), default=None)
     starts = [e for e in log(*_OF_A_START) if e.file == end.file and start <= e.line < last_work and e.time]

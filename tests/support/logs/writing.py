@@ -149,3 +149,12 @@ def explained(folder, *files, **options):
 def answer(report):
     """The first error or warning, or else the verdict."""
     return next((finding.id for finding in report.findings if finding.severity != "note"), report.verdict)
+
+
+LAUNCHED = "Setting OMP_NUM_THREADS environment variable for each process to be 1 in default"
+ENDED = "{'train_runtime': 9.5}"
+CRASH = [*raised(1, "KeyError: 'labels'"), exited(1)]
+
+
+def losses(count=5):
+    return [f"epoch 1 batch {number} loss {9 / number:.4f}" for number in range(1, count + 1)]

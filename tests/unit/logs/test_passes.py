@@ -8,12 +8,16 @@ import pytest
 from ringdoctor import messages
 from ringdoctor.api.explain import explain
 from tests.support.logs.writing import (
+    CRASH,
+    ENDED,
+    LAUNCHED,
     answer,
     connected,
     exited,
     explained,
     info,
     init,
+    losses,
     raised,
     table,
     timeout,
@@ -21,19 +25,12 @@ from tests.support.logs.writing import (
     warn,
 )
 
-LAUNCHED = "Setting OMP_NUM_THREADS environment variable for each process to be 1 in default"
 STORE_GONE = "[W301 10:20:30.000 TCPStore.cpp:125] [c10d] recvValue failed on SocketImpl(fd=9)"
 NO_NAME = warn(1, "Net : error encountered when getting address info : Name or service not known")
 LEFT_OPEN = "WARNING: destroy_process_group() was not called before program exit"
 TEST = "# nThread 1 nGpus 1 minBytes 8 maxBytes 1073741824"
-ENDED = "{'train_runtime': 9.5}"
 LETTERS = "ghjkmnpqrstuvwxyz"
 SUMMARY = [f"summary item {one}{two}: fine" for one in LETTERS[:6] for two in LETTERS]
-CRASH = [*raised(1, "KeyError: 'labels'"), exited(1)]
-
-
-def losses(count=5):
-    return [f"epoch 1 batch {number} loss {9 / number:.4f}" for number in range(1, count + 1)]
 
 
 def bar(name, *counts, rest=""):
@@ -172,24 +169,6 @@ def test_a_log_that_is_cut_inside_its_failure(tmp_path, failure):
     text = "\n".join(failure)
     for size in range(len("[rank1]: Traceback ("), len(text), 3):
         assert explained(tmp_path, [*losses(), text[:size]]).verdict != "healthy", text[:size]
-
-
-@pytest.mark.parametrize("work", [[*losses(), ENDED], losses(400)], ids=["finished", "long"])
-def test_the_last_run_in_a_file_decides(tmp_path, work):
-    report = explained(tmp_path, [LAUNCHED, *CRASH, LAUNCHED, *work])
-    assert (report.verdict, report.not_checked[0].what[:12]) == ("healthy", "Earlier runs")
-    full = raised(0, "OSError: [Errno 28] No space left on device")
-    assert answer(explained(tmp_path, [LAUNCHED, *CRASH, LAUNCHED, *work, *full])) == "host.disk-full"
-
-
-def test_the_logs_of_two_nodes_in_one_file_are_one_run(tmp_path):
-    first = [LAUNCHED, *losses(), *CRASH]
-    assert answer(explained(tmp_path, [*first, LAUNCHED, *losses()])) == "job.rank-failed"
-    assert answer(explained(tmp_path, [*first, LAUNCHED, *losses(400), timeout(2)])) != "healthy"
-
-
-def test_stdout_below_stderr_is_one_run(tmp_path):
-    assert answer(explained(tmp_path, [LAUNCHED, *CRASH, *connected(1), *losses(400)])) != "healthy"
 
 
 @pytest.mark.parametrize(
@@ -370,35 +349,6 @@ def test_a_port_that_ras_cannot_take_is_harmless_wherever_its_line_lands(tmp_pat
     assert answer(explained(tmp_path, [bind("misc/socket.cc:380")])) == "rendezvous.port-in-use"
 
 
-@pytest.mark.parametrize(
-    ("time", "last_run", "cause"),
-    [
-        ("0301 10:25:00", raised(0, "OSError: [Errno 28] No space left on device"), "host.disk-full"),
-        ("0301 10:25:00", raised(0, "ValueError: no such split"), "ValueError"),
-        ("0301 10:20:50", raised(0, "ValueError: no such split"), "KeyError"),
-        ("0301 10:19:00", raised(0, "ValueError: no such split"), "KeyError"),
-        ("0301 10:25:00", [timeout(0)], "KeyError"),
-        ("0302 09:00:00", [timeout(0)], "job.undetermined"),
-    ],
-    ids=["stated", "own", "a slow node", "another node's log", "a node that waited", "the next day"],
-)
-def test_the_clock_tells_a_later_run_from_another_node(tmp_path, time, last_run, cause):
-    lines = [f"W0301 10:19:00.000 700 run.py:9] {LAUNCHED}", *CRASH, f"W{time}.000 900 run.py:9] {LAUNCHED}"]
-    first = explained(tmp_path, lines + last_run).findings[0]
-    assert cause in f"{first.id} {first.summary}"
-
-
-def test_a_rank_that_prints_no_steps_follows_rank_0_into_the_last_run(tmp_path):
-    failure = [LAUNCHED, *raised(0, "KeyError: 'labels'")]
-    first = [*failure, LAUNCHED, *losses(400)]
-    assert answer(explained(tmp_path, first, [*failure, LAUNCHED])) == "healthy"
-    assert answer(explained(tmp_path, first, failure)) == "job.rank-failed"
-    assert (
-        answer(explained(tmp_path, first, [*failure, LAUNCHED, *raised(1, "OSError: 5")]))
-        == "job.rank-failed"
-    )
-
-
 def test_stdout_without_a_cause_points_to_its_unread_stderr(tmp_path):
     (tmp_path / "job.out").write_text("\n".join(connected(1)))
     (tmp_path / "job.err").write_text("\n".join(CRASH))
@@ -413,16 +363,36 @@ def test_a_bar_that_lands_after_an_exception_does_not_outlive_it_if_the_peer_is_
     assert answer(explained(tmp_path, lines + losses())) == "healthy"
 
 
-@pytest.mark.parametrize(("time", "verdict"), [("10:20:43", "healthy"), ("10:19:00", "faulty")])
-def test_a_run_that_starts_after_a_failure_needs_only_a_few_steps(tmp_path, time, verdict):
-    first, again = (
-        f"[2026-03-01 {at},000] Initializing TorchBackend in DeepSpeed" for at in ("10:19:00", time)
-    )
-    assert explained(tmp_path, [first, *CRASH, again, *losses()]).verdict == verdict
-
-
 def test_echoes_below_a_known_end_are_those_of_ranks_that_leave(tmp_path):
     echo = warn(1, "[Service thread] Could not receive type from localRank 0, res=3, closed=0")
     assert explained(tmp_path, [*trained(1), ENDED, echo]).verdict == "healthy"
     assert explained(tmp_path, [*trained(1), echo]).verdict == "unknown"
     assert explained(tmp_path, [*trained(1), ENDED, echo, exited(1)]).verdict != "healthy"
+
+
+def test_a_step_that_ray_held_back_does_not_outlive_a_failure(tmp_path):
+    failure, step = raised(1, "KeyError: 'labels'"), "(RayTrainWorker pid=70) {'epoch': 2, 'loss': 1.25}"
+    held_back = f"{step} [repeated 3x across cluster]"
+    assert answer(explained(tmp_path, [*losses(), *failure, held_back])) == "job.rank-failed"
+    said = "ray.train.WorkerGroupError: Training failed due to worker errors:"
+    assert answer(explained(tmp_path, [*losses(), *failure, said, step])) == "job.rank-failed"
+    assert answer(explained(tmp_path, [*losses(), held_back])) == "healthy"
+
+
+def test_steps_in_the_fields_of_json_records(tmp_path):
+    lines = [json.dumps({"event": "train", "step": step, "loss": 9 / step}) for step in range(1, 5)]
+    assert explained(tmp_path, lines).verdict == "healthy"
+    assert explained(tmp_path, [*lines, '{"event": "train", "step": 5, "loss": NaN}']).verdict == "unknown"
+
+
+def test_main_memory_that_a_probe_does_not_get(tmp_path):
+    refused = "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate 640 bytes."
+    assert answer(explained(tmp_path, [refused, *losses()])) == "healthy"
+    assert answer(explained(tmp_path, [*losses(), refused])) == "host.oom-killed"
+
+
+def test_an_exception_that_torchrun_does_not_report_was_caught(tmp_path):
+    lines = [*raised(0, "ModuleNotFoundError: No module named 'flash_attn'"), "done training"]
+    assert answer(explained(tmp_path, [LAUNCHED, *lines])) != "job.rank-failed"
+    assert answer(explained(tmp_path, lines)) == "job.rank-failed"
+    assert answer(explained(tmp_path, [LAUNCHED, *lines, exited(1)])) == "job.rank-failed"

@@ -54,6 +54,7 @@ _DOTTED = re.compile(r"[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
 _LAST_WORDS = re.compile("COMPLETE|START|GDRDMA|CUMEM")
 _RECORD_KEYS = ("log", "event", "message", "msg", "MESSAGE", "textPayload", "text")
 _LEVEL_KEYS = ("level", "levelname", "severity", "log.level")
+_PROGRESS_KEYS = ("epoch", "step", "loss")
 _TRACEBACK_KEYS = ("exc_info", "exc_text", "exception")
 
 
@@ -98,6 +99,7 @@ def _record(raw: str) -> list[str] | None:
         record: Any = json.loads(raw)
         body = next(record[key] for key in _RECORD_KEYS if key in record)
         texts = [body["message"] if isinstance(body, dict) else body]
+        texts[0] += "".join(f" {key}={record[key]}" for key in _PROGRESS_KEYS if key in record)
         level = next((str(record[key]).upper() for key in _LEVEL_KEYS if key in record), "")
         # A collector may call all of stderr an error.
         if level in ("ERROR", "CRITICAL", "FATAL") and not _is_stderr(record):

@@ -78,6 +78,10 @@ def _errors(job: LoggedJob) -> list[Event]:
         errors = log.not_followed_by(errors, Kind.NETWORK, Kind.READY, Kind.CONNECTED)
         errors = [e for e in errors if not job.worked or log.files[e.file] - e.line < _NEARBY]
         errors = _never_outlived(job, errors)
+        # torchrun reports a rank that dies, so one that it let reach a farewell had caught its exception.
+        launched = {event.file for event in log(Kind.LAUNCH) if event.says("from-torchrun")}
+        last = log.not_followed_by(errors, Kind.FAREWELL)
+        errors = [event for event in errors if event.file not in launched or event in last]
     deaths = (
         killed_by(job, "SIGKILL")
         + killed_by(job, "SIGSEGV")

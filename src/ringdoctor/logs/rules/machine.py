@@ -130,7 +130,8 @@ def _memory(job: LoggedJob) -> Iterator[Finding]:
             summary,
             advice.fix("gpu.out-of-memory", platform_of(job)),
         )
-    if events := log(Kind.OOM_KILL):
+    fatal = set(job.fatal(log(Kind.OOM_KILL)))
+    if events := [event for event in log(Kind.OOM_KILL) if event in fatal or not event.says("can-be-caught")]:
         yield finding(
             "host.oom-killed",
             events,

@@ -247,6 +247,11 @@ class Facts:
     first_exit: int | None = None
     """The offset of the first `exit` that starts a line, outside any function, subshell, branch or loop."""
 
+    @property
+    def has_step(self) -> bool:
+        """Whether any launch is a step, which srun or the like starts on the job's nodes."""
+        return any(launch.context.step for launch in self.launches)
+
     def assign(
         self, name: Text, value: Text, *, exported: bool = True, conditional: bool = False
     ) -> Setting | None:

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from ringdoctor.messages.details import says
 from ringdoctor.messages.kinds import Kind
-from ringdoctor.messages.table import Message
+from ringdoctor.messages.table import ECHO, Message
 from ringdoctor.model.findings import Evidence
 
 MOST_EVENTS = 150_000
@@ -37,6 +37,11 @@ class Event(Struct, eq=False, gc=False):
     def says(self, detail: str) -> bool:
         """Return whether the line has a detail that `messages/details.tsv` names."""
         return says(self.text, detail)
+
+    @property
+    def is_echo(self) -> bool:
+        """Whether the table knows the message as the result of a failure elsewhere."""
+        return self.message is not None and self.message.cause == ECHO
 
     @property
     def place(self) -> str:

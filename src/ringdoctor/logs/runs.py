@@ -17,6 +17,7 @@ _OF_A_START = (
 )
 _ENDS = (*ENDED, Kind.EXCEPTION, Kind.GPU_MEMORY, Kind.ORDINAL, Kind.NO_GPU)
 _MOST_FILES = 64
+_MOST_LAUNCHES = 64
 _LATE_PEER_S = 30
 """A launcher that starts within so long of another's end may be a slow node of the same run."""
 _WAITING_PEER_S = 1800
@@ -92,7 +93,8 @@ def _by_the_clock(log: Log, ends: list[Event]) -> tuple[Event, int] | None:
     lost_contact = log.last_lines(*COMMUNICATION).get(file, 0)
     timed = [end for end in ends if end.time]
     cut = None
-    for launch in [event for event in log(Kind.LAUNCH) if event.file == file and event.time][-_MOST_FILES:]:
+    launches = [event for event in log(Kind.LAUNCH) if event.file == file and event.time]
+    for launch in launches[-_MOST_LAUNCHES:]:
         end = next((end for end in reversed(timed) if launch.follows(end)), None)
         least = _WAITING_PEER_S if lost_contact > launch.line else _LATE_PEER_S
         if end and (not cut or cut[0] is not end) and _seconds(launch) - _seconds(end) >= least:

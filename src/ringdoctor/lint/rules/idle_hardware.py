@@ -17,6 +17,7 @@ _REACHES_OTHER_NODES = re.compile(
     r"|\beval \"?\$|\bparallel\b"
 )
 _FOR_SEVERAL_RANKS = re.compile(r"--(?:deepspeed(?:_config)?|fsdp|ddp_backend)(?:=.*)?")
+_SLURMS_NODES = re.compile(r"\$\{?SLURM_(?:NNODES|JOB_NUM)")
 _TO_MEET = {"rdzv_endpoint", "master_addr"}
 _BINDS_ONE_GPU = re.compile(r"--gpu-bind[ =]\"?(?:verbose,)?(?:single|per_task)")
 _PICKS_BY_RANK = re.compile(r"(?i)LOCAL_RANK=\W*SLURM_LOCALID|set_device\([^\n]{0,40}(?:local_?rank|localid)")
@@ -26,9 +27,7 @@ _PICKS_BY_RANK = re.compile(r"(?i)LOCAL_RANK=\W*SLURM_LOCALID|set_device\([^\n]{
 def nothing_leaves_the_first_node(file: LaunchFile) -> Iterator[Remark]:
     """Note a job of several nodes in which no script names a way to the other nodes."""
     facts = file.facts
-    if not facts.allocations or not shell_code(file) or facts.sources_unseen:
-        return
-    if any(launch.context.step for launch in facts.launches):
+    if not facts.allocations or not shell_code(file) or facts.sources_unseen or facts.has_step:
         return
     started = facts.observed(StartedScript)
     lines = {line for code in (file.names.code, *(one.code for one in started)) for line in code.split("\n")}
@@ -53,12 +52,9 @@ def nothing_leaves_the_first_node(file: LaunchFile) -> Iterator[Remark]:
 @rule(Subject.ENDPOINT)
 def counts_nodes_without_srun(file: LaunchFile) -> Iterator[Remark]:
     """Note torchrun that is told of SLURM's nodes, where the directives do not say that there are several."""
-    is_spread = any(launch.context.step for launch in file.facts.launches)
-    for launch in [] if is_spread or "srun" in file.names.code else file.facts.launches:
+    for launch in [] if file.facts.has_step or "srun" in file.names.code else file.facts.launches:
         job, nodes = launch.context.allocation, launch.options.get("nnodes")
-        is_slurms = nodes and re.match(
-            r"\$\{?SLURM_(?:NNODES|JOB_NUM)", file.source.content[nodes.start :][:20]
-        )
+        is_slurms = nodes and _SLURMS_NODES.match(file.source.content, nodes.start)
         is_for_one = job and (not job.nodes or job.nodes.value == 1) and launch.options.keys() & _TO_MEET
         if launch.tool == "torchrun" and is_slurms and is_for_one and not launch.context.conditional:
             summary = "Without srun this starts on the first node only, and hangs once the job has more."
@@ -101,8 +97,9 @@ def gpus_hidden_from_the_task(file: LaunchFile) -> Iterator[Remark]:
 @rule(Subject.ENDPOINT)
 def deepspeed_without_hosts(file: LaunchFile) -> Iterator[Remark]:
     """Note DeepSpeed without a host file, as the only thing that could reach a batch job's other nodes."""
-    is_spread = any(launch.context.step for launch in file.facts.launches)
-    for command in [] if is_spread or "/job/" in file.names.code else file.facts.observed(Invocation):
+    for command in (
+        [] if file.facts.has_step or "/job/" in file.names.code else file.facts.observed(Invocation)
+    ):
         job = command.context.allocation
         has_hosts = command.has_hidden_options or command.get("hostfile", "no_ssh", "launcher")
         if command.tool == "deepspeed" and not has_hosts and job and job.nodes and job.nodes.value > 1:

@@ -117,7 +117,7 @@ def _asks_for_no_nodes(facts: Facts) -> bool:
 
 
 def _shows_no_other_node(facts: Facts, code: str) -> bool:
-    if _SEVERAL_NODES.search(code) or any(launch.context.step for launch in facts.launches):
+    if _SEVERAL_NODES.search(code) or facts.has_step:
         return False
     # Cards without NVLink get this together with NCCL_IB_DISABLE, on one machine.
     return bool(facts.launches) or any(setting.name.s == "NCCL_P2P_DISABLE" for setting in facts.settings)

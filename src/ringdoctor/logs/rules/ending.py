@@ -7,7 +7,6 @@ from ringdoctor.logs.rules.exits import is_distributed, not_ignored
 from ringdoctor.logs.rules.last_words import complaints
 from ringdoctor.logs.rules.sockets import failed_connections
 from ringdoctor.messages.kinds import COMMUNICATION, ENDED, Kind
-from ringdoctor.messages.table import ECHO
 
 _NEAR_THE_END = 40
 """Lines that may follow a lone report or a bare bar, such as a summary."""
@@ -46,7 +45,7 @@ def trouble(job: LoggedJob) -> list[Event]:
         warnings += log.not_followed_by(log(Kind.PLUGIN_ERROR), *outlived, Kind.NETWORK, Kind.OUTPUT)
     if not job.failed:  # ranks that leave after a known end cut each other off
         finished = log.last_lines(Kind.FINISHED)
-        warnings = [e for e in warnings if not (_is_echo(e) and e.line > finished.get(e.file, e.line))]
+        warnings = [e for e in warnings if not (e.is_echo and e.line > finished.get(e.file, e.line))]
     if log.has(Kind.ADAPTER_CLOSED):
         warnings = [event for event in warnings if event["call"] != "ibv_open_device"]
     lost_contact = job.fatal(log.not_followed_by(log(*COMMUNICATION), Kind.FINISHED))
@@ -56,10 +55,6 @@ def trouble(job: LoggedJob) -> list[Event]:
         lost_contact = [e for e in lost_contact if e.kind not in (Kind.STORE_CLOSED, Kind.STORE_ERROR)]
     signs = lost_contact + failed_connections(job) + warnings + ends
     return signs or _after_the_work(job) or complaints(job)
-
-
-def _is_echo(event: Event) -> bool:
-    return event.message is not None and event.message.cause == ECHO
 
 
 def _after_the_work(job: LoggedJob) -> list[Event]:

@@ -80,7 +80,7 @@ def _errors(job: LoggedJob) -> list[Event]:
         errors = _never_outlived(job, errors)
         # torchrun reports a rank that dies, so one that it let reach a farewell had caught its exception.
         launched = {event.file for event in log(Kind.LAUNCH) if event.says("from-torchrun")}
-        last = log.not_followed_by(errors, Kind.FAREWELL)
+        last = set(log.not_followed_by(errors, Kind.FAREWELL))
         errors = [event for event in errors if event.file not in launched or event in last]
     deaths = (
         killed_by(job, "SIGKILL")

@@ -13,7 +13,6 @@ from ringdoctor.logs.rules.sockets import failed_connections
 from ringdoctor.logs.rules.table import not_outlived
 from ringdoctor.logs.rules.wording import check_command, finding, who, word
 from ringdoctor.messages.kinds import CLOSED, TIMED_OUT, Kind
-from ringdoctor.messages.table import ECHO
 from ringdoctor.model.findings import Evidence, Finding
 from ringdoctor.model.names import rank_list, sentence
 
@@ -160,7 +159,7 @@ def _lead(job: LoggedJob) -> Doubt | None:
     warnings = not_outlived(job, job.log(Kind.NCCL_WARNING))
     if not job.log.has(Kind.TIME_LIMIT, Kind.CANCELLED) or job.log.has(Kind.NCCL_ERROR):
         warnings = _with_library_warnings(job, warnings)
-    own = [event for event in warnings if not (event.message and event.message.cause == ECHO)]
+    own = [event for event in warnings if not event.is_echo]
     # A warning that follows a timeout or a closed connection is part of the tearing down.
     earlier = job.fatal(job.log(*CLOSED, *TIMED_OUT, Kind.COMPLETION))[:100] + failed_connections(job)[:100]
     leads = [event for event in own[:100] if not any(map(event.follows, earlier))]
